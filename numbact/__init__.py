@@ -1,0 +1,107 @@
+"""Fast activation functions, forward and backward, that are right at the edges."""
+
+from numbact.activations.clamps import (
+    clamp,
+    clamp_backward,
+    hardtanh,
+    hardtanh_backward,
+    relu6,
+    relu6_backward,
+)
+from numbact.activations.exponential_units import (
+    celu,
+    celu_backward,
+    elu,
+    elu_backward,
+    selu,
+    selu_backward,
+)
+from numbact.activations.gelu import gelu, gelu_backward
+from numbact.activations.hard import (
+    hardsigmoid,
+    hardsigmoid_backward,
+    hardswish,
+    hardswish_backward,
+)
+from numbact.activations.hyperbolic import tanh, tanh_backward, tanhshrink, tanhshrink_backward
+from numbact.activations.leaky import leaky_relu, leaky_relu_backward, prelu, prelu_backward
+from numbact.activations.rectifiers import relu, relu_backward, threshold, threshold_backward
+from numbact.activations.self_gated import mish, mish_backward, silu, silu_backward
+from numbact.activations.shrinks import (
+    hardshrink,
+    hardshrink_backward,
+    softshrink,
+    softshrink_backward,
+)
+from numbact.activations.sigmoids import (
+    logsigmoid,
+    logsigmoid_backward,
+    sigmoid,
+    sigmoid_backward,
+    softsign,
+    softsign_backward,
+)
+from numbact.activations.smooth_rectifiers import (
+    softplus,
+    softplus_backward,
+    squareplus,
+    squareplus_backward,
+)
+from numbact.cpu.threads import get_num_threads, set_num_threads
+from numbact.dtypes import bfloat16
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "bfloat16",
+    "celu",
+    "celu_backward",
+    "clamp",
+    "clamp_backward",
+    "elu",
+    "elu_backward",
+    "gelu",
+    "gelu_backward",
+    "get_num_threads",
+    "hardshrink",
+    "hardshrink_backward",
+    "hardsigmoid",
+    "hardsigmoid_backward",
+    "hardswish",
+    "hardswish_backward",
+    "hardtanh",
+    "hardtanh_backward",
+    "leaky_relu",
+    "leaky_relu_backward",
+    "logsigmoid",
+    "logsigmoid_backward",
+    "mish",
+    "mish_backward",
+    "prelu",
+    "prelu_backward",
+    "relu",
+    "relu6",
+    "relu6_backward",
+    "relu_backward",
+    "selu",
+    "selu_backward",
+    "set_num_threads",
+    "sigmoid",
+    "sigmoid_backward",
+    "silu",
+    "silu_backward",
+    "softplus",
+    "softplus_backward",
+    "softshrink",
+    "softshrink_backward",
+    "softsign",
+    "softsign_backward",
+    "squareplus",
+    "squareplus_backward",
+    "tanh",
+    "tanh_backward",
+    "tanhshrink",
+    "tanhshrink_backward",
+    "threshold",
+    "threshold_backward",
+]

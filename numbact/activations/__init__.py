@@ -1,0 +1,1 @@
+"""The definitions, a small family to a file."""

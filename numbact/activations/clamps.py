@@ -1,0 +1,189 @@
+"""Functions that hold x between two bounds."""
+
+import math
+
+from numpy.typing import ArrayLike
+
+from numbact.definition import define
+from numbact.dispatch import backward, forward
+from numbact.dtypes import Array
+from numbact.maths.primitives import (
+    INFINITY,
+    ONE,
+    SIX,
+    ZERO,
+    at_least,
+    at_most,
+    scalar,
+    select,
+)
+from numbact.parameters import ANY, NOT_NAN, Parameter
+
+
+@scalar
+def _hardtanh(x: float, low: float, high: float) -> float:
+    return at_most(at_least(x, low), high)
+
+
+@scalar
+def _hardtanh_slope(x: float, low: float, high: float) -> float:
+    return ONE
+
+
+@scalar
+def _hardtanh_flat(x: float, low: float, high: float) -> bool:
+    # An infinite bound is no bound, even for an infinite x.
+    return ((x <= low) & (low > -INFINITY)) | ((x >= high) & (high < INFINITY))
+
+
+_HARDTANH = define(
+    "hardtanh",
+    "min(max(x, min_val), max_val)",
+    value=_hardtanh,
+    slope=_hardtanh_slope,
+    flat=_hardtanh_flat,
+    parameters=(
+        Parameter("min_val", NOT_NAN),
+        Parameter("max_val", NOT_NAN, not_below_previous=True),
+    ),
+    slope_at_kinks="0 at both bounds",
+)
+
+
+def hardtanh(
+    x: ArrayLike, min_val: ArrayLike = -1.0, max_val: ArrayLike = 1.0, *, out: Array | None = None
+) -> Array:
+    """x held between min_val and max_val, which must be in that order.
+
+    >>> hardtanh([-2.0, 0.5, 1.0])
+    array([-1. ,  0.5,  1. ])
+    """
+    return forward(_HARDTANH, x, (min_val, max_val), out)
+
+
+def hardtanh_backward(
+    grad: ArrayLike,
+    x: ArrayLike,
+    min_val: ArrayLike = -1.0,
+    max_val: ArrayLike = 1.0,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """grad strictly between the bounds, else 0. The slope at a bound is 0.
+
+    >>> hardtanh_backward(1.0, [-2.0, 0.5, 1.0])
+    array([0., 1., 0.])
+    """
+    return backward(_HARDTANH, grad, x, (min_val, max_val), out)
+
+
+@scalar
+def _relu6(x: float) -> float:
+    return _hardtanh(x, ZERO, SIX)
+
+
+@scalar
+def _relu6_slope(x: float) -> float:
+    return ONE
+
+
+@scalar
+def _relu6_flat(x: float) -> bool:
+    return _hardtanh_flat(x, ZERO, SIX)
+
+
+_RELU6 = define(
+    "relu6",
+    "min(max(x, 0), 6)",
+    value=_relu6,
+    slope=_relu6_slope,
+    flat=_relu6_flat,
+    slope_at_kinks="0 at 0 and at 6",
+)
+
+
+def relu6(x: ArrayLike, *, out: Array | None = None) -> Array:
+    """min(max(x, 0), 6).
+
+    >>> relu6([-1.0, 2.0, 6.0, 7.0])
+    array([0., 2., 6., 6.])
+    """
+    return forward(_RELU6, x, (), out)
+
+
+def relu6_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+    """grad where 0 < x < 6, else 0. The slope at 0 and at 6 is 0.
+
+    >>> relu6_backward(1.0, [-1.0, 2.0, 6.0, 7.0])
+    array([0., 1., 0., 0.])
+    """
+    return backward(_RELU6, grad, x, (), out)
+
+
+@scalar
+def _unless_nan_bound(result: float, low: float, high: float) -> float:
+    return select(low != low, low, select(high != high, high, result))
+
+
+@scalar
+def _clamp(x: float, low: float, high: float) -> float:
+    return _unless_nan_bound(_hardtanh(x, low, high), low, high)
+
+
+@scalar
+def _clamp_slope(x: float, low: float, high: float) -> float:
+    return _unless_nan_bound(ONE, low, high)
+
+
+@scalar
+def _clamp_flat(x: float, low: float, high: float) -> bool:
+    # Both comparisons of the bounds are false where one is NaN.
+    return (low >= high) | ((low < high) & ((x < low) | (x > high)))
+
+
+_CLAMP = define(
+    "clamp",
+    "min(max(x, min), max)",
+    value=_clamp,
+    slope=_clamp_slope,
+    flat=_clamp_flat,
+    parameters=(
+        Parameter("min", ANY, if_none=-math.inf, example=-0.5),
+        Parameter("max", ANY, if_none=math.inf, example=1.5),
+    ),
+    slope_at_kinks="1 at a bound; 0 if min ≥ max",
+    unlike_torch="With neither bound it copies. With min = max the slope is 0.",
+)
+
+
+def clamp(
+    x: ArrayLike,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """min(max(x, min), max).
+
+    A missing bound is no bound. With min > max every result is max. A NaN bound gives NaN.
+
+    >>> clamp([-1.0, 0.0, float("inf")], min=0)
+    array([ 0.,  0., inf])
+    """
+    return forward(_CLAMP, x, (min, max), out)
+
+
+def clamp_backward(
+    grad: ArrayLike,
+    x: ArrayLike,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """grad between the bounds, else 0. The slope at a bound is 1, unless min ≥ max.
+
+    >>> clamp_backward(1.0, [-1.0, 0.0, float("inf")], min=0)
+    array([0., 1., 1.])
+    """
+    return backward(_CLAMP, grad, x, (min, max), out)

@@ -1,0 +1,160 @@
+"""The Gaussian error linear unit, and its two published approximations."""
+
+from numpy.typing import ArrayLike
+
+from numbact.definition import Activation, define
+from numbact.dispatch import backward, forward
+from numbact.dtypes import Array
+from numbact.maths.coefficients import (
+    GELU_CUBIC,
+    GELU_CUBIC_RATE,
+    GELU_CUBIC_TAIL,
+    GELU_LINEAR,
+    GELU_LINEAR_RATE,
+    GELU_LINEAR_TAIL,
+    GELU_SIGMOID,
+    GELU_SIGMOID_TAIL,
+)
+from numbact.maths.exponential import raised_exp
+from numbact.maths.logistic import self_gated, self_gated_slope
+from numbact.maths.normal import tail_moment, tail_moment_slope
+from numbact.maths.primitives import (
+    ONE,
+    ZERO,
+    at_least,
+    at_most,
+    constant,
+    fma,
+    mul,
+    scalar,
+    select,
+)
+
+
+@scalar
+def _gelu(x: float) -> float:
+    return at_least(x, ZERO) - tail_moment(abs(x))
+
+
+@scalar
+def _gelu_slope(x: float) -> float:
+    left = tail_moment_slope(abs(x))
+    return select(x < ZERO, left, ONE - left)
+
+
+# The largest |x| whose argument of σ is within DECAY_REACH. The tails have long been 0 there.
+_TANH_REACH = (11.2, 21.7)
+_SIGMOID_REACH = (70.0, 450.0)
+
+
+@scalar
+def _tanh_decay(x: float) -> tuple[float, float]:
+    """(|x| held finite, the raised exp(−|z|)) for z = x·(linear + cubic·x²).
+
+    A rounded z would cost |z| ULP, so every step carries its residual.
+    """
+    a = at_most(abs(x), constant(x, _TANH_REACH))
+    linear, cubic = constant(x, GELU_LINEAR), constant(x, GELU_CUBIC)
+    square = mul(a, a)
+    ratio = fma(cubic, square, linear)
+    # The last bits of `linear` are zero, which makes the difference exact.
+    ratio_tail = fma(cubic, square, linear - ratio) + fma(
+        cubic,
+        fma(a, a, -square),
+        fma(constant(x, GELU_CUBIC_TAIL), square, constant(x, GELU_LINEAR_TAIL)),
+    )
+    z = mul(a, ratio)
+    return a, raised_exp(-z, -fma(a, ratio_tail, fma(a, ratio, -z)))
+
+
+@scalar
+def _gelu_tanh(x: float) -> float:
+    a, raised = _tanh_decay(x)
+    return self_gated(x, a, raised)
+
+
+@scalar
+def _gelu_tanh_slope(x: float) -> float:
+    a, raised = _tanh_decay(x)
+    rate = fma(constant(x, GELU_CUBIC_RATE), mul(a, a), constant(x, GELU_LINEAR_RATE))
+    return self_gated_slope(x, mul(a, rate), raised)
+
+
+@scalar
+def _sigmoid_decay(x: float) -> tuple[float, float, float]:
+    """(|x| held finite, |z|, the raised exp(−|z|)) for z = 1.702x."""
+    a, rate = at_most(abs(x), constant(x, _SIGMOID_REACH)), constant(x, GELU_SIGMOID)
+    z = mul(a, rate)
+    return a, z, raised_exp(-z, -fma(a, constant(x, GELU_SIGMOID_TAIL), fma(a, rate, -z)))
+
+
+@scalar
+def _gelu_sigmoid(x: float) -> float:
+    a, _, raised = _sigmoid_decay(x)
+    return self_gated(x, a, raised)
+
+
+@scalar
+def _gelu_sigmoid_slope(x: float) -> float:
+    _, z, raised = _sigmoid_decay(x)
+    return self_gated_slope(x, z, raised)
+
+
+_VARIANTS = {
+    "none": define(
+        "gelu",
+        "x·Φ(x)",
+        value=_gelu,
+        slope=_gelu_slope,
+        smooth=True,
+        unlike_torch="The left tail keeps its digits.",
+    ),
+    "tanh": define(
+        "gelu",
+        "x·σ(2√(2/π)·(x + 0.044715x³))",
+        value=_gelu_tanh,
+        slope=_gelu_tanh_slope,
+        options={"approximate": "tanh"},
+        smooth=True,
+        unlike_torch="The left tail keeps its digits.",
+    ),
+    "sigmoid": define(
+        "gelu",
+        "x·σ(1.702x)",
+        value=_gelu_sigmoid,
+        slope=_gelu_sigmoid_slope,
+        options={"approximate": "sigmoid"},
+        smooth=True,
+        unlike_torch="PyTorch has none.",
+    ),
+}
+
+
+def _variant(approximate: str) -> Activation:
+    try:
+        return _VARIANTS[approximate]
+    except (KeyError, TypeError):
+        allowed = ", ".join(map(repr, _VARIANTS))
+        raise ValueError(f"approximate must be one of {allowed}; got {approximate!r}") from None
+
+
+def gelu(x: ArrayLike, approximate: str = "none", *, out: Array | None = None) -> Array:
+    """x·Φ(x), where Φ is the normal distribution function.
+
+    `approximate="tanh"` gives x·σ(2√(2/π)·(x + 0.044715x³)), and `"sigmoid"` gives x·σ(1.702x).
+
+    >>> gelu([-1.0, 0.0, 2.0])
+    array([-0.15865525,  0.        ,  1.95449974])
+    """
+    return forward(_variant(approximate), x, (), out)
+
+
+def gelu_backward(
+    grad: ArrayLike, x: ArrayLike, approximate: str = "none", *, out: Array | None = None
+) -> Array:
+    """grad·(Φ(x) + x·φ(x)), or grad times the slope of the chosen approximation.
+
+    >>> gelu_backward(1.0, [-1.0, 0.0, 2.0])
+    array([-0.08331547,  0.5       ,  1.0852318 ])
+    """
+    return backward(_variant(approximate), grad, x, (), out)

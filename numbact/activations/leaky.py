@@ -1,0 +1,135 @@
+"""Rectifiers with a slope on the left: fixed, or learned."""
+
+from numpy.typing import ArrayLike
+
+from numbact.definition import Partial, define
+from numbact.dispatch import Call, backward, forward
+from numbact.dtypes import Array
+from numbact.maths.primitives import (
+    ONE,
+    ZERO,
+    mul,
+    scalar,
+    select,
+)
+from numbact.operands import checked_axis, real_array
+from numbact.parameters import FINITE, Parameter
+
+
+@scalar
+def _leaky_relu_flat(x: float, slope: float) -> bool:
+    return (x <= ZERO) & (slope == ZERO)
+
+
+@scalar
+def _leaky_relu(x: float, slope: float) -> float:
+    # 0·inf would be NaN where the limit is 0.
+    return select(x > ZERO, x, select(_leaky_relu_flat(x, slope), ZERO, mul(slope, x)))
+
+
+@scalar
+def _leaky_relu_slope(x: float, slope: float) -> float:
+    return select(x > ZERO, ONE, slope)
+
+
+_LEAKY_RELU = define(
+    "leaky_relu",
+    "x if x > 0, else negative_slope·x",
+    value=_leaky_relu,
+    slope=_leaky_relu_slope,
+    flat=_leaky_relu_flat,
+    parameters=(Parameter("negative_slope", FINITE),),
+    slope_at_kinks="negative_slope at 0",
+    unlike_torch="With a slope of 0, −inf gives 0, not NaN.",
+)
+
+
+def leaky_relu(
+    x: ArrayLike, negative_slope: ArrayLike = 0.01, *, out: Array | None = None
+) -> Array:
+    """x where x > 0, else negative_slope·x.
+
+    >>> leaky_relu([-1.0, 0.0, 2.0])
+    array([-0.01,  0.  ,  2.  ])
+    """
+    return forward(_LEAKY_RELU, x, (negative_slope,), out)
+
+
+def leaky_relu_backward(
+    grad: ArrayLike, x: ArrayLike, negative_slope: ArrayLike = 0.01, *, out: Array | None = None
+) -> Array:
+    """grad times 1 where x > 0, else times negative_slope, which is also the slope at 0.
+
+    >>> leaky_relu_backward(1.0, [-1.0, 0.0, 2.0])
+    array([0.01, 0.01, 1.  ])
+    """
+    return backward(_LEAKY_RELU, grad, x, (negative_slope,), out)
+
+
+@scalar
+def _weight_slope(x: float) -> float:
+    return x
+
+
+@scalar
+def _weight_flat(x: float) -> bool:
+    return x > ZERO
+
+
+_PRELU = define(
+    "prelu",
+    "x if x > 0, else weight·x",
+    value=_leaky_relu,
+    slope=_leaky_relu_slope,
+    flat=_leaky_relu_flat,
+    parameters=(Parameter("weight", FINITE, example=0.25),),
+    slope_at_kinks="weight at 0",
+    unlike_torch="Takes `axis`, and any weight that broadcasts.",
+)
+_WEIGHT = Partial("prelu_weight", _weight_slope, _weight_flat)
+
+
+def prelu(x: ArrayLike, weight: ArrayLike, axis: int = 1, *, out: Array | None = None) -> Array:
+    """x where x > 0, else weight·x.
+
+    A 1-D weight of several elements runs along `axis`. Any other broadcasts to x's shape.
+
+    >>> prelu([[-1.0, -1.0], [2.0, -4.0]], [0.5, 0.25])
+    array([[-0.5 , -0.25],
+           [ 2.  , -1.  ]])
+    """
+    x = real_array("x", x)
+    aligned = _aligned(real_array("weight", weight), x.shape, axis)
+    is_single = aligned.size == 1 and aligned.ndim <= x.ndim
+    return forward(_PRELU, x, (aligned.item() if is_single else aligned,), out)
+
+
+def prelu_backward(
+    grad: ArrayLike, x: ArrayLike, weight: ArrayLike, axis: int = 1, *, out: Array | None = None
+) -> tuple[Array, Array]:
+    """(dx, dweight). The slope at 0 is the weight.
+
+    dweight has the weight's shape and dx's dtype. `out` receives dx.
+
+    >>> prelu_backward(1.0, [[-1.0, -1.0], [2.0, -4.0]], [0.5, 0.25])[1]
+    array([-1., -5.])
+    """
+    x, weight = real_array("x", x), real_array("weight", weight)
+    aligned = _aligned(weight, x.shape, axis)
+    call = Call(_PRELU, real_array("grad", grad), x, (aligned,), out)
+    dweight = call.parameter_gradient(_WEIGHT, aligned.shape).reshape(weight.shape)
+    return call.run(), dweight[()]
+
+
+def _aligned(weight: Array, shape: tuple[int, ...], axis: int) -> Array:
+    """`weight`, shaped so that broadcasting puts it where it belongs."""
+    if weight.ndim != 1 or weight.size == 1:
+        checked_axis(axis, None)
+        return weight
+    axis = checked_axis(axis, len(shape))
+    if weight.size != shape[axis]:
+        raise ValueError(
+            f"weight must have 1 element, or {shape[axis]} to run along axis {axis} "
+            f"of x's shape {shape}; got {weight.size}"
+        )
+    return weight.reshape(weight.shape + (1,) * (len(shape) - 1 - axis))

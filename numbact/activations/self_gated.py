@@ -1,0 +1,122 @@
+"""Functions that multiply x by a smooth gate of x."""
+
+from numpy.typing import ArrayLike
+
+from numbact.definition import define
+from numbact.dispatch import backward, forward
+from numbact.dtypes import Array
+from numbact.maths.exponential import (
+    DECAY_REACH,
+    NO_TAIL,
+    lowered,
+    raised_exp,
+)
+from numbact.maths.logistic import self_gated, self_gated_slope
+from numbact.maths.primitives import (
+    FOUR,
+    ONE,
+    SIX,
+    TWO,
+    at_least,
+    at_most,
+    constant,
+    fma,
+    mul,
+    scalar,
+    select,
+)
+
+
+@scalar
+def _silu(x: float) -> float:
+    a = at_most(abs(x), constant(x, DECAY_REACH))
+    return self_gated(x, a, raised_exp(-a, NO_TAIL))
+
+
+@scalar
+def _silu_slope(x: float) -> float:
+    a = at_most(abs(x), constant(x, DECAY_REACH))
+    return self_gated_slope(x, a, raised_exp(-a, NO_TAIL))
+
+
+_SILU = define(
+    "silu",
+    "x·σ(x)",
+    value=_silu,
+    slope=_silu_slope,
+    smooth=True,
+)
+
+
+def silu(x: ArrayLike, *, out: Array | None = None) -> Array:
+    """x·σ(x), also known as swish.
+
+    >>> silu([-1.0, 0.0, 2.0])
+    array([-0.26894142,  0.        ,  1.76159416])
+    """
+    return forward(_SILU, x, (), out)
+
+
+def silu_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+    """grad·σ(x)·(1 + x·σ(−x)).
+
+    >>> silu_backward(1.0, [-1.0, 0.0, 2.0])
+    array([0.07232949, 0.5       , 1.09078425])
+    """
+    return backward(_SILU, grad, x, (), out)
+
+
+# From here on mish is x, and its slope 1, to the last digit.
+_MISH_LINEAR = (11.0, 22.0)
+
+
+@scalar
+def _mish_growth(x: float) -> tuple[float, float, float]:
+    """(x held finite, the raised exp(x), exp(x))."""
+    held = at_most(at_least(x, -constant(x, DECAY_REACH)), constant(x, _MISH_LINEAR))
+    raised = raised_exp(held, NO_TAIL)
+    return held, raised, lowered(raised)
+
+
+@scalar
+def _mish(x: float) -> float:
+    """x·m/(m + 2), with e = exp(x) and m = e·(e + 2)."""
+    held, raised, e = _mish_growth(x)
+    raised_m = fma(raised, e, raised + raised)
+    return select(x > held, x, lowered(mul(held, raised_m / (lowered(raised_m) + TWO))))
+
+
+@scalar
+def _mish_slope(x: float) -> float:
+    """e·(e³ + 4e² + (4x + 6)·e + 4x + 4) / (m + 2)²."""
+    held, raised, e = _mish_growth(x)
+    cubic = fma(fma(e + FOUR, e, fma(held, FOUR, SIX)), e, fma(held, FOUR, FOUR))
+    m = fma(e, e, e + e)
+    return select(x > held, ONE, lowered(mul(raised, cubic) / fma(m, m + FOUR, FOUR)))
+
+
+_MISH = define(
+    "mish",
+    "x·tanh(softplus(x))",
+    value=_mish,
+    slope=_mish_slope,
+    smooth=True,
+)
+
+
+def mish(x: ArrayLike, *, out: Array | None = None) -> Array:
+    """x·tanh(softplus(x)).
+
+    >>> mish([-1.0, 0.0, 2.0])
+    array([-0.30340146,  0.        ,  1.94395896])
+    """
+    return forward(_MISH, x, (), out)
+
+
+def mish_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+    """grad·(t + x·σ(x)·(1 − t²)), where t = tanh(softplus(x)).
+
+    >>> mish_backward(1.0, [-1.0, 0.0, 2.0])
+    array([0.05921676, 0.6       , 1.06931793])
+    """
+    return backward(_MISH, grad, x, (), out)

@@ -1,0 +1,102 @@
+"""Functions that are 0 near 0: the proximal steps of sparse fitting."""
+
+from numpy.typing import ArrayLike
+
+from numbact.definition import define
+from numbact.dispatch import backward, forward
+from numbact.dtypes import Array
+from numbact.maths.primitives import (
+    ONE,
+    ZERO,
+    at_least,
+    at_most,
+    scalar,
+    select,
+)
+from numbact.parameters import NONNEGATIVE, Parameter
+
+_LAMBD = (Parameter("lambd", NONNEGATIVE),)
+
+
+@scalar
+def _shrink_slope(x: float, lambd: float) -> float:
+    return ONE
+
+
+@scalar
+def _shrink_flat(x: float, lambd: float) -> bool:
+    return (abs(x) <= lambd) & (lambd > ZERO)
+
+
+@scalar
+def _hardshrink(x: float, lambd: float) -> float:
+    return select(abs(x) <= lambd, ZERO, x)
+
+
+_HARDSHRINK = define(
+    "hardshrink",
+    "0 if |x| ≤ lambd, else x",
+    value=_hardshrink,
+    slope=_shrink_slope,
+    flat=_shrink_flat,
+    parameters=_LAMBD,
+    slope_at_kinks="0 at ±lambd; 1 if lambd = 0",
+    unlike_torch="With lambd = 0 the slope at 0 is 1. A negative lambd is refused.",
+)
+
+
+def hardshrink(x: ArrayLike, lambd: ArrayLike = 0.5, *, out: Array | None = None) -> Array:
+    """0 where |x| ≤ lambd, else x.
+
+    >>> hardshrink([-2.0, 0.5, 1.0])
+    array([-2.,  0.,  1.])
+    """
+    return forward(_HARDSHRINK, x, (lambd,), out)
+
+
+def hardshrink_backward(
+    grad: ArrayLike, x: ArrayLike, lambd: ArrayLike = 0.5, *, out: Array | None = None
+) -> Array:
+    """grad where |x| > lambd, else 0. The slope at ±lambd is 0, unless lambd is 0.
+
+    >>> hardshrink_backward(1.0, [-2.0, 0.5, 1.0])
+    array([1., 0., 1.])
+    """
+    return backward(_HARDSHRINK, grad, x, (lambd,), out)
+
+
+@scalar
+def _softshrink(x: float, lambd: float) -> float:
+    return x - at_most(at_least(x, -lambd), lambd)
+
+
+_SOFTSHRINK = define(
+    "softshrink",
+    "0 if |x| ≤ lambd, else x − sign(x)·lambd",
+    value=_softshrink,
+    slope=_shrink_slope,
+    flat=_shrink_flat,
+    parameters=_LAMBD,
+    slope_at_kinks="0 at ±lambd; 1 if lambd = 0",
+    unlike_torch="With lambd = 0 the slope at 0 is 1.",
+)
+
+
+def softshrink(x: ArrayLike, lambd: ArrayLike = 0.5, *, out: Array | None = None) -> Array:
+    """0 where |x| ≤ lambd, else x − sign(x)·lambd.
+
+    >>> softshrink([-2.0, 0.5, 1.0])
+    array([-1.5,  0. ,  0.5])
+    """
+    return forward(_SOFTSHRINK, x, (lambd,), out)
+
+
+def softshrink_backward(
+    grad: ArrayLike, x: ArrayLike, lambd: ArrayLike = 0.5, *, out: Array | None = None
+) -> Array:
+    """grad where |x| > lambd, else 0. The slope at ±lambd is 0, unless lambd is 0.
+
+    >>> softshrink_backward(1.0, [-2.0, 0.5, 1.0])
+    array([1., 0., 1.])
+    """
+    return backward(_SOFTSHRINK, grad, x, (lambd,), out)

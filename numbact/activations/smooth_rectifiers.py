@@ -1,0 +1,162 @@
+"""Smooth, positive approximations of relu."""
+
+import math
+
+from numpy.typing import ArrayLike
+
+from numbact.definition import define
+from numbact.dispatch import backward, forward
+from numbact.dtypes import Array
+from numbact.maths.exponential import (
+    far_exp,
+    times_square,
+)
+from numbact.maths.logarithm import unit_log1p
+from numbact.maths.logistic import logistic
+from numbact.maths.primitives import (
+    HALF,
+    ONE,
+    ZERO,
+    at_least,
+    constant,
+    exact,
+    fma,
+    mul,
+    scalar,
+    select,
+)
+from numbact.parameters import NONNEGATIVE, NONZERO, NOT_NAN, Parameter
+
+
+@scalar
+def _softplus(x: float, beta: float, threshold: float) -> float:
+    """With z = beta·x: (max(z, 0) + log1p(exp(−|z|))) / beta."""
+    z = mul(beta, x)
+    head, root = far_exp(-abs(z))
+    # Where root is not 1, head is so small that log1p is linear in it.
+    excess = times_square(unit_log1p(head) / beta, root)
+    return select(z > threshold, x, select(z > ZERO, x + excess, excess))
+
+
+@scalar
+def _softplus_slope(x: float, beta: float, threshold: float) -> float:
+    z = mul(beta, x)
+    return select(z > threshold, ONE, logistic(z))
+
+
+_SOFTPLUS = define(
+    "softplus",
+    "log(1 + exp(beta·x)) / beta; x where beta·x > threshold",
+    value=_softplus,
+    slope=_softplus_slope,
+    parameters=(Parameter("beta", NONZERO), Parameter("threshold", NOT_NAN, if_none=math.inf)),
+    smooth=True,
+    slope_at_kinks="the smooth side's at the threshold",
+    unlike_torch="`threshold` defaults to None, not 20: nothing overflows without one.",
+)
+
+
+def softplus(
+    x: ArrayLike,
+    beta: ArrayLike = 1.0,
+    threshold: ArrayLike | None = None,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """log(1 + exp(beta·x)) / beta. With a threshold, x where beta·x exceeds it.
+
+    >>> softplus([-1.0, 0.0, 2.0])
+    array([0.31326169, 0.69314718, 2.12692801])
+    """
+    return forward(_SOFTPLUS, x, (beta, threshold), out)
+
+
+def softplus_backward(
+    grad: ArrayLike,
+    x: ArrayLike,
+    beta: ArrayLike = 1.0,
+    threshold: ArrayLike | None = None,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """grad·σ(beta·x), or grad where beta·x exceeds the threshold.
+
+    At the threshold itself the slope is the smooth side's.
+
+    >>> softplus_backward(1.0, [-1.0, 0.0, 2.0])
+    array([0.26894142, 0.5       , 0.88079708])
+    """
+    return backward(_SOFTPLUS, grad, x, (beta, threshold), out)
+
+
+# Outside these sizes x² + b would overflow or underflow, so both terms are scaled first.
+_LARGE, _SHRINK = (2.0**61, 2.0**509), (2.0**-66, 2.0**-514)
+_SMALL, _GROW = (2.0**-60, 2.0**-500), (2.0**86, 2.0**563)
+_QUARTER = exact(0.25)
+
+
+@scalar
+def _scaled_hypotenuse(x: float, b: float) -> tuple[float, float, float, float]:
+    """(c·√(x² + b), c·squareplus(|x|), c, 1/c), for a power of two c."""
+    size = at_least(abs(x), math.sqrt(b))
+    is_large, is_small = size > constant(x, _LARGE), size < constant(x, _SMALL)
+    shrink, grow = constant(x, _SHRINK), constant(x, _GROW)
+    scale = select(is_large, shrink, select(is_small, grow, ONE))
+    inverse = select(is_large, ONE / shrink, select(is_small, ONE / grow, ONE))
+    a = mul(abs(x), scale)
+    hypotenuse = math.sqrt(fma(a, a, mul(mul(b, scale), scale)))
+    return hypotenuse, mul(a + hypotenuse, HALF), scale, inverse
+
+
+@scalar
+def _squareplus(x: float, b: float) -> float:
+    """The left side would cancel. It comes from f(x)·f(−x) = b/4."""
+    _, scaled, _, inverse = _scaled_hypotenuse(x, b)
+    right = mul(scaled, inverse)
+    return select(x < ZERO, mul(b / right, _QUARTER), right)
+
+
+@scalar
+def _squareplus_slope(x: float, b: float) -> float:
+    """f(x)/√(x² + b) on the left. The slopes at x and −x add up to 1."""
+    hypotenuse, scaled, scale, _ = _scaled_hypotenuse(x, b)
+    left = mul(mul(b, scale) / mul(hypotenuse, scaled), mul(scale, _QUARTER))
+    return select(x < ZERO, left, select(x == ZERO, HALF, ONE - left))
+
+
+@scalar
+def _squareplus_flat(x: float, b: float) -> bool:
+    return (x < ZERO) & (b == ZERO)
+
+
+_SQUAREPLUS = define(
+    "squareplus",
+    "(x + √(x² + b)) / 2",
+    value=_squareplus,
+    slope=_squareplus_slope,
+    flat=_squareplus_flat,
+    parameters=(Parameter("b", NONNEGATIVE),),
+    smooth=True,
+    slope_at_kinks="½ at 0 if b = 0",
+    unlike_torch="PyTorch has none.",
+)
+
+
+def squareplus(x: ArrayLike, b: ArrayLike = 4.0, *, out: Array | None = None) -> Array:
+    """(x + √(x² + b)) / 2.
+
+    >>> squareplus([-1.5, 0.0, 1.5])
+    array([0.5, 1. , 2. ])
+    """
+    return forward(_SQUAREPLUS, x, (b,), out)
+
+
+def squareplus_backward(
+    grad: ArrayLike, x: ArrayLike, b: ArrayLike = 4.0, *, out: Array | None = None
+) -> Array:
+    """grad·(1 + x / √(x² + b)) / 2. With b = 0 the slope at 0 is ½.
+
+    >>> squareplus_backward(1.0, [-1.5, 0.0, 1.5])
+    array([0.2, 0.5, 0.8])
+    """
+    return backward(_SQUAREPLUS, grad, x, (b,), out)

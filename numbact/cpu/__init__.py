@@ -1,0 +1,1 @@
+"""The CPU target. It takes definitions and names none."""

@@ -1,0 +1,82 @@
+"""The compile cache: Numba's compiled functions in a `Store`.
+
+This leans on Numba's private API. Whatever fails here means a compilation, never an error.
+"""
+
+import hashlib
+import pickle
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+
+from numbact.cpu import host
+from numbact.cpu.store import Store, default_root
+
+_CODEGEN_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO_DEFAULT")
+
+
+def _hash_sources() -> str | None:
+    package = Path(__file__).parents[1]
+    try:
+        sources = [path.read_bytes() for path in sorted(package.rglob("*.py"))]
+    except OSError:
+        return None
+    return hashlib.sha256(b"\0".join(sources)).hexdigest() if sources else None
+
+
+# Taken on import: after an upgrade under a running process, the files describe other code.
+_SOURCES = _hash_sources()
+
+
+@cache
+def _store() -> Store | None:
+    if _SOURCES is None or host.description() is None:
+        return None
+    versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+    settings = [getattr(numba.config, name, None) for name in _CODEGEN_SETTINGS]
+    return Store(default_root(), repr((_SOURCES, versions, settings, host.description())))
+
+
+class _Entry:
+    """What a Numba dispatcher asks of its cache, for one kernel with one signature."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._name = store, name
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        payload = self._store.read(self._name)
+        if payload is None:
+            return None
+        try:
+            from numba.core.compiler import CompileResult
+            from numba.core.runtime import rtsys
+
+            # Numba's own cache refreshes the whole context here, which takes 5 times as long.
+            rtsys.initialize(context)
+            return CompileResult._rebuild(context, *pickle.loads(payload))
+        except Exception:
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            from numba.core.serialize import dumps
+
+            if not compiled.library.has_dynamic_globals:
+                self._store.write(self._name, dumps(compiled._reduce()))
+
+
+def attach(dispatcher: Any, name: str) -> bool:
+    """Make a `jit` or `vectorize` dispatcher use the cache, and say whether it now does."""
+    with suppress(Exception):
+        owner = getattr(dispatcher, "_dispatcher", None)
+        owner, slot = (dispatcher, "_cache") if owner is None else (owner, "cache")
+        if hasattr(owner, slot) and (store := _store()) is not None:
+            setattr(owner, slot, _Entry(store, name))
+            return True
+    return False

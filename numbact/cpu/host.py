@@ -1,0 +1,38 @@
+"""What the processor that Numba compiles for can do."""
+
+from functools import cache
+
+from numbact.dtypes import BFLOAT16, FLOAT16, Format
+from numbact.elements import Codec
+from numbact.maths import conversions
+
+
+@cache
+def description() -> tuple[str, str, str] | None:
+    """LLVM's (triple, processor, features), or None where Numba no longer tells."""
+    try:
+        from numba.core.registry import cpu_target
+
+        triple, processor, features = cpu_target.target_context.codegen().magic_tuple()
+    except (ImportError, AttributeError, TypeError, ValueError):
+        return None
+    return str(triple), str(processor), str(features)
+
+
+def has_features(*wanted: str) -> bool:
+    features = (description() or ("", "", ""))[2].split(",")
+    return all(f"+{feature}" in features for feature in wanted)
+
+
+@cache
+def codec_for(form: Format) -> Codec:
+    if form is BFLOAT16:
+        return Codec(form.name, conversions.widen_bfloat16, conversions.narrow_bfloat16)
+    if form is not FLOAT16:
+        return Codec(form.name, conversions.unchanged, conversions.unchanged)
+    # Without the instructions LLVM calls helpers that Numba does not link, and the process dies.
+    if has_features("avx", "f16c"):
+        return Codec(
+            form.name, conversions.widen_float16_natively, conversions.narrow_float16_natively
+        )
+    return Codec(form.name, conversions.widen_float16, conversions.narrow_float16)

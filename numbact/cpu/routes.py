@@ -1,0 +1,137 @@
+"""Run a checked call: resolve overlap, choose a route for the layout, and share out the work."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbact.cpu import threads, ufuncs
+from numbact.cpu.blocks import Blocks
+from numbact.cpu.plans import Plan, plan_for
+from numbact.definition import Activation
+from numbact.dtypes import Array, Format, converted
+
+# Scratch blocks of this many elements stay in the L2 cache.
+_BLOCK = 1 << 15
+# Up to this size a ufunc is done before a block is staged.
+_UFUNC_LIMIT = 256
+# Every piece starts on a whole number of cache lines, and is short enough to heed Ctrl-C.
+_PIECE_STEP, _LONGEST_PIECE = 1 << 10, 1 << 22
+
+
+def can_write_directly(out: Any, x: Array, grad: Array) -> bool:
+    """Whether a loop over these C-contiguous inputs can take `out` without further thought."""
+    return (
+        type(out) is np.ndarray
+        and out.flags.carray
+        and out.dtype == x.dtype
+        and out.shape == x.shape
+        and (out is x or not np.may_share_memory(out, x))
+        and (grad is x or out is grad or not np.may_share_memory(out, grad))
+    )
+
+
+def run(
+    activation: Activation,
+    form: Format,
+    grad: Array | None,
+    x: Array,
+    parameters: Sequence[Array],
+    out: Array,
+) -> None:
+    if out.size == 0:
+        return
+    inputs = [_clear_of(out, operand) for operand in (grad, x) if operand is not None]
+    if any(parameter.size > 1 for parameter in parameters):
+        _run_ufunc(activation, form, inputs, parameters, out)
+        return
+
+    # grad is read as it is if it has x's type, and otherwise in the compute type.
+    grad_dtype = None if grad is None else form.dtype if grad.dtype == form.dtype else form.compute
+    dtypes = [dtype for dtype in (grad_dtype, form.dtype) if dtype is not None]
+    out, *inputs = _in_memory_order(out, inputs)
+    is_dense = all(operand.flags.c_contiguous for operand in (out, *inputs))
+    if not is_dense and out.size <= _UFUNC_LIMIT:
+        scalars = [parameter.reshape(()) for parameter in parameters]
+        _run_ufunc(activation, form, inputs, scalars, out)
+        return
+    plan = plan_for(activation, grad_dtype, form.dtype, *(each.item() for each in parameters))
+    if is_dense and [operand.dtype for operand in inputs] == dtypes:
+        _run_dense(plan, inputs, out)
+    else:
+        _run_staged(plan, inputs, dtypes, out)
+
+
+def _clear_of(out: Array, operand: Array) -> Array:
+    """`operand`, copied if writing one element of `out` could change another's input."""
+    if operand is out or not np.may_share_memory(operand, out):
+        return operand
+    layouts = [
+        (each.ctypes.data, each.itemsize, each.shape, each.strides) for each in (operand, out)
+    ]
+    return operand if layouts[0] == layouts[1] else operand.copy(order="K")
+
+
+def _in_memory_order(out: Array, operands: Sequence[Array]) -> list[Array]:
+    """Views of one shape, with at least one axis, and with axes in the order of out's strides."""
+    views = [out, *(o if o.shape == out.shape else np.broadcast_to(o, out.shape) for o in operands)]
+    if out.ndim == 0:
+        return [view.reshape(1) for view in views]
+    if out.flags.c_contiguous:
+        return views
+    order = sorted(range(out.ndim), key=lambda axis: -abs(out.strides[axis]))
+    return [view.transpose(order) for view in views]
+
+
+def _run_dense(plan: Plan, inputs: Sequence[Array], out: Array) -> None:
+    loop, constants, grain = plan
+    size = out.size
+    sharers = min(threads.get_num_threads(), 2 * size // grain) if size >= grain else 1
+    count = sharers * -(-size // (sharers * _LONGEST_PIECE))
+    step = -(-size // (count * _PIECE_STEP)) * _PIECE_STEP
+
+    def run_piece(number: int) -> None:
+        loop(number * step, min(size, (number + 1) * step), out, *inputs, constants)
+
+    threads.share(run_piece, -(-size // step))
+
+
+def _run_staged(
+    plan: Plan, inputs: Sequence[Array], dtypes: Sequence[np.dtype[Any]], out: Array
+) -> None:
+    """Gather each block into contiguous scratch, where the loop can take it."""
+    loop, constants, _ = plan
+
+    def run_block(target: Array, *blocks: Array) -> None:
+        result = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+        loop(0, target.size, result, *map(converted, blocks, dtypes), constants)
+        if result is not target:
+            target[...] = result
+
+    _share_blocks(run_block, [out, *inputs])
+
+
+def _run_ufunc(
+    activation: Activation,
+    form: Format,
+    inputs: Sequence[Array],
+    parameters: Sequence[Array],
+    out: Array,
+) -> None:
+    def run_block(target: Array, *blocks: Array) -> None:
+        ufuncs.apply(activation, form, blocks[: len(inputs)], blocks[len(inputs) :], target)
+
+    if out.size <= _BLOCK:
+        run_block(out, *inputs, *parameters)
+    else:
+        _share_blocks(run_block, _in_memory_order(out, [*inputs, *parameters]))
+
+
+def _share_blocks(run_block: Callable[..., None], operands: Sequence[Array]) -> None:
+    blocks = Blocks(operands[0].shape, _BLOCK)
+
+    def run_numbered(number: int) -> None:
+        index = blocks[number]
+        run_block(*(operand[index] for operand in operands))
+
+    threads.share(run_numbered, len(blocks), per_thread=2)

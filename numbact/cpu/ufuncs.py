@@ -1,0 +1,47 @@
+"""The general route: serial `@vectorize` ufuncs, which take any strides and array parameters."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+
+from numbact.cpu.compiler import Kernel, vectorized
+from numbact.cpu.loops import element_for
+from numbact.definition import Activation
+from numbact.dtypes import FORMATS, Array, Format
+
+
+@cache
+def _ufunc(activation: Activation, is_backward: bool, form: Format) -> tuple[Kernel, Any]:
+    """The ufunc, and the dtypes of its inputs and its output."""
+    grad_form = FORMATS[form.compute.type] if is_backward else None
+    element = element_for(activation, grad_form, form)
+    # A ufunc's arity must be spelled out, so its one line of source is written here.
+    operands = "grad, x" if is_backward else "x"
+    parameters = "".join(f"p{position}, " for position in range(len(activation.parameters)))
+    source = f"lambda {operands}, {parameters}: element({operands}, ({parameters}))"
+    function = eval(source, {"__name__": __name__, "element": element})
+
+    inputs = [form.compute, form.storage] if is_backward else [form.storage]
+    inputs += [form.compute] * len(activation.parameters)
+    signature = numba.from_dtype(form.storage)(*map(numba.from_dtype, inputs))
+    return vectorized(f"{element.__name__}_ufunc", function, signature), (*inputs, form.storage)
+
+
+def apply(
+    activation: Activation,
+    form: Format,
+    inputs: Sequence[Array],
+    parameters: Sequence[Array],
+    out: Array,
+) -> None:
+    """`inputs` is (x,) for the forward and (grad, x) for the backward."""
+    *grad, x = inputs
+    ufunc, dtypes = _ufunc(activation, bool(grad), form)
+    if form.is_16_bit:
+        x, out = x.view(form.storage.newbyteorder(x.dtype.byteorder)), out.view(form.storage)
+    # Both sides of a select are computed, and the side not taken may raise any flag.
+    with np.errstate(all="ignore"):
+        ufunc(*grad, x, *parameters, out=out, signature=dtypes, casting="unsafe")

@@ -1,0 +1,33 @@
+"""The lower tail of the normal distribution, where 1 + erf has cancelled to nothing.
+
+Φ(−a) = exp(−a²/2)·P(w − ½)/(a + K) with w = a/(a + K). All take any a ≥ 0.
+"""
+
+from numbact.maths.coefficients import NORMAL_OFFSET, NORMAL_PEAK, NORMAL_POLYNOMIAL, NORMAL_REACH
+from numbact.maths.exponential import times_exp
+from numbact.maths.primitives import HALF, ONE, at_most, constant, fma, mul, polynomial, scalar
+
+
+@scalar
+def _times_bell(factor: float, a: float) -> float:
+    """factor·exp(−a²/2). A rounded a² would cost a² ULP, so its residual is carried along."""
+    half = mul(a, -HALF)
+    z = mul(half, a)
+    return times_exp(factor, z, fma(half, a, -z))
+
+
+@scalar
+def tail_moment(a: float) -> float:
+    """a·Φ(−a)."""
+    a = at_most(a, constant(a, NORMAL_REACH))
+    w = a / (a + constant(a, NORMAL_OFFSET))
+    return _times_bell(mul(w, polynomial(w - HALF, NORMAL_POLYNOMIAL)), a)
+
+
+@scalar
+def tail_moment_slope(a: float) -> float:
+    """Φ(−a) − a·φ(a)."""
+    a = at_most(a, constant(a, NORMAL_REACH))
+    inverse = ONE / (a + constant(a, NORMAL_OFFSET))
+    shape = polynomial(fma(a, inverse, -HALF), NORMAL_POLYNOMIAL)
+    return _times_bell(fma(shape, inverse, mul(a, -constant(a, NORMAL_PEAK))), a)

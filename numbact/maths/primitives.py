@@ -1,0 +1,147 @@
+"""The few operations that all scalar code is made of. Each lowers to plain LLVM instructions.
+
+Three rules keep one source right for every precision and target:
+
+- A Python float would turn float32 arithmetic into float64. Use the float32 numbers below,
+  which widen exactly, or `constant`.
+- Write `mul(a, b)`, never `a * b`: a GPU compiler fuses the latter into a following sum.
+- Choose with `select` and combine conditions with `&` and `|`: a branch stops vectorisation.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def exact(value: float) -> float:
+    """A number that float32 holds exactly, and that therefore serves both precisions."""
+    return cast(float, np.float32(value))
+
+
+ZERO, HALF, ONE, TWO, THREE, FOUR, SIX = map(exact, (0, 0.5, 1, 2, 3, 4, 6))
+INFINITY = exact(np.inf)
+
+
+def scalar(function: Function) -> Function:
+    """Let compiled code call `function`. Nothing compiles until a kernel does so."""
+    register_jitable(error_model="numpy", forceinline=True)(function)
+    return function
+
+
+def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's `intrinsic`, typed. `definition` maps argument types to (signature, generator)."""
+    return cast(Callable[..., Any], intrinsic(definition))
+
+
+def _widest(*operands: Any) -> Any:
+    return types.float64 if types.float64 in operands else types.float32
+
+
+def _call(builder: Any, name: str, arguments: Sequence[Any]) -> Any:
+    kind = arguments[0].type
+    signature = ir.FunctionType(kind, [kind] * len(arguments))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _fma(builder: Any, *arguments: Any) -> Any:
+    # Not llvm.fmuladd: unfused, it would make every exact residual silently 0.
+    return _call(builder, f"llvm.fma.{arguments[0].type.intrinsic_name}", arguments)
+
+
+@primitive
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded once."""
+    real = _widest(a, b, c)
+    return real(real, real, real), lambda _, builder, __, values: _fma(builder, *values)
+
+
+@primitive
+def mul(_: Any, a: Any, b: Any) -> Any:
+    """a·b, never fused with a sum."""
+    real = _widest(a, b)
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        if builder.module.triple.startswith("nvptx"):
+            suffix = "f" if real == types.float32 else "d"
+            return _call(builder, f"llvm.nvvm.mul.rn.{suffix}", values)
+        return builder.fmul(*values)
+
+    return real(real, real), generate
+
+
+@primitive
+def select(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """One of two values, both already computed."""
+    real = _widest(if_true, if_false)
+    return real(types.boolean, real, real), lambda _, builder, __, values: builder.select(*values)
+
+
+def _bounded(comparison: str, x: Any, bound: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, *values), values[1], values[0])
+
+    real = _widest(x, bound)
+    return real(real, real), generate
+
+
+@primitive
+def at_least(_: Any, x: Any, bound: Any) -> Any:
+    """max(x, bound), but a NaN in x stays."""
+    return _bounded("<", x, bound)
+
+
+@primitive
+def at_most(_: Any, x: Any, bound: Any) -> Any:
+    """min(x, bound), but a NaN in x stays."""
+    return _bounded(">", x, bound)
+
+
+def _member_for(real: Any, builder: Any, pair: Any) -> Any:
+    return builder.extract_value(pair, int(real == types.float64))
+
+
+@primitive
+def constant(_: Any, like: Any, value: Any) -> Any:
+    """`value` in the type of `like`. A pair holds one value for float32 and one for float64."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        is_pair = isinstance(value, types.BaseTuple)
+        chosen = _member_for(like, builder, values[1]) if is_pair else values[1]
+        return context.cast(builder, chosen, types.float64, like)
+
+    return like(like, value), generate
+
+
+@primitive
+def polynomial(_: Any, x: Any, pair: Any) -> Any:
+    """Horner's rule, unrolled, on the member of a pair of coefficient tuples that suits x."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        *lower, total = (
+            context.cast(builder, coefficient, types.float64, x)
+            for coefficient in cgutils.unpack_tuple(builder, _member_for(x, builder, values[1]))
+        )
+        for coefficient in reversed(lower):
+            total = _fma(builder, total, values[0], coefficient)
+        return total
+
+    return x(x, pair), generate
+
+
+@primitive
+def low_bits_as_exponent(_: Any, x: Any) -> Any:
+    """The power of two whose exponent field is the lowest bits of x."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(x.bitwidth))
+        shifted = builder.shl(bits, bits.type(int(np.finfo(x.name).nmant)))
+        return builder.bitcast(shifted, values[0].type)
+
+    return x(x), generate

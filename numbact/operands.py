@@ -1,0 +1,101 @@
+"""Turn what a caller passed into arrays, or say what is wrong with it."""
+
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+
+from numbact.dtypes import FLOAT64, FORMATS, Array, Format, converted
+
+_ALLOWED = "float32, float64, float16, bfloat16, integer or boolean values"
+
+
+def real_array(name: str, value: object) -> Array:
+    """`value` as a plain array of a supported dtype. An array is not copied."""
+    array = value if type(value) is np.ndarray else _as_array(name, value)
+    dtype = array.dtype
+    if dtype.type in FORMATS or dtype.kind in "iub":
+        return array
+    if dtype.type is np.void and dtype.itemsize == 2 and dtype.names is None:
+        raise TypeError(
+            f"{name} has the raw dtype {dtype}, which is how NumPy saves bfloat16; "
+            f"if that is what it holds, pass {name}.view(numbact.bfloat16)"
+        )
+    got = f"dtype {dtype}"
+    if not isinstance(value, np.ndarray):
+        got = "None" if value is None else f"{type(value).__name__} with {got}"
+    raise TypeError(f"{name} must hold {_ALLOWED}; got {got}")
+
+
+def _as_array(name: str, value: object) -> Array:
+    _refuse_masked(name, value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(
+            f"{name} must hold {_ALLOWED}; got {type(value).__name__}, "
+            f"which NumPy cannot convert: {error}"
+        ) from None
+    if not isinstance(value, list | tuple | numbers.Real) or isinstance(value, np.generic):
+        return array
+    # NumPy gives dtype object to integers beyond 64 bits, and to fractions.
+    is_real = array.dtype == object and all(isinstance(item, numbers.Real) for item in array.flat)
+    try:
+        return converted(array, FLOAT64.dtype) if is_real or array.dtype.type in FORMATS else array
+    except OverflowError:
+        raise ValueError(f"{name} must fit in float64; got an integer beyond its range") from None
+
+
+def _refuse_masked(name: str, value: object) -> None:
+    masked = sys.modules.get("numpy.ma")  # costly to import, and absent where nothing is masked
+    if masked is not None and isinstance(value, getattr(masked, "MaskedArray", ())):
+        raise TypeError(
+            f"{name} must be an array without a mask, which would be lost; got a masked array: "
+            f"pass {name}.filled(np.nan) or {name}.data"
+        )
+
+
+def format_of(array: Array) -> Format:
+    """The format of a result whose input is `array`."""
+    return FORMATS.get(array.dtype.type, FLOAT64)
+
+
+def check_broadcast(name: str, operand: Array, shape: tuple[int, ...]) -> None:
+    if operand.shape == shape:
+        return
+    lengths = zip(reversed(operand.shape), reversed(shape), strict=False)
+    if operand.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in lengths):
+        raise ValueError(f"{name} must broadcast to x's shape {shape}; got shape {operand.shape}")
+
+
+def writable_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """`out` as a plain array, if it can receive such a result."""
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array or None; got {type(out).__name__}")
+    _refuse_masked("out", out)
+    if out.dtype != dtype:
+        raise TypeError(f"out must have the result's dtype, {dtype}; got {out.dtype}")
+    if out.shape != shape:
+        raise ValueError(f"out must have the result's shape, {shape}; got {out.shape}")
+    if not out.flags.writeable:
+        raise ValueError("out must be writable; got a read-only array")
+    if out.size and any(n > 1 and not step for n, step in zip(shape, out.strides, strict=True)):
+        raise ValueError(
+            f"out must have a place of its own for each element; got strides {out.strides}"
+        )
+    return np.asarray(out)
+
+
+def checked_axis(axis: object, ndim: int | None) -> int:
+    """`axis` counted from the front. With `ndim` None, only its type is checked."""
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+        raise TypeError(f"axis must be an integer; got {axis!r}")
+    if ndim is None:
+        return int(axis)
+    if not -ndim <= axis < ndim:
+        allowed = f"from {-ndim} to {ndim - 1}" if ndim else "an axis of x, and there is none"
+        raise ValueError(f"axis must be {allowed} for x of {ndim} dimensions; got {axis}")
+    return int(axis) % ndim
