@@ -1,0 +1,74 @@
+"""Markdown tables from the CSV that `bench/speed.py` writes: `python -m bench.summary FILE`."""
+
+import csv
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+Row = dict[str, str]
+
+
+def read(path: Path) -> list[Row]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines))
+
+
+def _distinct(rows: Iterable[Row], column: str) -> list[str]:
+    return list(dict.fromkeys(row[column] for row in rows))
+
+
+def _ratio(row: Row, *rivals: str) -> float:
+    return min(float(row[f"{name}_us"]) for name in rivals) / float(row["numbact_us"])
+
+
+def _speedup(row: Row) -> float:
+    return _ratio(row, "torch", "jax")
+
+
+def _mean(rows: Iterable[Row], measure: Callable[[Row], float] = _speedup) -> str:
+    return f"{geometric_mean(map(measure, rows)):.2f}"
+
+
+def _where(rows: Iterable[Row], **wanted: str) -> list[Row]:
+    return [row for row in rows if all(row[column] == wanted[column] for column in wanted)]
+
+
+def _overall(rows: list[Row]) -> str:
+    rivals = {"PyTorch": "torch", "JAX": "jax", "NumPy/SciPy": "numpy", "Copy": "copy"}
+    lines = []
+    for dtype in _distinct(rows, "dtype"):
+        own = _where(rows, dtype=dtype)
+        means = [_mean(own, lambda row, name=name: _ratio(row, name)) for name in rivals.values()]
+        lost = sum(_speedup(row) < 1 for row in own)
+        lines.append([dtype, f"**{_mean(own)}**", *means, f"{lost} of {len(own)}"])
+    return _table(["dtype", "Faster of PyTorch and JAX", *rivals, "Cells lost"], lines)
+
+
+def _by(rows: list[Row], *columns: str) -> str:
+    dtypes = _distinct(rows, "dtype")
+    lines = []
+    for key in dict.fromkeys(tuple(row[column] for column in columns) for row in rows):
+        group = _where(rows, **dict(zip(columns, key, strict=True)))
+        cells = [_where(group, dtype=dtype) for dtype in dtypes]
+        lines.append([*key, *(f"{_mean(own)} ({min(map(_speedup, own)):.2f})" for own in cells)])
+    return _table([*(column.capitalize() for column in columns), *dtypes], lines)
+
+
+def render(rows: list[Row]) -> str:
+    """How many times faster numbact is, as geometric means. Rows without peers are left out."""
+    machine = f"Measured on {rows[0]['hardware']}, with {rows[0]['versions']}."
+    raced = [row for row in rows if row["torch_us"]]
+    if not raced:
+        return machine
+    caption = "Against the faster of PyTorch and JAX, with the worst cell in brackets:"
+    tables = _by(raced, "size", "passes"), _by(raced, "function")
+    return "\n\n".join([machine, _overall(raced), caption, *tables])
+
+
+if __name__ == "__main__":
+    print(render(read(Path(sys.argv[1]))))
