@@ -9,7 +9,7 @@ from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numbact
 from bench import summary

@@ -47,7 +47,7 @@ from numbact.activations.smooth_rectifiers import (
     squareplus,
     squareplus_backward,
 )
-from numbact.cpu.threads import get_num_threads, set_num_threads
+from numbact.cpu.thread_count import get_num_threads, set_num_threads
 from numbact.dtypes import bfloat16
 
 __version__ = "0.1.0"

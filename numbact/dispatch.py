@@ -19,13 +19,13 @@ def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: An
     if type(x) is _ndarray and x.flags.c_contiguous and (shape := x.shape):
         dtype = x.dtype
         try:
-            loop, constants, grain = plan_for(activation, None, dtype, *parameters)
+            plan = plan_for(activation, None, dtype, *parameters)
         except TypeError:  # not a native float, or not plain scalars
             pass
         else:
-            if (size := x.size) < grain and (out is None or routes.can_write_directly(out, x, x)):
-                result = _empty(shape, dtype) if out is None else out
-                loop(0, size, result, x, constants)
+            if out is None or routes.can_write_directly(out, x, x):
+                result: Array = _empty(shape, dtype) if out is None else out
+                plan.run(x.size, result, x, x)
                 return result
     return Call(activation, None, x, parameters, out).run()
 
@@ -42,15 +42,13 @@ def backward(
     ):
         dtype = x.dtype
         try:
-            loop, constants, grain = plan_for(activation, grad.dtype, dtype, *parameters)
+            plan = plan_for(activation, grad.dtype, dtype, *parameters)
         except TypeError:
             pass
         else:
-            if (size := x.size) < grain and (
-                out is None or routes.can_write_directly(out, x, grad)
-            ):
-                result = _empty(shape, dtype) if out is None else out
-                loop(0, size, result, grad, x, constants)
+            if out is None or routes.can_write_directly(out, x, grad):
+                result: Array = _empty(shape, dtype) if out is None else out
+                plan.run(x.size, result, grad, x)
                 return result
     return Call(activation, real_array("grad", grad), x, parameters, out).run()
 

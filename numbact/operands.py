@@ -89,13 +89,9 @@ def writable_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> A
     return np.asarray(out)
 
 
-def checked_axis(axis: object, ndim: int | None) -> int:
-    """`axis` counted from the front. With `ndim` None, only its type is checked."""
-    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
-        raise TypeError(f"axis must be an integer; got {axis!r}")
-    if ndim is None:
-        return int(axis)
-    if not -ndim <= axis < ndim:
-        allowed = f"from {-ndim} to {ndim - 1}" if ndim else "an axis of x, and there is none"
-        raise ValueError(f"axis must be {allowed} for x of {ndim} dimensions; got {axis}")
-    return int(axis) % ndim
+def checked_integer(name: str, value: object) -> int:
+    if type(value) is int:
+        return value
+    if not isinstance(value, np.integer):
+        raise TypeError(f"{name} must be an integer; got {value!r}")
+    return int(value)

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from numbact.dtypes import Array, Format
+from numbact.dtypes import Array, Format, Shape
 from numbact.operands import check_broadcast, real_array
+
+_PLAIN = (float, int, type(None), np.number)
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ NONZERO = Rule("finite and not 0", lambda value: np.isfinite(value) & (value != 
 NONNEGATIVE = Rule("finite and at least 0", lambda value: np.isfinite(value) & (value >= 0))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parameter:
     name: str
     rule: Rule
@@ -32,10 +35,30 @@ class Parameter:
     example: float | None = None
 
 
+def are_plain(values: Sequence[object]) -> bool:
+    """Whether all are scalars that cannot change, and can therefore be keys of cached work."""
+    return all(isinstance(value, _PLAIN) for value in values)
+
+
 def checked(
-    parameters: Sequence[Parameter], values: Sequence[object], form: Format, shape: tuple[int, ...]
-) -> list[Array]:
+    parameters: tuple[Parameter, ...], values: Sequence[object], form: Format, shape: Shape
+) -> Sequence[Array]:
     """Copies of the values, rounded to the compute type, that meet their rules and fit `shape`."""
+    if are_plain(values):
+        return _checked_plain(parameters, form, *values)
+    return _checked(parameters, values, form, shape)
+
+
+@lru_cache(128, typed=True)
+def _checked_plain(
+    parameters: tuple[Parameter, ...], form: Format, *values: object
+) -> Sequence[Array]:
+    return _checked(parameters, values, form, ())
+
+
+def _checked(
+    parameters: tuple[Parameter, ...], values: Sequence[object], form: Format, shape: Shape
+) -> Sequence[Array]:
     results: list[Array] = []
     # Rounding may overflow, and a signalling NaN raises a flag wherever it goes.
     with np.errstate(all="ignore"):
@@ -46,7 +69,7 @@ def checked(
     return results
 
 
-def _rounded(parameter: Parameter, value: object, form: Format, shape: tuple[int, ...]) -> Array:
+def _rounded(parameter: Parameter, value: object, form: Format, shape: Shape) -> Array:
     given = real_array(parameter.name, parameter.if_none if value is None else value)
     check_broadcast(parameter.name, given, shape)
     rounded = given.astype(form.compute)

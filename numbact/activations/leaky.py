@@ -4,7 +4,7 @@ from numpy.typing import ArrayLike
 
 from numbact.definition import Partial, define
 from numbact.dispatch import Call, backward, forward
-from numbact.dtypes import Array
+from numbact.dtypes import Array, Shape
 from numbact.maths.primitives import (
     ONE,
     ZERO,
@@ -12,7 +12,7 @@ from numbact.maths.primitives import (
     scalar,
     select,
 )
-from numbact.operands import checked_axis, real_array
+from numbact.operands import checked_integer, real_array
 from numbact.parameters import FINITE, Parameter
 
 
@@ -99,9 +99,7 @@ def prelu(x: ArrayLike, weight: ArrayLike, axis: int = 1, *, out: Array | None =
            [ 2.  , -1.  ]])
     """
     x = real_array("x", x)
-    aligned = _aligned(real_array("weight", weight), x.shape, axis)
-    is_single = aligned.size == 1 and aligned.ndim <= x.ndim
-    return forward(_PRELU, x, (aligned.item() if is_single else aligned,), out)
+    return forward(_PRELU, x, (_aligned(weight, x.shape, axis),), out)
 
 
 def prelu_backward(
@@ -117,19 +115,28 @@ def prelu_backward(
     x, weight = real_array("x", x), real_array("weight", weight)
     aligned = _aligned(weight, x.shape, axis)
     call = Call(_PRELU, real_array("grad", grad), x, (aligned,), out)
-    dweight = call.parameter_gradient(_WEIGHT, aligned.shape).reshape(weight.shape)
+    dweight = call.parameter_gradient(_WEIGHT, getattr(aligned, "shape", ())).reshape(weight.shape)
     return call.run(), dweight[()]
 
 
-def _aligned(weight: Array, shape: tuple[int, ...], axis: int) -> Array:
-    """`weight`, shaped so that broadcasting puts it where it belongs."""
-    if weight.ndim != 1 or weight.size == 1:
-        checked_axis(axis, None)
+def _aligned(weight: ArrayLike, shape: Shape, axis: int) -> Array | float:
+    """`weight` as one number, or shaped so that broadcasting puts it where it belongs."""
+    axis = checked_integer("axis", axis)
+    if type(weight) is float:
         return weight
-    axis = checked_axis(axis, len(shape))
+    weight = real_array("weight", weight)
+    if weight.size == 1:
+        return weight.item() if weight.ndim <= len(shape) else weight
+    if weight.ndim != 1:
+        return weight
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(
+            f"axis must be an axis of x's shape {shape}, for a weight of {weight.size} elements "
+            f"to run along; got {axis}"
+        )
     if weight.size != shape[axis]:
         raise ValueError(
             f"weight must have 1 element, or {shape[axis]} to run along axis {axis} "
             f"of x's shape {shape}; got {weight.size}"
         )
-    return weight.reshape(weight.shape + (1,) * (len(shape) - 1 - axis))
+    return weight.reshape(weight.shape + (1,) * (len(shape) - 1 - axis % len(shape)))

@@ -71,12 +71,7 @@ class _Entry:
                 self._store.write(self._name, dumps(compiled._reduce()))
 
 
-def attach(dispatcher: Any, name: str) -> bool:
-    """Make a `jit` or `vectorize` dispatcher use the cache, and say whether it now does."""
-    with suppress(Exception):
-        owner = getattr(dispatcher, "_dispatcher", None)
-        owner, slot = (dispatcher, "_cache") if owner is None else (owner, "cache")
-        if hasattr(owner, slot) and (store := _store()) is not None:
-            setattr(owner, slot, _Entry(store, name))
-            return True
-    return False
+def attach(owner: Any, slot: str, name: str) -> None:
+    """Make the Numba object that keeps its cache in the attribute `slot` use ours."""
+    if hasattr(owner, slot) and (store := _store()) is not None:
+        setattr(owner, slot, _Entry(store, name))

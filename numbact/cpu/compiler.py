@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numba
 
@@ -24,52 +24,66 @@ if hasattr(os, "register_at_fork"):
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
 
-_kernels: dict[str, Kernel] = {}
+# Never emptied: these objects own the machine code.
+_kernels: dict[str, Any] = {}
 
 
 def jitted(name: str, function: Kernel, signature: Any) -> Kernel:
     """`function` without the GIL. The entry point returned does not check its arguments' types."""
-    decorator = numba.njit(nogil=True, error_model="numpy")
-    return _kernel(name, function, decorator, lambda dispatcher: dispatcher.compile(signature))
+
+    def build(is_cached: bool) -> Any:
+        dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+        if is_cached:
+            cache.attach(dispatcher, "_cache", name)
+        return dispatcher, dispatcher.compile(signature)
+
+    return cast(Kernel, _kernel(name, function, build)[1])
+
+
+def c_function(name: str, function: Kernel, signature: Any) -> int:
+    """The address of `function`, compiled to be called as a C function."""
+
+    def build(is_cached: bool) -> Any:
+        if not is_cached:
+            return numba.cfunc(signature, error_model="numpy")(function)
+        # numba.cfunc compiles at once, which leaves no moment to attach a cache.
+        from numba.core.ccallback import CFunc
+
+        types = signature.args, signature.return_type
+        callback = CFunc(function, types, locals={}, options={"error_model": "numpy"})
+        cache.attach(callback, "_cache", name)
+        callback.compile()
+        return callback
+
+    return int(_kernel(name, function, build).address)
 
 
 def vectorized(name: str, function: Kernel, signature: Any) -> Kernel:
     """`function` as a ufunc with exactly one loop."""
 
-    def finish(ufunc: Any) -> Any:
+    def build(is_cached: bool) -> Any:
+        ufunc = numba.vectorize()(function)
+        if is_cached:
+            cache.attach(ufunc._dispatcher, "cache", name)
         ufunc.add(signature)
         ufunc.disable_compile()
         return ufunc
 
-    return _kernel(name, function, numba.vectorize(), finish)
+    return cast(Kernel, _kernel(name, function, build))
 
 
-def _kernel(name: str, function: Kernel, decorator: Kernel, finish: Kernel) -> Kernel:
+def _kernel(name: str, function: Kernel, build: Callable[[bool], Any]) -> Any:
     """`name` is the kernel's identity: in this process, on disk and as a symbol."""
     if name not in _kernels:
-        function.__name__ = function.__qualname__ = name
         with _interrupts_deferred(), _lock, _jit_enabled():
             if name not in _kernels:
-                _kernels[name] = _compile(name, decorator, function, finish)
+                function.__name__ = function.__qualname__ = name
+                try:
+                    _kernels[name] = build(True)
+                except Exception:
+                    # The cached way needs Numba's private API. A fault of our own will recur.
+                    _kernels[name] = build(False)
     return _kernels[name]
-
-
-def _compile(name: str, decorator: Kernel, function: Kernel, finish: Kernel) -> Any:
-    dispatcher = decorator(function)
-    is_cached = cache.attach(dispatcher, name)
-    try:
-        kernel = finish(dispatcher)
-    except Exception:
-        if not is_cached:
-            raise
-        # Numba may have come to ask more of a cache than ours offers.
-        dispatcher = decorator(function)
-        kernel = finish(dispatcher)
-    _owners.append(dispatcher)
-    return kernel
-
-
-_owners: list[Any] = []  # a dispatcher owns the code behind its entry point
 
 
 @contextmanager

@@ -1,18 +1,19 @@
-"""Kernels for contiguous data: `loop(start, stop, out, [grad,] x, constants)`."""
+"""The SIMD loops for contiguous data, as C functions that a `Plan` can run."""
 
-from collections.abc import Callable
 from typing import Any
 
-import numba
+import numpy as np
 from numba import types
 
-from numbact.cpu.compiler import Kernel, jitted
+from numbact.cpu.compiler import Kernel, c_function
 from numbact.cpu.host import codec_for
-from numbact.cpu.memory import elements_of
-from numbact.cpu.simd import map_elements
+from numbact.cpu.memory import pointer_to
+from numbact.cpu.native import first_values
+from numbact.cpu.simd import map_elements, map_pairs
 from numbact.definition import Activation
-from numbact.dtypes import Format
+from numbact.dtypes import BFLOAT16, Format
 from numbact.elements import backward_element, forward_element
+from numbact.maths.primitives import scalar
 
 
 def element_for(activation: Activation, grad_form: Format | None, form: Format) -> Kernel:
@@ -22,21 +23,39 @@ def element_for(activation: Activation, grad_form: Format | None, form: Format) 
     return backward_element(activation, codec_for(form), codec_for(grad_form))
 
 
-def computing_loop(activation: Activation, grad_form: Format | None, form: Format) -> Kernel:
+def computing_loop(activation: Activation, grad_form: Format | None, form: Format) -> int:
     """The loop whose constants are the activation's parameters."""
-    parameters = types.Tuple([numba.from_dtype(form.compute)] * len(activation.parameters))
-    return loop_over(element_for(activation, grad_form, form), grad_form, form, parameters)
+    element = element_for(activation, grad_form, form)
+    return loop_over(element, grad_form, form, form.compute, len(activation.parameters))
+
+
+@scalar
+def _whole(constants: Any, like: Any) -> Any:
+    return constants
 
 
 def loop_over(
-    element: Callable[..., Any], grad_form: Format | None, form: Format, constants_type: Any
-) -> Kernel:
-    def forward(start: int, stop: int, out: Any, x: Any, constants: Any) -> None:
-        map_elements(element, start, stop, out, (x,), constants)
+    element: Kernel,
+    grad_form: Format | None,
+    form: Format,
+    constants_dtype: np.dtype[Any],
+    constants_count: int | None,
+) -> int:
+    """`element` gets a tuple of so many constants, or without a count, a pointer to them."""
+    mapping = map_pairs if form is BFLOAT16 and grad_form in (None, form) else map_elements
+    read, like = _whole if constants_count is None else first_values, (0,) * (constants_count or 0)
+
+    def forward(start: int, stop: int, out: Any, grad: Any, x: Any, constants: Any) -> None:
+        mapping(element, start, stop, (out, x), read(constants, like))
 
     def backward(start: int, stop: int, out: Any, grad: Any, x: Any, constants: Any) -> None:
-        map_elements(element, start, stop, out, (grad, x), constants)
+        mapping(element, start, stop, (out, grad, x), read(constants, like))
 
-    operands = [elements_of(each.storage) for each in (form, grad_form, form) if each is not None]
-    signature = types.none(types.intp, types.intp, *operands, constants_type)
-    return jitted(f"{element.__name__}_loop", forward if grad_form is None else backward, signature)
+    dtypes = form.storage, (grad_form or form).storage, form.storage, constants_dtype
+    return compile_loop(element.__name__, forward if grad_form is None else backward, *dtypes)
+
+
+def compile_loop(name: str, loop: Kernel, *dtypes: np.dtype[Any]) -> int:
+    """`dtypes` are those of out, grad, x and the constants."""
+    signature = types.none(types.int64, types.int64, *map(pointer_to, dtypes))
+    return c_function(f"{name}_loop", loop, signature)

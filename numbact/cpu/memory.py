@@ -22,8 +22,9 @@ class Elements(types.CPointer):  # type: ignore[misc]
         self.name = f"elements({dtype})"
 
 
-def elements_of(dtype: np.dtype[Any]) -> Elements:
-    return Elements(numba.from_dtype(dtype))
+def pointer_to(dtype: np.dtype[Any]) -> Any:
+    """The type of the same address, as a C function takes it."""
+    return types.CPointer(numba.from_dtype(dtype))
 
 
 def _model(manager: Any, kind: Elements) -> Any:

@@ -6,21 +6,18 @@ from typing import Any
 import numpy as np
 
 from numbact.cpu import tables
-from numbact.cpu.compiler import Kernel
+from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import computing_loop
 from numbact.definition import Activation
-from numbact.dtypes import FORMATS, Format
-from numbact.parameters import checked
+from numbact.dtypes import FORMATS
+from numbact.parameters import are_plain, checked
 
 # A plan may own a table of 256 KiB, so this holds the tables to 32 MiB.
 MAX_PLANS = 128
 
-# Below these many bytes of result, waking a second thread costs more than it saves.
-_SMOOTH_GRAIN_BYTES = 1 << 20
-_PIECEWISE_GRAIN_BYTES = 1 << 21
-
-# (loop, its constants, the number of elements from which threads pay)
-Plan = tuple[Kernel, Any, int]
+# The least bytes of result worth a thread of their own: a few microseconds of work.
+_SMOOTH_GRAIN_BYTES = 1 << 15
+_PIECEWISE_GRAIN_BYTES = 1 << 16
 
 
 @lru_cache(MAX_PLANS, typed=True)
@@ -36,22 +33,13 @@ def plan_for(
         raise TypeError(f"no loop reads {dtype}")
     if grad_dtype is not None and grad_dtype not in (form.dtype, form.compute):
         raise TypeError(f"no loop reads a grad of {grad_dtype} beside {dtype}")
-    # Anything else could change after it became a key.
-    if not all(value is None or isinstance(value, int | float | np.number) for value in values):
+    if not are_plain(values):
         raise TypeError("a plan is for plain scalars")
     grad_form = None if grad_dtype is None else FORMATS[grad_dtype.type]
-    parameters = tuple(map(float, checked(activation.parameters, values, form, ())))
-    grain_bytes = _SMOOTH_GRAIN_BYTES if activation.smooth else _PIECEWISE_GRAIN_BYTES
-    return *_loop_and_constants(activation, grad_form, form, parameters), (
-        grain_bytes // dtype.itemsize
-    )
-
-
-def _loop_and_constants(
-    activation: Activation, grad_form: Format | None, form: Format, parameters: tuple[float, ...]
-) -> tuple[Kernel, Any]:
+    parameters = np.array(checked(activation.parameters, values, form, ()), form.compute)
+    grain = (_SMOOTH_GRAIN_BYTES if activation.smooth else _PIECEWISE_GRAIN_BYTES) // dtype.itemsize
     if activation.smooth and form.is_16_bit:
         build = tables.value_table if grad_form is None else tables.slope_table
         if (table := build(activation, form, parameters)) is not None:
-            return tables.lookup_loop(grad_form, form), table
-    return computing_loop(activation, grad_form, form), parameters
+            return Plan(tables.lookup_loop(grad_form, form), table, grain)
+    return Plan(computing_loop(activation, grad_form, form), parameters, grain)

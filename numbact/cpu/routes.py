@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from numbact.cpu import threads, ufuncs
+from numbact.cpu import pool, ufuncs
 from numbact.cpu.blocks import Blocks
-from numbact.cpu.plans import Plan, plan_for
+from numbact.cpu.launcher import Plan
+from numbact.cpu.plans import plan_for
 from numbact.definition import Activation
 from numbact.dtypes import Array, Format, converted
 
@@ -15,8 +16,6 @@ from numbact.dtypes import Array, Format, converted
 _BLOCK = 1 << 15
 # Up to this size a ufunc is done before a block is staged.
 _UFUNC_LIMIT = 256
-# Every piece starts on a whole number of cache lines, and is short enough to heed Ctrl-C.
-_PIECE_STEP, _LONGEST_PIECE = 1 << 10, 1 << 22
 
 
 def can_write_directly(out: Any, x: Array, grad: Array) -> bool:
@@ -57,7 +56,7 @@ def run(
         return
     plan = plan_for(activation, grad_dtype, form.dtype, *(each.item() for each in parameters))
     if is_dense and [operand.dtype for operand in inputs] == dtypes:
-        _run_dense(plan, inputs, out)
+        plan.run(out.size, out, inputs[0], inputs[-1])
     else:
         _run_staged(plan, inputs, dtypes, out)
 
@@ -83,28 +82,15 @@ def _in_memory_order(out: Array, operands: Sequence[Array]) -> list[Array]:
     return [view.transpose(order) for view in views]
 
 
-def _run_dense(plan: Plan, inputs: Sequence[Array], out: Array) -> None:
-    loop, constants, grain = plan
-    size = out.size
-    sharers = min(threads.get_num_threads(), 2 * size // grain) if size >= grain else 1
-    count = sharers * -(-size // (sharers * _LONGEST_PIECE))
-    step = -(-size // (count * _PIECE_STEP)) * _PIECE_STEP
-
-    def run_piece(number: int) -> None:
-        loop(number * step, min(size, (number + 1) * step), out, *inputs, constants)
-
-    threads.share(run_piece, -(-size // step))
-
-
 def _run_staged(
     plan: Plan, inputs: Sequence[Array], dtypes: Sequence[np.dtype[Any]], out: Array
 ) -> None:
     """Gather each block into contiguous scratch, where the loop can take it."""
-    loop, constants, _ = plan
 
     def run_block(target: Array, *blocks: Array) -> None:
         result = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
-        loop(0, target.size, result, *map(converted, blocks, dtypes), constants)
+        staged = list(map(converted, blocks, dtypes))
+        plan.run_alone(target.size, result, staged[0], staged[-1])
         if result is not target:
             target[...] = result
 
@@ -134,4 +120,4 @@ def _share_blocks(run_block: Callable[..., None], operands: Sequence[Array]) -> 
         index = blocks[number]
         run_block(*(operand[index] for operand in operands))
 
-    threads.share(run_numbered, len(blocks), per_thread=2)
+    pool.share(run_numbered, len(blocks))

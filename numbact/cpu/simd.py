@@ -5,6 +5,7 @@ drops to scalar code when the result is written in place. And it works on severa
 once, to fill the pipeline during a polynomial's chain of dependent operations.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -14,6 +15,7 @@ from numba.core import cgutils
 from numbact.maths.primitives import primitive
 
 _VECTORS_AT_ONCE = 4
+_I16, _I32 = ir.IntType(16), ir.IntType(32)
 
 
 class _DistinctNode(ir.values.MDValue):  # type: ignore[misc]
@@ -29,7 +31,7 @@ class _DistinctNode(ir.values.MDValue):  # type: ignore[misc]
     __eq__, __hash__ = object.__eq__, object.__hash__
 
 
-def _add_hints(module: Any, blocks: list[Any], back_edge: Any) -> None:
+def _add_hints(module: Any, blocks: list[Any], back_edge: Any, at_once: int) -> None:
     accesses, loop = _DistinctNode(module), _DistinctNode(module)
     for block in blocks:
         for instruction in block.instructions:
@@ -38,33 +40,72 @@ def _add_hints(module: Any, blocks: list[Any], back_edge: Any) -> None:
     loop.operands = (
         loop,
         module.add_metadata(["llvm.loop.parallel_accesses", accesses]),
-        module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(_VECTORS_AT_ONCE)]),
+        module.add_metadata(["llvm.loop.interleave.count", _I32(at_once)]),
     )
     back_edge.set_metadata("llvm.loop", loop)
 
 
-@primitive
-def map_elements(
-    typing: Any, element: Any, start: Any, stop: Any, out: Any, inputs: Any, constants: Any
-) -> Any:
-    """out[i] = element(*(input[i] for input in inputs), constants) for i in range(start, stop).
+def _emit_loop(
+    builder: Any, count: Any, out: Any, inputs: list[Any], compute: Callable[..., Any], at_once: int
+) -> None:
+    with cgutils.for_range(builder, count) as loop:
+        body, known = builder.block, len(builder.function.blocks)
+        loaded = [builder.load(builder.gep(each, [loop.index]), align=1) for each in inputs]
+        builder.store(compute(*loaded), builder.gep(out, [loop.index]), align=1)
+        latch = builder.block
+    blocks = [body, *builder.function.blocks[known:]]
+    _add_hints(builder.module, blocks, latch.terminator, at_once)
 
-    `out` may be one of the inputs, but must not overlap one otherwise. Nothing need be aligned.
-    """
+
+def _emit_singly(
+    builder: Any, count: Any, pointers: list[Any], compute: Callable[..., Any]
+) -> None:
+    _emit_loop(builder, count, pointers[0], pointers[1:], compute, _VECTORS_AT_ONCE)
+
+
+def _emit_paired(
+    builder: Any, count: Any, pointers: list[Any], compute: Callable[..., Any]
+) -> None:
+    def compute_pair(*words: Any) -> Any:
+        low = compute(*(builder.trunc(word, _I16) for word in words))
+        high = compute(*(builder.trunc(builder.lshr(word, _I32(16)), _I16) for word in words))
+        return builder.or_(builder.zext(low, _I32), builder.shl(builder.zext(high, _I32), _I32(16)))
+
+    one = count.type(1)
+    out, *inputs = (builder.bitcast(pointer, _I32.as_pointer()) for pointer in pointers)
+    _emit_loop(builder, builder.lshr(count, one), out, inputs, compute_pair, _VECTORS_AT_ONCE // 2)
+    with builder.if_then(builder.trunc(count, ir.IntType(1))):
+        out, *inputs = (builder.gep(pointer, [builder.sub(count, one)]) for pointer in pointers)
+        builder.store(compute(*(builder.load(each, align=1) for each in inputs)), out, align=1)
+
+
+def _mapping(emit: Callable[..., None], typing: Any, *kinds: Any) -> Any:
+    element, _, _, (out, *inputs), constants = kinds
     call = typing.resolve_function_type(element, (*(kind.dtype for kind in inputs), constants), {})
     if call.return_type != out.dtype:
         raise TypeError(f"{element} gives {call.return_type} where {out.dtype} is due")
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        _, first, end, target, sources, extra = values
-        sources = cgutils.unpack_tuple(builder, sources)
-        with cgutils.for_range(builder, end, start=first) as loop:
-            body, known = builder.block, len(builder.function.blocks)
-            loaded = [builder.load(builder.gep(each, [loop.index]), align=1) for each in sources]
-            result = context.get_function(element, call)(builder, [*loaded, extra])
-            builder.store(result, builder.gep(target, [loop.index]), align=1)
-            latch = builder.block
-        _add_hints(builder.module, [body, *builder.function.blocks[known:]], latch.terminator)
+        _, start, stop, arrays, extra = values
+        pointers = [builder.gep(each, [start]) for each in cgutils.unpack_tuple(builder, arrays)]
+        function = context.get_function(element, call)
+        count = builder.sub(stop, start)
+        emit(builder, count, pointers, lambda *loaded: function(builder, [*loaded, extra]))
         return context.get_dummy_value()
 
-    return types.none(element, start, stop, out, inputs, constants), generate
+    return types.none(*kinds), generate
+
+
+@primitive
+def map_elements(typing: Any, element: Any, start: Any, stop: Any, arrays: Any, extra: Any) -> Any:
+    """With arrays = (out, a, b): out[i] = element(a[i], b[i], extra) for i in range(start, stop).
+
+    `out` may be one of the inputs, but must not overlap one otherwise. Nothing need be aligned.
+    """
+    return _mapping(_emit_singly, typing, element, start, stop, arrays, extra)
+
+
+@primitive
+def map_pairs(typing: Any, element: Any, start: Any, stop: Any, arrays: Any, extra: Any) -> Any:
+    """The same for 16-bit arrays, read as 32-bit words: bfloat16 then widens without shuffles."""
+    return _mapping(_emit_paired, typing, element, start, stop, arrays, extra)

@@ -5,24 +5,21 @@ The order depends on the shapes alone, never on the number of threads.
 """
 
 import math
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba import types
 
-from numbact.cpu import threads
-from numbact.cpu.compiler import Kernel, jitted
 from numbact.cpu.host import codec_for
-from numbact.cpu.memory import elements_of
+from numbact.cpu.launcher import Plan
+from numbact.cpu.loops import compile_loop
 from numbact.definition import Partial
 from numbact.dtypes import FORMATS, Array, Format, converted
 from numbact.elements import partial_element
 from numbact.maths.primitives import primitive, scalar
 
 _RUN = 256
-_SHORTEST_PIECE, _MOST_PIECES = 1 << 18, 32
+_SHORTEST_PIECE, _MOST_PIECES = 1 << 14, 32
 
 
 @primitive
@@ -32,46 +29,95 @@ def _add_in_any_order(_: Any, a: Any, b: Any) -> Any:
 
 
 @scalar
-def _accumulate(totals: Any, errors: Any, place: int, term: float) -> None:
-    """Knuth's two-sum: what the total loses goes to the error."""
+def _accumulate(totals: Any, place: int, error_place: int, term: float) -> None:
+    """Knuth's two-sum: what the total loses is gathered in a second place."""
     before = totals[place]
     total = before + term
     kept = total - before
-    errors[place] += (before - (total - kept)) + (term - kept)
+    totals[error_place] += (before - (total - kept)) + (term - kept)
     totals[place] = total
 
 
 @cache
-def _summing_loop(partial: Partial, grad_form: Format, form: Format) -> Kernel:
+def _summing_loop(partial: Partial, grad_form: Format, form: Format) -> int:
     element = partial_element(partial, codec_for(form), codec_for(grad_form))
 
-    def loop(
-        start: int, stop: int, totals: Any, errors: Any, places: int, inner: int, grad: Any, x: Any
-    ) -> None:
-        """Element i belongs to place (i // inner) % places."""
-        place, offset = start // inner % places, start % inner
-        while start < stop:
-            if inner == 1:
-                length = min(stop - start, places - place)
-                for i in range(length):
-                    _accumulate(totals, errors, place + i, element(grad[start + i], x[start + i]))
-                place += length
-            else:
-                length, run = min(stop - start, inner - offset, _RUN), 0.0
-                for i in range(start, start + length):
-                    run = _add_in_any_order(run, element(grad[i], x[i]))
-                _accumulate(totals, errors, place, run)
-                offset += length
-                if offset == inner:
-                    place, offset = place + 1, 0
-            start += length
-            if place == places:
-                place = 0
+    def loop(first: int, end: int, totals: Any, grad: Any, x: Any, constants: Any) -> None:
+        """Sum some of the pieces. Element i belongs to place (i // inner) % places."""
+        size, pieces, places, inner = constants[0], constants[1], constants[2], constants[3]
+        for piece in range(first, end):
+            start, stop = size * piece // pieces, size * (piece + 1) // pieces
+            place, offset = start // inner % places, start % inner
+            while start < stop:
+                slot = 2 * places * piece + place
+                if inner == 1:
+                    length = min(stop - start, places - place)
+                    for i in range(length):
+                        term = element(grad[start + i], x[start + i])
+                        _accumulate(totals, slot + i, slot + places + i, term)
+                    place += length
+                else:
+                    length, run = min(stop - start, inner - offset, _RUN), 0.0
+                    for i in range(start, start + length):
+                        run = _add_in_any_order(run, element(grad[i], x[i]))
+                    _accumulate(totals, slot, slot + places, run)
+                    offset += length
+                    if offset == inner:
+                        place, offset = place + 1, 0
+                start += length
+                if place == places:
+                    place = 0
 
-    index, sums = numba.intp, elements_of(np.dtype(np.float64))
-    operands = elements_of(grad_form.storage), elements_of(form.storage)
-    signature = types.none(index, index, sums, sums, index, index, *operands)
-    return jitted(f"{element.__name__}_sum", loop, signature)
+    dtypes = np.dtype(np.float64), grad_form.storage, form.storage, np.dtype(np.int64)
+    return compile_loop(element.__name__, loop, *dtypes)
+
+
+def _combine(first: int, end: int, sums: Any, totals: Any, _: Any, constants: Any) -> None:
+    """Add up the pieces of some places, in the first piece's slots."""
+    pieces, places = constants[1], constants[2]
+    for place in range(first, end):
+        for piece in range(1, pieces):
+            slot = 2 * places * piece + place
+            _accumulate(totals, place, places + place, totals[slot])
+            totals[places + place] += totals[slot + places]
+        total, error = totals[place], totals[places + place]
+        # An infinite total leaves NaN in its error.
+        sums[place] = total + error if math.isfinite(total) else total
+
+
+class _Reduction(NamedTuple):
+    order: list[int]  # of x's axes, so that those of the parameter are together
+    lengths: list[int]  # the parameter's, in that order
+    restoring_order: list[int]
+    pieces: int
+    summing: Plan
+    combining: Plan
+
+
+@lru_cache(64)
+def _reduction(
+    loop: int, x_shape: tuple[int, ...], strides: tuple[int, ...], shape: tuple[int, ...]
+) -> _Reduction:
+    lengths = (1,) * (len(x_shape) - len(shape)) + shape
+    # Memory order needs no copy, unless summed axes between kept ones must move behind them.
+    order = sorted(range(len(x_shape)), key=lambda axis: -abs(strides[axis]))
+    kept = [axis for axis in order if lengths[axis] > 1]
+    outer = order[: order.index(kept[0])] if kept else []
+    inner = [axis for axis in order if axis not in outer + kept]
+    order = outer + kept + inner
+
+    size, places = math.prod(x_shape), math.prod(shape)
+    pieces = max(1, min(_MOST_PIECES, size // max(_SHORTEST_PIECE, 256 * places)))
+    constants = np.array([size, pieces, places, math.prod(x_shape[i] for i in inner)], np.int64)
+    combine = compile_loop("combine", _combine, *[np.dtype(np.float64)] * 3, constants.dtype)
+    return _Reduction(
+        order,
+        [lengths[axis] for axis in order],
+        [order.index(axis) for axis in range(len(order))],
+        pieces,
+        Plan(loop, constants, grain=1),
+        Plan(combine, constants, grain=_SHORTEST_PIECE),
+    )
 
 
 def parameter_gradient(
@@ -81,37 +127,12 @@ def parameter_gradient(
     if x.size == 0:
         return np.zeros(shape)
     grad_form = form if grad.dtype == form.dtype else FORMATS[form.compute.type]
-    lengths = (1,) * (x.ndim - len(shape)) + shape
-    order = _with_kept_axes_together(x, lengths)
-    grad = converted(np.broadcast_to(grad, x.shape).transpose(order), grad_form.dtype)
-    x = converted(x.transpose(order), form.dtype)
-    lengths = tuple(lengths[axis] for axis in order)
-    last_kept = max((axis for axis, length in enumerate(lengths) if length > 1), default=-1)
-    inner = math.prod(x.shape[last_kept + 1 :])
-    sums = _sum(_summing_loop(partial, grad_form, form), math.prod(shape), inner, grad, x)
-    return sums.reshape(lengths).transpose(np.argsort(order)).reshape(shape)
-
-
-def _with_kept_axes_together(x: Array, lengths: tuple[int, ...]) -> list[int]:
-    """x's axes in memory order, except that summed axes between kept ones are moved behind."""
-    order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
-    kept = [axis for axis in order if lengths[axis] > 1]
-    first = order.index(kept[0]) if kept else 0
-    return order[:first] + kept + [axis for axis in order[first:] if axis not in kept]
-
-
-def _sum(loop: Kernel, places: int, inner: int, grad: Array, x: Array) -> Array:
-    count = max(1, min(_MOST_PIECES, x.size // max(_SHORTEST_PIECE, 64 * places)))
-    totals, errors = np.zeros((2, count, places))
-
-    def run_piece(number: int) -> None:
-        start, stop = (x.size * edge // count for edge in (number, number + 1))
-        loop(start, stop, totals[number], errors[number], places, inner, grad, x)
-
-    threads.share(run_piece, count)
-    with np.errstate(all="ignore"):
-        # An infinite total leaves NaN in its error.
-        np.add(totals, errors, out=totals, where=np.isfinite(totals))
-        # NumPy sums pairwise only along a contiguous axis.
-        sums: Array = np.ascontiguousarray(totals.T).sum(axis=1)
-    return sums
+    reduction = _reduction(_summing_loop(partial, grad_form, form), x.shape, x.strides, shape)
+    grad = grad if grad.shape == x.shape else np.broadcast_to(grad, x.shape)
+    grad = converted(grad.transpose(reduction.order), grad_form.dtype)
+    x = converted(x.transpose(reduction.order), form.dtype)
+    sums = np.empty(reduction.lengths)
+    totals = np.zeros(2 * reduction.pieces * sums.size)
+    reduction.summing.run(reduction.pieces, totals, grad, x)
+    reduction.combining.run(sums.size, sums, totals, totals)
+    return sums.transpose(reduction.restoring_order).reshape(shape)

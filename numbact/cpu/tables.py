@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from numbact.cpu.compiler import Kernel
 from numbact.cpu.host import codec_for
+from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import computing_loop, loop_over
-from numbact.cpu.memory import elements_of
 from numbact.definition import Activation
 from numbact.dtypes import FLOAT32, Array, Format, converted
 from numbact.elements import named_scalar
@@ -21,21 +20,19 @@ from numbact.maths.primitives import mul, scalar
 _SIZE = 1 << 16
 
 
-def value_table(activation: Activation, form: Format, parameters: tuple[float, ...]) -> Array:
+def value_table(activation: Activation, form: Format, parameters: Array) -> Array:
     table = np.arange(_SIZE, dtype=np.uint16)
-    computing_loop(activation, None, form)(0, _SIZE, table, table, parameters)
+    Plan(computing_loop(activation, None, form), parameters, _SIZE).run(_SIZE, table, table, table)
     return table
 
 
-def slope_table(
-    activation: Activation, form: Format, parameters: tuple[float, ...]
-) -> Array | None:
+def slope_table(activation: Activation, form: Format, parameters: Array) -> Array | None:
     """None where these parameters make a piece flat: no slope gives 0 for an infinite grad."""
-    loop = computing_loop(activation, FLOAT32, FLOAT32)
+    plan = Plan(computing_loop(activation, FLOAT32, FLOAT32), parameters, _SIZE)
 
     def backward(grad: float) -> Array:
         dx = np.full(_SIZE, grad, np.float32)
-        loop(0, _SIZE, dx, dx, _every_value(form), parameters)
+        plan.run(_SIZE, dx, dx, _every_value(form))
         return dx
 
     if activation.flat is not None and not np.isnan(backward(np.nan)).all():
@@ -54,14 +51,14 @@ def look_up_value(x: Any, table: Any) -> Any:
 
 
 @cache
-def lookup_loop(grad_form: Format | None, form: Format) -> Kernel:
-    """The loop whose constant is a table."""
+def lookup_loop(grad_form: Format | None, form: Format) -> int:
+    """The loop whose constants are a table."""
     if grad_form is None:
-        return loop_over(look_up_value, None, form, elements_of(form.storage))
+        return loop_over(look_up_value, None, form, form.storage, None)
     widen_grad, narrow = codec_for(grad_form).widen, codec_for(form).narrow
 
     def element(grad: Any, x: Any, table: Any) -> Any:
         return narrow(mul(widen_grad(grad), table[x]))
 
     named = named_scalar(f"look_up_slope_{grad_form.name}_{form.name}", element)
-    return loop_over(named, grad_form, form, elements_of(FLOAT32.storage))
+    return loop_over(named, grad_form, form, FLOAT32.storage, None)

@@ -40,6 +40,10 @@ def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(definition))
 
 
+def _real_primitive(definition: Callable[..., Any]) -> Callable[..., float]:
+    return primitive(definition)
+
+
 def _widest(*operands: Any) -> Any:
     return types.float64 if types.float64 in operands else types.float32
 
@@ -55,14 +59,14 @@ def _fma(builder: Any, *arguments: Any) -> Any:
     return _call(builder, f"llvm.fma.{arguments[0].type.intrinsic_name}", arguments)
 
 
-@primitive
+@_real_primitive
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c, rounded once."""
     real = _widest(a, b, c)
     return real(real, real, real), lambda _, builder, __, values: _fma(builder, *values)
 
 
-@primitive
+@_real_primitive
 def mul(_: Any, a: Any, b: Any) -> Any:
     """a·b, never fused with a sum."""
     real = _widest(a, b)
@@ -76,7 +80,7 @@ def mul(_: Any, a: Any, b: Any) -> Any:
     return real(real, real), generate
 
 
-@primitive
+@_real_primitive
 def select(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """One of two values, both already computed."""
     real = _widest(if_true, if_false)
@@ -91,13 +95,13 @@ def _bounded(comparison: str, x: Any, bound: Any) -> Any:
     return real(real, real), generate
 
 
-@primitive
+@_real_primitive
 def at_least(_: Any, x: Any, bound: Any) -> Any:
     """max(x, bound), but a NaN in x stays."""
     return _bounded("<", x, bound)
 
 
-@primitive
+@_real_primitive
 def at_most(_: Any, x: Any, bound: Any) -> Any:
     """min(x, bound), but a NaN in x stays."""
     return _bounded(">", x, bound)
@@ -107,7 +111,7 @@ def _member_for(real: Any, builder: Any, pair: Any) -> Any:
     return builder.extract_value(pair, int(real == types.float64))
 
 
-@primitive
+@_real_primitive
 def constant(_: Any, like: Any, value: Any) -> Any:
     """`value` in the type of `like`. A pair holds one value for float32 and one for float64."""
 
@@ -119,7 +123,7 @@ def constant(_: Any, like: Any, value: Any) -> Any:
     return like(like, value), generate
 
 
-@primitive
+@_real_primitive
 def polynomial(_: Any, x: Any, pair: Any) -> Any:
     """Horner's rule, unrolled, on the member of a pair of coefficient tuples that suits x."""
 
@@ -135,7 +139,7 @@ def polynomial(_: Any, x: Any, pair: Any) -> Any:
     return x(x, pair), generate
 
 
-@primitive
+@_real_primitive
 def low_bits_as_exponent(_: Any, x: Any) -> Any:
     """The power of two whose exponent field is the lowest bits of x."""
 

@@ -1,0 +1,90 @@
+"""The compiled side of threading: a caller posts a loop on a board, and workers take pieces.
+
+No step needs the GIL, so a hand-off takes about a microsecond. The caller posts a job by writing
+its fields and then its number of tickets. Whoever draws a ticket above 0 owns that piece, and
+may read the fields, because the job cannot end before that piece does.
+"""
+
+from typing import Any
+
+from numbact.cpu.native import (
+    address_of,
+    atomic_add,
+    atomic_load,
+    atomic_swap,
+    call_loop,
+    call_plain,
+    words_at,
+)
+from numbact.maths.primitives import scalar
+
+# The words of a recipe: three addresses, and the least number of elements worth a thread.
+LOOP, CONSTANTS, BOARD, GRAIN = range(4)
+
+# The words of the board. Those that threads poll have a cache line each.
+_TICKETS, _UNFINISHED, PRESENT, YIELD, _WELCOME = 0, 8, 16, 17, 18
+_TAKEN, _LOOP, _CONSTANTS, _OUT, _GRAD, _X, _START, _STOP, _STEP, _COUNT = range(24, 34)
+BOARD_WORDS = 40
+
+# An idle worker yields the processor this often, for about 0.1 ms, and then goes to sleep.
+_PATIENCE = 150
+# More pieces than threads let a late or slow thread take fewer, where they are this many grains.
+_MOST_PIECES_PER_THREAD, _GRAINS_PER_SPARE_PIECE = 4, 4
+# Long pieces are whole vectors long.
+_ALIGNED_FROM, _ALIGNMENT = 4096, 256
+
+
+@scalar
+def _run_a_piece(board: Any) -> bool:
+    ticket = atomic_add(board, _TICKETS, -1) if atomic_load(board, _TICKETS) > 0 else 0
+    if ticket <= 0:
+        return False
+    start = board[_START] + (board[_COUNT] - ticket) * board[_STEP]
+    stop = min(start + board[_STEP], board[_STOP])
+    call_loop(board[_LOOP], start, stop, board[_OUT], board[_GRAD], board[_X], board[_CONSTANTS])
+    atomic_add(board, _UNFINISHED, -1)
+    return True
+
+
+def launch(recipe: Any, start: int, stop: int, threads: int, out: Any, grad: Any, x: Any) -> None:
+    """Run the recipe's loop from start to stop, with whichever workers are present."""
+    board, length = words_at(recipe[BOARD]), stop - start
+    arrays = address_of(out), address_of(grad), address_of(x)
+    # While another caller has the board the cores are in use anyway.
+    if threads < 2 or atomic_swap(board, _TAKEN, 1):
+        call_loop(recipe[LOOP], start, stop, arrays[0], arrays[1], arrays[2], recipe[CONSTANTS])
+        return
+    each = length // (threads * recipe[GRAIN] * _GRAINS_PER_SPARE_PIECE)
+    step = -(-length // (threads * max(1, min(each, _MOST_PIECES_PER_THREAD))))
+    if step >= _ALIGNED_FROM:
+        step = -(-step // _ALIGNMENT) * _ALIGNMENT
+    count = -(-length // step)
+    board[_LOOP], board[_CONSTANTS] = recipe[LOOP], recipe[CONSTANTS]
+    board[_OUT], board[_GRAD], board[_X] = arrays
+    board[_START], board[_STOP], board[_STEP], board[_COUNT] = start, stop, step, count
+    atomic_swap(board, _WELCOME, threads - 1)
+    atomic_swap(board, _UNFINISHED, count)
+    atomic_swap(board, _TICKETS, count)
+    while _run_a_piece(board):
+        pass
+    while atomic_load(board, _UNFINISHED):
+        call_plain(board[YIELD])
+    atomic_swap(board, _TAKEN, 0)
+
+
+def attend(board: Any) -> None:
+    """Take pieces until none has come for a while, or until there are more workers than wanted."""
+    atomic_add(board, PRESENT, 1)
+    idle = 0
+    while idle < _PATIENCE:
+        if atomic_load(board, _TICKETS) <= 0:
+            idle += 1
+            call_plain(board[YIELD])
+        elif atomic_load(board, PRESENT) <= atomic_load(board, _WELCOME):
+            _run_a_piece(board)
+            idle = 0
+        elif atomic_add(board, PRESENT, -1) > atomic_load(board, _WELCOME):
+            return
+        else:  # enough others left first
+            atomic_add(board, PRESENT, 1)
+    atomic_add(board, PRESENT, -1)

@@ -1,0 +1,80 @@
+"""Run a compiled loop from Python, on as many threads as its length deserves."""
+
+import ctypes
+import os
+import sys
+from functools import cache, partial
+
+import numpy as np
+from numba import types
+
+from numbact.cpu import board, pool
+from numbact.cpu.compiler import Kernel, jitted
+from numbact.cpu.memory import Elements
+from numbact.cpu.thread_count import get_num_threads
+from numbact.dtypes import Array
+
+# Compiled code cannot be interrupted, so a long run returns to Python this often for Ctrl-C.
+_LONGEST_RUN = 1 << 26
+
+_WORDS, _BYTES = Elements(types.int64), Elements(types.uint8)
+_board = np.zeros(board.BOARD_WORDS, np.int64)
+_board_words = memoryview(_board)  # reads faster than the array does
+
+
+def _clear_board() -> None:
+    if sys.platform == "win32":
+        yield_processor = ctypes.windll.kernel32.SwitchToThread
+    else:
+        yield_processor = ctypes.CDLL(None).sched_yield
+    _board[:] = 0
+    _board[board.YIELD] = ctypes.cast(yield_processor, ctypes.c_void_p).value
+
+
+_clear_board()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_clear_board)
+
+
+@cache
+def _launch() -> Kernel:
+    signature = types.none(_WORDS, *[types.int64] * 3, *[_BYTES] * 3)
+    return jitted("launch", board.launch, signature)
+
+
+@cache
+def _attendance() -> pool.Errand:
+    return partial(jitted("attend", board.attend, types.none(_WORDS)), _board)
+
+
+class Plan:
+    """A loop with its constants.
+
+    The loop is the address of a C function `(start, stop, out, grad, x, constants)`. Whoever runs
+    it vouches that the three arrays are C-contiguous, long enough and of the loop's dtypes.
+    A forward ignores grad.
+    """
+
+    __slots__ = ("_constants", "_grain", "_launch", "_recipe")
+
+    def __init__(self, loop: int, constants: Array, grain: int) -> None:
+        """`grain` is the least length worth a thread of its own."""
+        self._launch, self._constants, self._grain = _launch(), constants, grain
+        self._recipe = np.array([loop, constants.ctypes.data, _board.ctypes.data, grain], np.int64)
+
+    def run_alone(self, length: int, out: Array, grad: Array, x: Array) -> None:
+        self._launch(self._recipe, 0, length, 1, out, grad, x)
+
+    def run(self, length: int, out: Array, grad: Array, x: Array) -> None:
+        threads = length // self._grain
+        if threads < 2:
+            self._launch(self._recipe, 0, length, 1, out, grad, x)
+            return
+        threads = min(threads, get_num_threads())
+        start = 0
+        while start < length:
+            if (present := _board_words[board.PRESENT]) < threads - 1:
+                pool.invite(_attendance(), threads - 1, present)
+            stop = min(length, start + _LONGEST_RUN)
+            self._launch(self._recipe, start, stop, threads, out, grad, x)
+            start = stop

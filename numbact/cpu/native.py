@@ -1,0 +1,99 @@
+"""What compiled code needs to work with threads and raw addresses. All words are int64."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from numbact.maths.primitives import primitive
+
+_WORD = types.int64
+_POINTER = ir.IntType(8).as_pointer()
+
+
+@primitive
+def atomic_load(_: Any, words: Any, index: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.load_atomic(builder.gep(values[0], [values[1]]), "seq_cst", align=8)
+
+    return _WORD(words, types.intp), generate
+
+
+def _update(operation: str, words: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        place = builder.gep(values[0], [values[1]])
+        return builder.atomic_rmw(operation, place, values[2], "seq_cst")
+
+    return _WORD(words, types.intp, _WORD), generate
+
+
+@primitive
+def atomic_add(_: Any, words: Any, index: Any, amount: Any) -> Any:
+    """Add to a word, and return what it held before."""
+    return _update("add", words)
+
+
+@primitive
+def atomic_swap(_: Any, words: Any, index: Any, value: Any) -> Any:
+    """Set a word, and return what it held before."""
+    return _update("xchg", words)
+
+
+@primitive
+def address_of(_: Any, pointer: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.ptrtoint(values[0], ir.IntType(64))
+
+    return _WORD(pointer), generate
+
+
+@primitive
+def words_at(_: Any, address: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], ir.IntType(64).as_pointer())
+
+    return types.CPointer(_WORD)(_WORD), generate
+
+
+def _call_address(builder: Any, address: Any, arguments: list[Any]) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+
+
+@primitive
+def call_plain(_: Any, address: Any) -> Any:
+    """Call the C function at `address`, which takes nothing."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        _call_address(builder, values[0], [])
+        return context.get_dummy_value()
+
+    return types.none(_WORD), generate
+
+
+@primitive
+def call_loop(
+    _: Any, address: Any, start: Any, stop: Any, out: Any, grad: Any, x: Any, constants: Any
+) -> Any:
+    """Call the loop at `address` on the arrays at the last four."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        pointers = [builder.inttoptr(value, _POINTER) for value in values[3:]]
+        _call_address(builder, values[0], [*values[1:3], *pointers])
+        return context.get_dummy_value()
+
+    return types.none(*[_WORD] * 7), generate
+
+
+@primitive
+def first_values(_: Any, pointer: Any, like: Any) -> Any:
+    """As many values from `pointer` as the tuple `like` has, as a tuple."""
+    result = types.Tuple([pointer.dtype] * len(like))
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        loaded = [
+            builder.load(builder.gep(values[0], [ir.IntType(32)(i)])) for i in range(len(like))
+        ]
+        return context.make_tuple(builder, result, loaded)
+
+    return result(pointer, like), generate
