@@ -19,7 +19,7 @@ _LONGEST_RUN = 1 << 26
 
 _WORDS, _BYTES = Elements(types.int64), Elements(types.uint8)
 _board = np.zeros(board.BOARD_WORDS, np.int64)
-_board_words = memoryview(_board)  # reads faster than the array does
+_board_words = _board.data  # reads faster than the array does
 
 
 def _clear_board() -> None:
@@ -28,7 +28,7 @@ def _clear_board() -> None:
     else:
         yield_processor = ctypes.CDLL(None).sched_yield
     _board[:] = 0
-    _board[board.YIELD] = ctypes.cast(yield_processor, ctypes.c_void_p).value
+    _board[board.YIELD] = ctypes.cast(yield_processor, ctypes.c_void_p).value or 0
 
 
 _clear_board()

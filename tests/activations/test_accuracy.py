@@ -1,0 +1,105 @@
+"""Values and slopes against mpmath, in ULP."""
+
+import numpy as np
+import pytest
+
+import numbact
+from numbact.definition import REGISTRY
+from tests import ulps
+from tests.helpers import each_activation, each_dtype, each_pass, value_or_slope
+from tests.reference import REFERENCES, mp, mpf
+
+VARIATIONS = [
+    pytest.param(label, parameters, id=f"{label}-{parameters}")
+    for label, reference in REFERENCES.items()
+    for parameters in reference.variations
+]
+
+
+def finite(x):
+    return x[np.isfinite(ulps.widened(x))]
+
+
+def assert_within_bound(label, is_slope, x, parameters):
+    got = value_or_slope(label, is_slope, x, **parameters)
+    errors = ulps.errors(
+        label, is_slope, x, got, ulps.exact_results(label, is_slope, x, parameters)
+    )
+    worst = errors.argmax()
+    assert errors[worst] <= ulps.bound(label, is_slope, x.dtype), f"{x[worst]} gave {got[worst]}"
+
+
+def test_every_activation_has_a_reference():
+    assert set(REFERENCES) == set(REGISTRY)
+
+
+@each_pass
+@pytest.mark.parametrize("dtype", [numbact.bfloat16, np.float16])
+@each_activation
+def test_all_16_bit_inputs(label, dtype, is_backward):
+    x = finite(ulps.every_value(dtype))
+    assert_within_bound(label, is_backward, x, REFERENCES[label].parameters)
+
+
+@each_pass
+@pytest.mark.parametrize(("dtype", "per_binade"), [(np.float32, 6), (np.float64, 1)])
+@each_activation
+def test_every_binade_of_the_wide_types(label, dtype, per_binade, is_backward):
+    x = ulps.sample(dtype, per_binade, dense=3000)
+    assert_within_bound(label, is_backward, x, REFERENCES[label].parameters)
+
+
+@each_pass
+@each_dtype
+@pytest.mark.parametrize(("label", "parameters"), VARIATIONS)
+def test_other_parameters(label, parameters, dtype, is_backward):
+    if np.dtype(dtype).itemsize == 2:
+        x = finite(ulps.every_value(dtype)[::61])
+    else:
+        x = ulps.sample(dtype, 1, dense=300)
+        # Where the scaled argument runs through the tail.
+        scale = parameters.get("alpha") or 1 / parameters.get("beta", 1)
+        with np.errstate(all="ignore"):
+            reach = 220 if dtype == np.float32 else 900
+            x = finite(np.append(x, (np.linspace(-reach, reach, 401) * scale).astype(dtype)))
+    assert_within_bound(label, is_backward, x, parameters)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("label", "name"), [("celu", "alpha"), ("softplus", "beta")])
+@each_pass
+def test_inexact_scaling_costs_one_rounding_of_the_argument(label, name, dtype, is_backward):
+    parameters = {**REFERENCES[label].parameters, name: 0.7}
+    x = np.linspace(-60, 60, 601, dtype=dtype)
+    got = value_or_slope(label, is_backward, x, **parameters)
+    exact = ulps.exact_results(label, is_backward, x, parameters)
+    argument = np.abs(x / 0.7 if name == "alpha" else x * 0.7)
+    allowed = ulps.bound(label, is_backward, dtype) + argument
+    assert (ulps.errors(label, is_backward, x, got, exact) <= allowed).all()
+
+
+@each_activation
+def test_the_reference_slope_is_the_derivative_of_the_reference_value(label):
+    reference, step = REFERENCES[label], mpf(2) ** -50
+    parameters = list(map(mpf, reference.parameters.values()))
+    for x in map(mpf, (-7.3, -2.1, -0.8, -0.3, 0.2, 0.7, 1.9, 4.4, 6.6)):
+        rise = reference.value(x + step, *parameters) - reference.value(x - step, *parameters)
+        slope = reference.slope(x, *parameters)
+        assert abs(rise / (2 * step) - slope) <= mp.ldexp(abs(slope), -80)
+
+
+@pytest.mark.parametrize(
+    ("x", "got", "error"),
+    [
+        (1.0, 1.0, 0),
+        (1.0, 1 + 3 * 2.0**-23, 3),
+        (1.0, 1 - 2.0**-24, 0.5),
+        (-1.0, 2.0**-147, 4),
+        (2.0**-140, 0.0, 512),
+        (float(np.finfo(np.float32).max), np.inf, 1),
+        (1.0, np.nan, np.inf),
+    ],
+)
+def test_the_measure_itself(x, got, error):
+    x, got = np.float32([x]), np.float32([got])
+    assert ulps.errors("relu", False, x, got, ulps.exact_results("relu", False, x, {})) == [error]

@@ -1,0 +1,74 @@
+"""Errors in units in the last place, and the inputs to measure them on."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from tests.reference import REFERENCES, mp, mpf
+
+BOUND_16_BIT = 0.51
+
+
+def compute_type(dtype):
+    return np.float64 if np.dtype(dtype) == np.float64 else np.float32
+
+
+def widened(array):
+    with np.errstate(all="ignore"):
+        return np.asarray(array).astype(np.float64)
+
+
+def every_value(dtype):
+    return np.arange(1 << 16, dtype=np.uint16).view(dtype)
+
+
+def sample(dtype, per_binade, dense, seed=0):
+    """Finite values: some in every binade, and many where the functions bend or fade out."""
+    rng, info = np.random.default_rng(seed), np.finfo(dtype)
+    exponents = np.repeat(np.arange(info.minexp - info.nmant, info.maxexp), per_binade)
+    sizes = np.ldexp(rng.uniform(1, 1.999, exponents.size), exponents)
+    reaches = (1, 4, 16, 40, 115 if dtype == np.float32 else 760)
+    spread = [rng.uniform(0, reach, dense // len(reaches)) for reach in reaches]
+    joins = np.array([0, 0.5, 1, 1.5, 2, 3, 6, info.tiny, info.max], dtype)
+    with np.errstate(all="ignore"):
+        edges = [joins, np.nextafter(joins, dtype(0)), np.nextafter(joins, info.max)]
+        sizes = np.concatenate([sizes, *spread, *edges]).astype(dtype)
+    return np.concatenate([sizes, -sizes])
+
+
+def exact_results(label, is_slope, x, parameters):
+    """The true results, as (head + tail)·2^exponent in three arrays, with |head| in [0.5, 1]."""
+    reference = REFERENCES[label]
+    function = reference.slope if is_slope else reference.value
+    rounded = [mpf(float(compute_type(x.dtype)(value))) for value in parameters.values()]
+    parts = []
+    for point in widened(x).tolist():
+        fraction, exponent = mp.frexp(mpf(function(mpf(point), *rounded)))
+        head = float(fraction)
+        parts.append((head, float(fraction - head), exponent))
+    head, tail, exponent = np.array(parts).T
+    return head, tail, np.clip(exponent, -9999, 9999).astype(int)
+
+
+def errors(label, is_slope, x, got, exact):
+    """|got − exact| in ULP of got's dtype at the exact result. A wrong NaN or inf is inf."""
+    info, (head, tail, exponent) = ml_dtypes.finfo(got.dtype), exact
+    binade = np.where(head == 0, info.minexp, np.maximum(exponent - 1, info.minexp))
+    if is_slope and REFERENCES[label].slope_crosses_zero:
+        near_crossing = (widened(x) >= -3) & (widened(x) <= 0)
+        binade = np.where(near_crossing, np.maximum(binade, -2), binade)
+    unit = np.minimum(binade, info.maxexp - 1) - info.nmant
+    with np.errstate(all="ignore"):
+        got = widened(got)
+        head, tail = np.ldexp(head, exponent - unit), np.ldexp(tail, exponent - unit)
+        # Infinity counts as the float after the largest, and stands for all that lies beyond.
+        ceiling = math.ldexp(1, info.nmant + 1)
+        steps = np.where(np.isinf(got), np.sign(got) * ceiling, np.ldexp(got, -unit))
+        error = np.abs(steps - head - tail)
+        error[np.isinf(got) & (np.sign(got) * head >= ceiling)] = 0
+    return np.where(np.isnan(error), np.inf, error)
+
+
+def bound(label, is_slope, dtype):
+    return BOUND_16_BIT if np.dtype(dtype).itemsize == 2 else REFERENCES[label].bounds[is_slope]
