@@ -2,9 +2,11 @@
 
 import csv
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import geometric_mean
+
+from tools.markdown import table
 
 Row = dict[str, str]
 
@@ -12,10 +14,6 @@ Row = dict[str, str]
 def read(path: Path) -> list[Row]:
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
-
-
-def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines))
 
 
 def _distinct(rows: Iterable[Row], column: str) -> list[str]:
@@ -46,7 +44,7 @@ def _overall(rows: list[Row]) -> str:
         means = [_mean(own, lambda row, name=name: _ratio(row, name)) for name in rivals.values()]
         lost = sum(_speedup(row) < 1 for row in own)
         lines.append([dtype, f"**{_mean(own)}**", *means, f"{lost} of {len(own)}"])
-    return _table(["dtype", "Faster of PyTorch and JAX", *rivals, "Cells lost"], lines)
+    return table(["dtype", "Faster of PyTorch and JAX", *rivals, "Cells lost"], lines)
 
 
 def _by(rows: list[Row], *columns: str) -> str:
@@ -56,7 +54,7 @@ def _by(rows: list[Row], *columns: str) -> str:
         group = _where(rows, **dict(zip(columns, key, strict=True)))
         cells = [_where(group, dtype=dtype) for dtype in dtypes]
         lines.append([*key, *(f"{_mean(own)} ({min(map(_speedup, own)):.2f})" for own in cells)])
-    return _table([*(column.capitalize() for column in columns), *dtypes], lines)
+    return table([*(column.capitalize() for column in columns), *dtypes], lines)
 
 
 def render(rows: list[Row]) -> str:

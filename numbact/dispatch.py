@@ -20,7 +20,7 @@ def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: An
         dtype = x.dtype
         try:
             plan = plan_for(activation, None, dtype, *parameters)
-        except TypeError:  # not a native float, or not plain scalars
+        except (TypeError, ValueError):  # the full checks will convert it, or say why not
             pass
         else:
             if out is None or routes.can_write_directly(out, x, x):
@@ -43,7 +43,7 @@ def backward(
         dtype = x.dtype
         try:
             plan = plan_for(activation, grad.dtype, dtype, *parameters)
-        except TypeError:
+        except (TypeError, ValueError):
             pass
         else:
             if out is None or routes.can_write_directly(out, x, grad):

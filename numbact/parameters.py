@@ -6,10 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from numbact.dtypes import Array, Format, Shape
+from numbact.dtypes import FORMATS, Array, Format, Shape
 from numbact.operands import check_broadcast, real_array
 
-_PLAIN = (float, int, type(None), np.number)
+_PLAIN = {float, int, bool, type(None), *FORMATS, *(np.dtype(c).type for c in "bBhHiIlLqQ")}
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Rule:
     holds: Callable[[Array], Array]
 
 
-ANY = Rule("a number", lambda value: np.ones_like(value, bool))
-NOT_NAN = Rule("a number other than NaN", lambda value: ~np.isnan(value))
+ANY = Rule("any number", lambda value: np.ones_like(value, bool))
+NOT_NAN = Rule("other than NaN", lambda value: ~np.isnan(value))
 FINITE = Rule("finite", np.isfinite)
 NONZERO = Rule("finite and not 0", lambda value: np.isfinite(value) & (value != 0))
 NONNEGATIVE = Rule("finite and at least 0", lambda value: np.isfinite(value) & (value >= 0))
@@ -37,7 +37,7 @@ class Parameter:
 
 def are_plain(values: Sequence[object]) -> bool:
     """Whether all are scalars that cannot change, and can therefore be keys of cached work."""
-    return all(isinstance(value, _PLAIN) for value in values)
+    return _PLAIN.issuperset(map(type, values))
 
 
 def checked(

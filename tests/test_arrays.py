@@ -107,6 +107,20 @@ def test_out_may_be_the_transpose_or_hold_a_broadcast_grad(side):
     assert_same_bits(numbact.elu_backward(x[0], x, out=x), expected)
 
 
+@pytest.mark.parametrize("length", [9, 70_001])
+@pytest.mark.parametrize("step", [2, -1])
+@pytest.mark.parametrize("has_array", [False, True])
+def test_contiguous_inputs_with_a_strided_out(length, step, has_array):
+    x, memory = normal(length, np.float32), np.zeros(4 * length, np.float32)
+    expected = memory.copy()
+    expected[length : 3 * length][::step][:length] = np.maximum(x, 0)
+    out = memory[length : 3 * length][::step][:length]
+    numbact.clamp(x, np.zeros_like(x) if has_array else 0, out=out)
+    assert_all(memory, expected)
+    numbact.relu(x, out=out)
+    assert_all(memory, expected)
+
+
 def test_out_may_overlap_a_grad_of_another_width():
     x, grad = normal(70_001, np.float16), normal(70_001, np.float32)
     expected = numbact.elu_backward(grad, x)
@@ -206,7 +220,7 @@ def test_contiguous_calls_allocate_only_the_result(dtype, order):
         (lambda: numbact.prelu_backward(x, x, 0.25), x.nbytes + slack),
         (lambda: numbact.elu(x, out=out), slack),
         (lambda: numbact.elu_backward(out, x, out=out), slack),
-        (lambda: numbact.elu_backward(1.0, out, out=out), 16 * slack),
+        (lambda: numbact.elu_backward(1.0, out, out=out), 32 * slack),
     ]:
         run()
         tracemalloc.start()

@@ -19,6 +19,10 @@ def widened(array):
         return np.asarray(array).astype(np.float64)
 
 
+def finite(x):
+    return x[np.isfinite(widened(x))]
+
+
 def every_value(dtype):
     return np.arange(1 << 16, dtype=np.uint16).view(dtype)
 

@@ -24,9 +24,14 @@ from numbact.maths.primitives import (
 
 
 @scalar
+def _growth(x: float) -> float:
+    """m = exp(2|x|) − 1, held finite. Then |tanh x| = m/(m + 2)."""
+    return expm1(at_most(mul(TWO, abs(x)), constant(x, SATURATION)))
+
+
+@scalar
 def _tanh(x: float) -> float:
-    """m/(m + 2) with m = exp(2|x|) − 1."""
-    m = expm1(at_most(mul(TWO, abs(x)), constant(x, SATURATION)))
+    m = _growth(x)
     size = m / (m + TWO)
     return select(x < ZERO, -size, size)
 
@@ -70,15 +75,18 @@ def tanh_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) ->
 def _tanhshrink(x: float) -> float:
     """A polynomial below 1. From there (|x| − 1) + 2σ(−2|x|), whose terms have one sign."""
     a, square = abs(x), mul(x, x)
-    near = mul(square, mul(a, polynomial(square, TANHSHRINK_POLYNOMIAL)))
+    rest = mul(a, polynomial(square, TANHSHRINK_POLYNOMIAL))
+    # Without the square's residual, four roundings would come too close to the bound.
+    near = fma(square, rest, mul(fma(a, a, -square), rest))
     size = select(a < ONE, near, fma(TWO, logistic(mul(a, -TWO)), a - ONE))
     return select(x < ZERO, -size, size)
 
 
 @scalar
 def _tanhshrink_slope(x: float) -> float:
-    tangent = _tanh(x)
-    return mul(tangent, tangent)
+    """tanh²(x). Squaring the quotient would double its rounding errors."""
+    m = _growth(x)
+    return mul(m, m) / fma(m, m + FOUR, FOUR)
 
 
 _TANHSHRINK = define(

@@ -24,6 +24,7 @@ from numbact.maths.primitives import (
     mul,
     scalar,
     select,
+    sqrt,
 )
 from numbact.parameters import NONNEGATIVE, NONZERO, NOT_NAN, Parameter
 
@@ -98,13 +99,13 @@ _QUARTER = exact(0.25)
 @scalar
 def _scaled_hypotenuse(x: float, b: float) -> tuple[float, float, float, float]:
     """(c·√(x² + b), c·squareplus(|x|), c, 1/c), for a power of two c."""
-    size = at_least(abs(x), math.sqrt(b))
+    size = at_least(abs(x), sqrt(b))
     is_large, is_small = size > constant(x, _LARGE), size < constant(x, _SMALL)
     shrink, grow = constant(x, _SHRINK), constant(x, _GROW)
     scale = select(is_large, shrink, select(is_small, grow, ONE))
     inverse = select(is_large, ONE / shrink, select(is_small, ONE / grow, ONE))
     a = mul(abs(x), scale)
-    hypotenuse = math.sqrt(fma(a, a, mul(mul(b, scale), scale)))
+    hypotenuse = sqrt(fma(a, a, mul(mul(b, scale), scale)))
     return hypotenuse, mul(a + hypotenuse, HALF), scale, inverse
 
 

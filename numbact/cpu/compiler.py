@@ -65,6 +65,8 @@ def vectorized(name: str, function: Kernel, signature: Any) -> Kernel:
         ufunc = numba.vectorize()(function)
         if is_cached:
             cache.attach(ufunc._dispatcher, "cache", name)
+            # NumPy's loop is built anew around a cached function, and needs the full context.
+            ufunc._dispatcher.targetdescr.target_context.refresh()
         ufunc.add(signature)
         ufunc.disable_compile()
         return ufunc

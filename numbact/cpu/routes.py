@@ -13,9 +13,9 @@ from numbact.definition import Activation
 from numbact.dtypes import Array, Format, converted
 
 # Scratch blocks of this many elements stay in the L2 cache.
-_BLOCK = 1 << 15
+_BLOCK = 1 << 16
 # Up to this size a ufunc is done before a block is staged.
-_UFUNC_LIMIT = 256
+_SMALL = 256
 
 
 def can_write_directly(out: Any, x: Array, grad: Array) -> bool:
@@ -50,7 +50,7 @@ def run(
     dtypes = [dtype for dtype in (grad_dtype, form.dtype) if dtype is not None]
     out, *inputs = _in_memory_order(out, inputs)
     is_dense = all(operand.flags.c_contiguous for operand in (out, *inputs))
-    if not is_dense and out.size <= _UFUNC_LIMIT:
+    if not is_dense and out.size <= _SMALL:
         scalars = [parameter.reshape(()) for parameter in parameters]
         _run_ufunc(activation, form, inputs, scalars, out)
         return
@@ -87,14 +87,11 @@ def _run_staged(
 ) -> None:
     """Gather each block into contiguous scratch, where the loop can take it."""
 
-    def run_block(target: Array, *blocks: Array) -> None:
-        result = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+    def fill(result: Array, *blocks: Array) -> None:
         staged = list(map(converted, blocks, dtypes))
-        plan.run_alone(target.size, result, staged[0], staged[-1])
-        if result is not target:
-            target[...] = result
+        plan.run_alone(result.size, result, staged[0], staged[-1])
 
-    _share_blocks(run_block, [out, *inputs])
+    _fill_blocks(fill, out, *inputs)
 
 
 def _run_ufunc(
@@ -104,20 +101,27 @@ def _run_ufunc(
     parameters: Sequence[Array],
     out: Array,
 ) -> None:
-    def run_block(target: Array, *blocks: Array) -> None:
-        ufuncs.apply(activation, form, blocks[: len(inputs)], blocks[len(inputs) :], target)
+    def fill(result: Array, *blocks: Array) -> None:
+        # A ufunc's loop is vectorised only where every operand has unit stride.
+        dense = [np.ascontiguousarray(block) for block in blocks]
+        ufuncs.apply(activation, form, dense[: len(inputs)], dense[len(inputs) :], result)
 
-    if out.size <= _BLOCK:
-        run_block(out, *inputs, *parameters)
+    if out.size <= _SMALL and out.flags.c_contiguous:
+        ufuncs.apply(activation, form, inputs, parameters, out)
     else:
-        _share_blocks(run_block, _in_memory_order(out, [*inputs, *parameters]))
+        _fill_blocks(fill, *_in_memory_order(out, [*inputs, *parameters]))
 
 
-def _share_blocks(run_block: Callable[..., None], operands: Sequence[Array]) -> None:
-    blocks = Blocks(operands[0].shape, _BLOCK)
+def _fill_blocks(fill: Callable[..., None], out: Array, *operands: Array) -> None:
+    """Call `fill` with a C-contiguous result and the operands' blocks, on several threads."""
+    blocks = Blocks(out.shape, _BLOCK)
 
-    def run_numbered(number: int) -> None:
+    def fill_numbered(number: int) -> None:
         index = blocks[number]
-        run_block(*(operand[index] for operand in operands))
+        target = out[index]
+        result = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+        fill(result, *(operand[index] for operand in operands))
+        if result is not target:
+            target[...] = result
 
-    pool.share(run_numbered, len(blocks))
+    pool.share(fill_numbered, len(blocks))

@@ -37,11 +37,15 @@ def apply(
     parameters: Sequence[Array],
     out: Array,
 ) -> None:
-    """`inputs` is (x,) for the forward and (grad, x) for the backward."""
+    """`inputs` is (x,) for the forward and (grad, x) for the backward.
+
+    `out` must be C-contiguous: where all inputs have unit stride, Numba's loop takes it for
+    granted that the output has too, and writes to the wrong places.
+    """
     *grad, x = inputs
     ufunc, dtypes = _ufunc(activation, bool(grad), form)
     if form.is_16_bit:
         x, out = x.view(form.storage.newbyteorder(x.dtype.byteorder)), out.view(form.storage)
     # Both sides of a select are computed, and the side not taken may raise any flag.
     with np.errstate(all="ignore"):
-        ufunc(*grad, x, *parameters, out=out, signature=dtypes, casting="unsafe")
+        ufunc(*grad, x, *parameters, out=out, signature=dtypes, casting="unsafe", order="C")

@@ -87,6 +87,16 @@ def select(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     return real(types.boolean, real, real), lambda _, builder, __, values: builder.select(*values)
 
 
+@_real_primitive
+def sqrt(_: Any, x: Any) -> Any:
+    """The square root. `math.sqrt` would be a library call, one element at a time."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return _call(builder, f"llvm.sqrt.{values[0].type.intrinsic_name}", values)
+
+    return x(x), generate
+
+
 def _bounded(comparison: str, x: Any, bound: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         return builder.select(builder.fcmp_ordered(comparison, *values), values[1], values[0])

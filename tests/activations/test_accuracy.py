@@ -16,10 +16,6 @@ VARIATIONS = [
 ]
 
 
-def finite(x):
-    return x[np.isfinite(ulps.widened(x))]
-
-
 def assert_within_bound(label, is_slope, x, parameters):
     got = value_or_slope(label, is_slope, x, **parameters)
     errors = ulps.errors(
@@ -37,7 +33,7 @@ def test_every_activation_has_a_reference():
 @pytest.mark.parametrize("dtype", [numbact.bfloat16, np.float16])
 @each_activation
 def test_all_16_bit_inputs(label, dtype, is_backward):
-    x = finite(ulps.every_value(dtype))
+    x = ulps.finite(ulps.every_value(dtype))
     assert_within_bound(label, is_backward, x, REFERENCES[label].parameters)
 
 
@@ -54,14 +50,14 @@ def test_every_binade_of_the_wide_types(label, dtype, per_binade, is_backward):
 @pytest.mark.parametrize(("label", "parameters"), VARIATIONS)
 def test_other_parameters(label, parameters, dtype, is_backward):
     if np.dtype(dtype).itemsize == 2:
-        x = finite(ulps.every_value(dtype)[::61])
+        x = ulps.finite(ulps.every_value(dtype)[::61])
     else:
         x = ulps.sample(dtype, 1, dense=300)
         # Where the scaled argument runs through the tail.
         scale = parameters.get("alpha") or 1 / parameters.get("beta", 1)
         with np.errstate(all="ignore"):
             reach = 220 if dtype == np.float32 else 900
-            x = finite(np.append(x, (np.linspace(-reach, reach, 401) * scale).astype(dtype)))
+            x = ulps.finite(np.append(x, (np.linspace(-reach, reach, 401) * scale).astype(dtype)))
     assert_within_bound(label, is_backward, x, parameters)
 
 

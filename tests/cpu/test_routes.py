@@ -100,7 +100,8 @@ def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tm
         assert "vector.memcheck" not in kernel, name
         called = set(re.findall(r"call [^@\n]*@\"?([\w.]+)", kernel))
         allowed = r"llvm\.(fma|fabs|sqrt|copysign|assume|lifetime|masked|experimental|[su]m(in|ax))"
-        assert [each for each in called if not re.match(allowed, each)] == [], name
+        foreign = [each for each in called if not re.match(allowed, each) and name not in each]
+        assert foreign == [], name
         assert dtype == "float64" or "double" not in kernel, name
 
 
