@@ -71,11 +71,12 @@ class Call:
         if grad is not None:
             check_broadcast("grad", grad, shape)
         self.parameters = checked(activation.parameters, parameters, self.form, shape)
-        self.result = (
-            np.empty_like(self.x, self.form.dtype)
-            if out is None
-            else writable_out(out, shape, self.form.dtype)
-        )
+        if out is None:
+            # An axis that x only repeats would count as its innermost.
+            repeats = 0 in self.x.strides and not self.x.flags.forc
+            self.result = np.empty_like(self.x, self.form.dtype, "C" if repeats else "K")
+        else:
+            self.result = writable_out(out, shape, self.form.dtype)
 
     def parameter_gradient(self, partial: Partial, shape: tuple[int, ...]) -> Array:
         """The gradient of a parameter of this shape. Ask before `run`, which may overwrite x."""

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import zip_longest
 
 import numpy as np
 
 from numbact.dtypes import FORMATS, Array, Format, Shape
 from numbact.operands import check_broadcast, real_array
 
+_BLOCK = 1 << 14
 _PLAIN = {float, int, bool, type(None), *FORMATS, *(np.dtype(c).type for c in "bBhHiIlLqQ")}
 
 
@@ -19,7 +21,7 @@ class Rule:
 
 
 ANY = Rule("any number", lambda value: np.ones_like(value, bool))
-NOT_NAN = Rule("other than NaN", lambda value: ~np.isnan(value))
+NOT_NAN = Rule("a number other than NaN", lambda value: ~np.isnan(value))
 FINITE = Rule("finite", np.isfinite)
 NONZERO = Rule("finite and not 0", lambda value: np.isfinite(value) & (value != 0))
 NONNEGATIVE = Rule("finite and at least 0", lambda value: np.isfinite(value) & (value >= 0))
@@ -43,7 +45,10 @@ def are_plain(values: Sequence[object]) -> bool:
 def checked(
     parameters: tuple[Parameter, ...], values: Sequence[object], form: Format, shape: Shape
 ) -> Sequence[Array]:
-    """Copies of the values, rounded to the compute type, that meet their rules and fit `shape`."""
+    """The values as arrays that fit `shape`, and meet their rules once rounded to the compute type.
+
+    Small ones come back rounded. Large ones are left for the target to round as it reads them.
+    """
     if are_plain(values):
         return _checked_plain(parameters, form, *values)
     return _checked(parameters, values, form, shape)
@@ -63,37 +68,54 @@ def _checked(
     # Rounding may overflow, and a signalling NaN raises a flag wherever it goes.
     with np.errstate(all="ignore"):
         for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
-            results.append(_rounded(parameter, value, form, shape))
+            given = real_array(parameter.name, parameter.if_none if value is None else value)
+            check_broadcast(parameter.name, given, shape)
+            _check_rule(parameter, given, form)
+            results.append(given.astype(form.compute) if given.size <= _BLOCK else given)
             if parameter.not_below_previous:
-                _check_order(parameters[position - 1].name, parameter.name, *results[-2:])
+                _check_order(parameters[position - 1].name, parameter.name, form, *results[-2:])
     return results
 
 
-def _rounded(parameter: Parameter, value: object, form: Format, shape: Shape) -> Array:
-    given = real_array(parameter.name, parameter.if_none if value is None else value)
-    check_broadcast(parameter.name, given, shape)
-    rounded = given.astype(form.compute)
-    rounded += 0  # -0.0 equals 0.0 as a key of cached work, so it must give the same results
-    valid = parameter.rule.holds(rounded)
-    if valid.all():
-        return rounded
-    first = np.unravel_index(np.argmin(valid), given.shape)
-    got = f"{given[first]}{_place(first)}"
-    if parameter.rule.holds(np.asarray(given[first], np.float64)):
-        got += f", which is {rounded[first]} in {form.compute}"
-    raise ValueError(f"{parameter.name} must be {parameter.rule.allowed}; got {got}")
+def _check_rule(parameter: Parameter, given: Array, form: Format) -> None:
+    if failure := _first_failure(parameter.rule.holds, form, given):
+        index, (rounded,) = failure
+        got = f"{given[index]}{_place(index)}"
+        if parameter.rule.holds(np.asarray(given[index], np.float64)):
+            got += f", which is {rounded} in {form.compute}"
+        raise ValueError(f"{parameter.name} must be {parameter.rule.allowed}; got {got}")
 
 
-def _check_order(low_name: str, high_name: str, low: Array, high: Array) -> None:
-    reversed_ = low > high
-    if reversed_.any():
-        first = np.unravel_index(np.argmax(reversed_), reversed_.shape)
-        low, high = np.broadcast_arrays(low, high)
+def _check_order(low_name: str, high_name: str, form: Format, lows: Array, highs: Array) -> None:
+    if failure := _first_failure(np.less_equal, form, lows, highs):
+        index, (low, high) = failure
         raise ValueError(
             f"{low_name} must be at most {high_name}; "
-            f"got {low_name}={low[first]} and {high_name}={high[first]}{_place(first)}"
+            f"got {low_name}={low} and {high_name}={high}{_place(index)}"
         )
 
 
-def _place(index: tuple[np.intp, ...]) -> str:
-    return f" at index {[int(position) for position in index]}" if index else ""
+def _first_failure(
+    holds: Callable[..., Array], form: Format, *arrays: Array
+) -> tuple[Shape, list[float]] | None:
+    """The index and the rounded values where `holds` first fails. No array is copied whole."""
+    blocks = np.nditer(
+        arrays,
+        ["buffered", "external_loop", "zerosize_ok"],
+        op_dtypes=[form.compute] * len(arrays),
+        order="C",
+        casting="unsafe",
+        buffersize=_BLOCK,
+    )
+    for _ in blocks:
+        parts = [blocks[number] for number in range(len(arrays))]
+        if not (valid := holds(*parts)).all():
+            offset = int(valid.argmin())
+            lengths = zip_longest(*(array.shape[::-1] for array in arrays), fillvalue=1)
+            index = np.unravel_index(blocks.iterindex + offset, [*map(max, lengths)][::-1])
+            return tuple(map(int, index)), [part[offset] for part in parts]
+    return None
+
+
+def _place(index: Shape) -> str:
+    return f" at index {list(index)}" if index else ""

@@ -191,6 +191,10 @@ def test_the_order_of_axes_is_kept(is_backward):
         assert call("elu", x, np.ones(x.shape) if is_backward else None).strides == x.strides
 
 
+def test_a_broadcast_input_gives_a_c_ordered_result():
+    assert numbact.relu(np.broadcast_to(np.ones(3), (4, 3))).flags.c_contiguous
+
+
 def test_read_only_inputs_and_memory_maps(tmp_path):
     x = normal(1000, np.float32)
     x.tofile(tmp_path / "x")
@@ -221,6 +225,7 @@ def test_contiguous_calls_allocate_only_the_result(dtype, order):
         (lambda: numbact.elu(x, out=out), slack),
         (lambda: numbact.elu_backward(out, x, out=out), slack),
         (lambda: numbact.elu_backward(1.0, out, out=out), 32 * slack),
+        (lambda: numbact.elu(x, x, out=out), 32 * slack),
     ]:
         run()
         tracemalloc.start()
@@ -238,7 +243,6 @@ def test_the_public_pair(label):
     forward, backward = (getattr(numbact, name) for name in names)
     for function in (forward, backward):
         assert pickle.loads(pickle.dumps(function)) is function
-        assert ">>>" in function.__doc__
     arguments = inspect.signature(forward).parameters
     grad, *rest = inspect.signature(backward).parameters.values()
     assert (grad.name, rest) == ("grad", list(arguments.values()))

@@ -101,6 +101,15 @@ def test_parameters_are_checked_after_rounding():
     assert numbact.hardtanh(x, 1 + 1e-12, 1).tolist() == [1, 1, 1]
 
 
+def test_a_bad_value_deep_in_a_large_parameter_is_located():
+    x, bound = np.ones((300, 400), np.float32), np.ones((400, 300)).T
+    bound[250, 7] = -1
+    with pytest.raises(ValueError, match=r"^lambd .* got -1.0 at index \[250, 7\]"):
+        numbact.softshrink(x, bound)
+    with pytest.raises(ValueError, match=r"min_val=0.0 and max_val=-1.0 at index \[250, 7\]"):
+        numbact.hardtanh(x, np.zeros(400), bound)
+
+
 def test_parameters_are_checked_for_empty_input_too():
     with pytest.raises(ValueError, match=r"^lambd"):
         numbact.softshrink(np.empty(0), -1)

@@ -21,7 +21,7 @@ def _call(activation: Activation) -> str:
 
 
 def functions() -> str:
-    header = ["Call", "Value", "Slope at a kink", "Parameters", "Unlike PyTorch"]
+    header = ["Call", "Value", "Slope at a kink", "Parameters must be", "Unlike PyTorch"]
     lines = [
         [
             _call(activation),

@@ -47,6 +47,7 @@ _HARDTANH = define(
         Parameter("max_val", NOT_NAN, not_below_previous=True),
     ),
     slope_at_kinks="0 at both bounds",
+    unlike_torch="Under an infinite bound the slope at that infinity is 1.",
 )
 
 

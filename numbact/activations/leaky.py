@@ -40,7 +40,7 @@ _LEAKY_RELU = define(
     flat=_leaky_relu_flat,
     parameters=(Parameter("negative_slope", FINITE),),
     slope_at_kinks="negative_slope at 0",
-    unlike_torch="With a slope of 0, −inf gives 0, not NaN.",
+    unlike_torch="With a slope of 0 it is relu, at −inf too.",
 )
 
 

@@ -7,6 +7,7 @@ may read the fields, because the job cannot end before that piece does.
 
 from typing import Any
 
+from numbact.cpu.float_mode import IEEE_MODE, swap_mode
 from numbact.cpu.native import (
     address_of,
     atomic_add,
@@ -35,13 +36,20 @@ _ALIGNED_FROM, _ALIGNMENT = 4096, 256
 
 
 @scalar
+def _run(loop: int, start: int, stop: int, out: int, grad: int, x: int, constants: int) -> None:
+    before = swap_mode(IEEE_MODE)
+    call_loop(loop, start, stop, out, grad, x, constants)
+    swap_mode(before)
+
+
+@scalar
 def _run_a_piece(board: Any) -> bool:
     ticket = atomic_add(board, _TICKETS, -1) if atomic_load(board, _TICKETS) > 0 else 0
     if ticket <= 0:
         return False
     start = board[_START] + (board[_COUNT] - ticket) * board[_STEP]
     stop = min(start + board[_STEP], board[_STOP])
-    call_loop(board[_LOOP], start, stop, board[_OUT], board[_GRAD], board[_X], board[_CONSTANTS])
+    _run(board[_LOOP], start, stop, board[_OUT], board[_GRAD], board[_X], board[_CONSTANTS])
     atomic_add(board, _UNFINISHED, -1)
     return True
 
@@ -52,7 +60,7 @@ def launch(recipe: Any, start: int, stop: int, threads: int, out: Any, grad: Any
     arrays = address_of(out), address_of(grad), address_of(x)
     # While another caller has the board the cores are in use anyway.
     if threads < 2 or atomic_swap(board, _TAKEN, 1):
-        call_loop(recipe[LOOP], start, stop, arrays[0], arrays[1], arrays[2], recipe[CONSTANTS])
+        _run(recipe[LOOP], start, stop, arrays[0], arrays[1], arrays[2], recipe[CONSTANTS])
         return
     each = length // (threads * recipe[GRAIN] * _GRAINS_PER_SPARE_PIECE)
     step = -(-length // (threads * max(1, min(each, _MOST_PIECES_PER_THREAD))))

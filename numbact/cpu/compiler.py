@@ -18,10 +18,16 @@ try:
 except ImportError:
     _lock = threading.RLock()
 
+
+def _await_compilation() -> None:
+    """A child forked in the middle of another thread's compilation would wait for it for ever."""
+    with _interrupts_deferred():
+        _lock.acquire()
+
+
 if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of another thread's compilation would wait for it for ever.
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=_await_compilation, after_in_parent=_lock.release, after_in_child=_lock.release
     )
 
 # Never emptied: these objects own the machine code.

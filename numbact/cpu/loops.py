@@ -52,7 +52,9 @@ def loop_over(
         mapping(element, start, stop, (out, grad, x), read(constants, like))
 
     dtypes = form.storage, (grad_form or form).storage, form.storage, constants_dtype
-    return compile_loop(element.__name__, forward if grad_form is None else backward, *dtypes)
+    return compile_loop(
+        f"{element.__name__}_to_{form.name}", forward if grad_form is None else backward, *dtypes
+    )
 
 
 def compile_loop(name: str, loop: Kernel, *dtypes: np.dtype[Any]) -> int:

@@ -37,6 +37,7 @@ def plan_for(
         raise TypeError("a plan is for plain scalars")
     grad_form = None if grad_dtype is None else FORMATS[grad_dtype.type]
     parameters = np.array(checked(activation.parameters, values, form, ()), form.compute)
+    parameters[parameters == 0] = 0  # -0.0 finds the plan of 0.0, so both must give the same
     grain = (_SMOOTH_GRAIN_BYTES if activation.smooth else _PIECEWISE_GRAIN_BYTES) // dtype.itemsize
     if activation.smooth and form.is_16_bit:
         build = tables.value_table if grad_form is None else tables.slope_table

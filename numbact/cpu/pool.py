@@ -57,8 +57,9 @@ def share(task: Callable[[int], None], count: int) -> None:
         for seat in seats:
             _errands.put(partial(job.help_from, seat))
         job.work()
+        _wait_for(seats)
     finally:
-        # No new piece begins, and a late worker keeps no array alive.
+        # After Ctrl-C too: no new piece begins, and none is still writing when the call ends.
         job.task = None
         _wait_for(seats)
     if job.error is not None:
@@ -66,14 +67,9 @@ def share(task: Callable[[int], None], count: int) -> None:
 
 
 def _wait_for(seats: list[threading.Lock]) -> None:
-    """Even Ctrl-C waits here: nothing may write to a result once its call has ended."""
-    try:
-        for seat in seats:
-            with seat:
-                pass
-    except BaseException:
-        _wait_for(seats)
-        raise
+    for seat in seats:
+        with seat:
+            pass
 
 
 def _serve(errands: SimpleQueue[Errand]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from numbact.cpu import pool, ufuncs
 from numbact.cpu.blocks import Blocks
+from numbact.cpu.float_mode import ieee_mode
 from numbact.cpu.launcher import Plan
 from numbact.cpu.plans import plan_for
 from numbact.definition import Activation
@@ -42,6 +43,7 @@ def run(
         return
     inputs = [_clear_of(out, operand) for operand in (grad, x) if operand is not None]
     if any(parameter.size > 1 for parameter in parameters):
+        parameters = [_clear_of(out, parameter) for parameter in parameters]
         _run_ufunc(activation, form, inputs, parameters, out)
         return
 
@@ -107,7 +109,8 @@ def _run_ufunc(
         ufuncs.apply(activation, form, dense[: len(inputs)], dense[len(inputs) :], result)
 
     if out.size <= _SMALL and out.flags.c_contiguous:
-        ufuncs.apply(activation, form, inputs, parameters, out)
+        with ieee_mode():
+            ufuncs.apply(activation, form, inputs, parameters, out)
     else:
         _fill_blocks(fill, *_in_memory_order(out, [*inputs, *parameters]))
 
@@ -120,7 +123,8 @@ def _fill_blocks(fill: Callable[..., None], out: Array, *operands: Array) -> Non
         index = blocks[number]
         target = out[index]
         result = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
-        fill(result, *(operand[index] for operand in operands))
+        with ieee_mode():
+            fill(result, *(operand[index] for operand in operands))
         if result is not target:
             target[...] = result
 

@@ -11,6 +11,7 @@ from numbact.cpu.compiler import Kernel, vectorized
 from numbact.cpu.loops import element_for
 from numbact.definition import Activation
 from numbact.dtypes import FORMATS, Array, Format
+from numbact.maths.primitives import ZERO
 
 
 @cache
@@ -21,8 +22,10 @@ def _ufunc(activation: Activation, is_backward: bool, form: Format) -> tuple[Ker
     # A ufunc's arity must be spelled out, so its one line of source is written here.
     operands = "grad, x" if is_backward else "x"
     parameters = "".join(f"p{position}, " for position in range(len(activation.parameters)))
-    source = f"lambda {operands}, {parameters}: element({operands}, ({parameters}))"
-    function = eval(source, {"__name__": __name__, "element": element})
+    # Adding 0 turns -0.0 into 0.0, as a plan does.
+    values = parameters.replace(",", " + ZERO,")
+    source = f"lambda {operands}, {parameters}: element({operands}, ({values}))"
+    function = eval(source, {"__name__": __name__, "element": element, "ZERO": ZERO})
 
     inputs = [form.compute, form.storage] if is_backward else [form.storage]
     inputs += [form.compute] * len(activation.parameters)

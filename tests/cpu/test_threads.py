@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -179,6 +180,50 @@ def test_after_fork_even_while_other_threads_work_and_compile(tmp_path):
         done.set()
     """
     assert run_python(PRELUDE + code, NUMBACT_CACHE_DIR=tmp_path).split() == ["0"] * 3
+
+
+@needs_fork
+def test_ctrl_c_while_a_fork_waits_for_a_compilation():
+    code = """
+        import sys
+        from numba.core.compiler_lock import global_compiler_lock
+        sys.unraisablehook = lambda event: None  # Python reports and drops what a fork hook raises
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        compiling = threading.Event()
+        def compile_slowly():
+            with global_compiler_lock:
+                compiling.set()
+                time.sleep(0.3)
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                time.sleep(0.3)
+        threading.Thread(target=compile_slowly).start()
+        compiling.wait()
+        if (child := os.fork()) == 0:
+            signal.alarm(120)
+            os._exit(not works())
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(PRELUDE + code) == "0"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the mode is reset on x86-64 alone")
+def test_a_thread_that_flushes_subnormals_changes_no_result():
+    code = """
+        import numba
+        from numbact.cpu.float_mode import swap_mode
+        swap = numba.njit("int32(int32)")(lambda mode: swap_mode(mode))
+        x = np.full(1 << 20, -90, np.float32)
+        def results():
+            views = x, x[::2], x[:9:2], x.astype(numbact.bfloat16)
+            return [*map(numbact.sigmoid, views), numbact.softplus(x, np.ones_like(x))]
+        before = swap(0x9FC0)
+        assert np.exp2(np.float32(-100)) * np.float32(2.0**-30) == 0
+        flushing = results()
+        assert np.exp2(np.float32(-100)) * np.float32(2.0**-30) == 0  # the mode is put back
+        swap(before)
+        print(all(each.astype(np.float32).min() > 0 for each in flushing + results()))
+    """
+    assert run_python(PRELUDE + code) == "True"
 
 
 @pytest.mark.parametrize("is_warm", [False, True])

@@ -1,0 +1,38 @@
+"""The docs' code runs, and their generated tables are current."""
+
+import doctest
+import inspect
+import re
+
+import pytest
+
+import numbact
+from tests.helpers import ROOT
+from tools import docs
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = [
+    pytest.param(code, id=page.name)
+    for page in PAGES
+    for code in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+]
+FUNCTIONS = [name for name in numbact.__all__ if inspect.isfunction(getattr(numbact, name))]
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_examples_hold_their_own_assertions(code):
+    assert "assert " in code
+    exec(code, {})
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_docstring_examples(name):
+    docstring = getattr(numbact, name).__doc__
+    test = doctest.DocTestParser().get_doctest(docstring, dict(vars(numbact)), name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(test)
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_generated_tables_are_current():
+    for path, text in docs.pages().items():
+        assert path.read_text(encoding="utf-8") == text, "run python -m tools.docs"
