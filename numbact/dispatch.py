@@ -25,7 +25,8 @@ def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: An
         else:
             if out is None or routes.can_write_directly(out, x, x):
                 result: Array = _empty(shape, dtype) if out is None else out
-                plan.run(x.size, result, x, x)
+                size = x.size
+                (plan.run_alone if size < plan.shared_from else plan.run)(size, result, x, x)
                 return result
     return Call(activation, None, x, parameters, out).run()
 
@@ -48,7 +49,8 @@ def backward(
         else:
             if out is None or routes.can_write_directly(out, x, grad):
                 result: Array = _empty(shape, dtype) if out is None else out
-                plan.run(x.size, result, grad, x)
+                size = x.size
+                (plan.run_alone if size < plan.shared_from else plan.run)(size, result, grad, x)
                 return result
     return Call(activation, real_array("grad", grad), x, parameters, out).run()
 

@@ -54,7 +54,7 @@ def _run_a_piece(board: Any) -> bool:
     return True
 
 
-def launch(recipe: Any, start: int, stop: int, threads: int, out: Any, grad: Any, x: Any) -> None:
+def launch(recipe: Any, threads: int, start: int, stop: int, out: Any, grad: Any, x: Any) -> None:
     """Run the recipe's loop from start to stop, with whichever workers are present."""
     board, length = words_at(recipe[BOARD]), stop - start
     arrays = address_of(out), address_of(grad), address_of(x)

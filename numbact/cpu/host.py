@@ -24,6 +24,18 @@ def has_features(*wanted: str) -> bool:
     return all(f"+{feature}" in features for feature in wanted)
 
 
+# A processor passes a NaN's payload on, or makes an empty one. So where every NaN comes from
+# bfloat16 data or is NumPy's own, narrowing needs no guard, which is a fifth of a piecewise loop.
+_ALL_BFLOAT16 = Codec(
+    "bfloat16_only", conversions.widen_bfloat16, conversions.narrow_bfloat16_unguarded
+)
+
+
+def loop_codec(grad_form: Format | None, form: Format) -> Codec:
+    """The codec of x and the result in a loop, whose parameters hold no NaN but NumPy's own."""
+    return _ALL_BFLOAT16 if form is BFLOAT16 and grad_form in (None, form) else codec_for(form)
+
+
 @cache
 def codec_for(form: Format) -> Codec:
     if form is BFLOAT16:

@@ -55,26 +55,26 @@ class Plan:
     A forward ignores grad.
     """
 
-    __slots__ = ("_constants", "_grain", "_launch", "_recipe")
+    __slots__ = ("_constants", "_grain", "_launch", "_recipe", "run_alone", "shared_from")
 
     def __init__(self, loop: int, constants: Array, grain: int) -> None:
         """`grain` is the least length worth a thread of its own."""
         self._launch, self._constants, self._grain = _launch(), constants, grain
         self._recipe = np.array([loop, constants.ctypes.data, _board.ctypes.data, grain], np.int64)
-
-    def run_alone(self, length: int, out: Array, grad: Array, x: Array) -> None:
-        self._launch(self._recipe, 0, length, 1, out, grad, x)
+        # Below this length `run` is `run_alone`, which costs no Python frame.
+        self.shared_from = 2 * grain
+        self.run_alone = partial(self._launch, self._recipe, 1, 0)
 
     def run(self, length: int, out: Array, grad: Array, x: Array) -> None:
-        threads = length // self._grain
-        if threads < 2:
-            self._launch(self._recipe, 0, length, 1, out, grad, x)
+        if length < self.shared_from:
+            self.run_alone(length, out, grad, x)
             return
-        threads = min(threads, get_num_threads())
-        start = 0
+        threads, start = get_num_threads(), 0
+        if threads * self._grain > length:
+            threads = length // self._grain
         while start < length:
             if (present := _board_words[board.PRESENT]) < threads - 1:
                 pool.invite(_attendance(), threads - 1, present)
-            stop = min(length, start + _LONGEST_RUN)
-            self._launch(self._recipe, start, stop, threads, out, grad, x)
+            stop = length if length - start <= _LONGEST_RUN else start + _LONGEST_RUN
+            self._launch(self._recipe, threads, start, stop, out, grad, x)
             start = stop

@@ -6,26 +6,26 @@ import numpy as np
 from numba import types
 
 from numbact.cpu.compiler import Kernel, c_function
-from numbact.cpu.host import codec_for
+from numbact.cpu.host import codec_for, loop_codec
 from numbact.cpu.memory import pointer_to
 from numbact.cpu.native import first_values
-from numbact.cpu.simd import map_elements, map_pairs
+from numbact.cpu.simd import map_elements, map_pairs, map_pairs_unvectorised
 from numbact.definition import Activation
 from numbact.dtypes import BFLOAT16, Format
-from numbact.elements import backward_element, forward_element
+from numbact.elements import Codec, backward_element, forward_element
 from numbact.maths.primitives import scalar
 
 
-def element_for(activation: Activation, grad_form: Format | None, form: Format) -> Kernel:
+def element_for(activation: Activation, grad_form: Format | None, codec: Codec) -> Kernel:
     """The scalar function of the forward, or, given grad's format, that of the backward."""
     if grad_form is None:
-        return forward_element(activation, codec_for(form))
-    return backward_element(activation, codec_for(form), codec_for(grad_form))
+        return forward_element(activation, codec)
+    return backward_element(activation, codec, codec_for(grad_form))
 
 
 def computing_loop(activation: Activation, grad_form: Format | None, form: Format) -> int:
     """The loop whose constants are the activation's parameters."""
-    element = element_for(activation, grad_form, form)
+    element = element_for(activation, grad_form, loop_codec(grad_form, form))
     return loop_over(element, grad_form, form, form.compute, len(activation.parameters))
 
 
@@ -42,7 +42,10 @@ def loop_over(
     constants_count: int | None,
 ) -> int:
     """`element` gets a tuple of so many constants, or without a count, a pointer to them."""
-    mapping = map_pairs if form is BFLOAT16 and grad_form in (None, form) else map_elements
+    if constants_count is None and grad_form is None:
+        mapping = map_pairs_unvectorised
+    else:
+        mapping = map_pairs if form is BFLOAT16 and grad_form in (None, form) else map_elements
     read, like = _whole if constants_count is None else first_values, (0,) * (constants_count or 0)
 
     def forward(start: int, stop: int, out: Any, grad: Any, x: Any, constants: Any) -> None:

@@ -38,6 +38,7 @@ def plan_for(
     grad_form = None if grad_dtype is None else FORMATS[grad_dtype.type]
     parameters = np.array(checked(activation.parameters, values, form, ()), form.compute)
     parameters[parameters == 0] = 0  # -0.0 finds the plan of 0.0, so both must give the same
+    parameters[np.isnan(parameters)] = np.nan  # without a payload, as `loop_codec` needs
     grain = (_SMOOTH_GRAIN_BYTES if activation.smooth else _PIECEWISE_GRAIN_BYTES) // dtype.itemsize
     if activation.smooth and form.is_16_bit:
         build = tables.value_table if grad_form is None else tables.slope_table

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numbact.cpu.host import codec_for
+from numbact.cpu.host import codec_for, loop_codec
 from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import computing_loop, loop_over
 from numbact.definition import Activation
@@ -55,7 +55,7 @@ def lookup_loop(grad_form: Format | None, form: Format) -> int:
     """The loop whose constants are a table."""
     if grad_form is None:
         return loop_over(look_up_value, None, form, form.storage, None)
-    widen_grad, narrow = codec_for(grad_form).widen, codec_for(form).narrow
+    widen_grad, narrow = codec_for(grad_form).widen, loop_codec(grad_form, form).narrow
 
     def element(grad: Any, x: Any, table: Any) -> Any:
         return narrow(mul(widen_grad(grad), table[x]))

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 
 from numbact.cpu.compiler import Kernel, vectorized
+from numbact.cpu.host import codec_for
 from numbact.cpu.loops import element_for
 from numbact.definition import Activation
 from numbact.dtypes import FORMATS, Array, Format
@@ -18,7 +19,7 @@ from numbact.maths.primitives import ZERO
 def _ufunc(activation: Activation, is_backward: bool, form: Format) -> tuple[Kernel, Any]:
     """The ufunc, and the dtypes of its inputs and its output."""
     grad_form = FORMATS[form.compute.type] if is_backward else None
-    element = element_for(activation, grad_form, form)
+    element = element_for(activation, grad_form, codec_for(form))
     # A ufunc's arity must be spelled out, so its one line of source is written here.
     operands = "grad, x" if is_backward else "x"
     parameters = "".join(f"p{position}, " for position in range(len(activation.parameters)))

@@ -53,6 +53,12 @@ def narrow_bfloat16(builder: Any, value: Any) -> Any:
     return _keeping_nan(builder, value, _BF16_NAN, rounded)
 
 
+@_narrowing
+def narrow_bfloat16_unguarded(builder: Any, value: Any) -> Any:
+    """Right unless `value` is a NaN with payload in its lower half."""
+    return builder.trunc(_shift_rounding(builder, builder.bitcast(value, _I32), 16), _I16)
+
+
 @_widening
 def widen_float16_natively(builder: Any, stored: Any) -> Any:
     return builder.fpext(builder.bitcast(stored, ir.HalfType()), _F32)
