@@ -17,7 +17,9 @@ def _seconds_per_call(call: Callable[[], Any], count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def race(field: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+def race(
+    field: Mapping[str, Callable[[], Any]], rounds: int, pause: float = _SETTLE_SECONDS
+) -> dict[str, float]:
     """The median over `rounds` of each contestant's seconds per call."""
     counts = {}
     for name, call in field.items():
@@ -26,7 +28,7 @@ def race(field: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float
     samples: dict[str, list[float]] = {name: [] for name in field}
     for _ in range(rounds):
         for name, call in field.items():
-            time.sleep(_SETTLE_SECONDS)
+            time.sleep(pause)
             # Untimed, to wake the contestant's threads and bring its data into the caches.
             if counts[name] > 1:
                 _seconds_per_call(call, counts[name] // 2)

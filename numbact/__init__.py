@@ -47,22 +47,32 @@ from numbact.activations.smooth_rectifiers import (
     squareplus,
     squareplus_backward,
 )
+from numbact.autograd.custom import primitive
+from numbact.autograd.tape import Tape
+from numbact.autograd.transforms import elementwise_grad, grad, value_and_grad, vjp
+from numbact.checking.gradcheck import gradcheck
+from numbact.checking.report import GradcheckError
 from numbact.cpu.thread_count import get_num_threads, set_num_threads
 from numbact.dtypes import bfloat16
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "GradcheckError",
+    "Tape",
     "bfloat16",
     "celu",
     "celu_backward",
     "clamp",
     "clamp_backward",
+    "elementwise_grad",
     "elu",
     "elu_backward",
     "gelu",
     "gelu_backward",
     "get_num_threads",
+    "grad",
+    "gradcheck",
     "hardshrink",
     "hardshrink_backward",
     "hardsigmoid",
@@ -79,6 +89,7 @@ __all__ = [
     "mish_backward",
     "prelu",
     "prelu_backward",
+    "primitive",
     "relu",
     "relu6",
     "relu6_backward",
@@ -104,4 +115,6 @@ __all__ = [
     "tanhshrink_backward",
     "threshold",
     "threshold_backward",
+    "value_and_grad",
+    "vjp",
 ]

@@ -17,11 +17,16 @@ class Activation:
     slope: Callable[..., float]  # is not consulted where x is NaN or the function is flat
     # True on a piece where the function is constant: the backward is 0 there, whatever grad is.
     flat: Callable[..., bool] | None = None
+    # second(grad, x, *parameters) is grad times the second derivative, where that is not always 0.
+    # It is array code of operations that the tape has, which gives every higher order too.
+    second: Callable[..., Any] | None = None
     parameters: tuple[Parameter, ...] = ()
     # The arguments that pick this definition, where several share a public function.
     options: Mapping[str, str] = field(default_factory=dict)
     # Costly enough that a table beats it on 16-bit input, and that threads pay early.
     smooth: bool = False
+    # Given the parameters: the slope at each kink or jump, by its x.
+    kinks: Callable[..., dict[float, float]] | None = None
     slope_at_kinks: str = ""
     unlike_torch: str = ""
 

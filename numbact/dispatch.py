@@ -1,17 +1,18 @@
 """The way from a public function to a kernel: check the arguments, then run."""
 
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from numbact.cpu import routes, sums
 from numbact.cpu.plans import plan_for
 from numbact.definition import Activation, Partial
-from numbact.dtypes import Array, converted
+from numbact.dtypes import Array, Format, converted
 from numbact.operands import check_broadcast, format_of, real_array, writable_out
 from numbact.parameters import checked
 
 _ndarray, _empty = np.ndarray, np.empty
+_NO_HOOK = {np.ndarray, float, type(None)}  # a failing hasattr is slow
 
 
 def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: Any) -> Array:
@@ -28,7 +29,7 @@ def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: An
                 size = x.size
                 (plan.run_alone if size < plan.shared_from else plan.run)(size, result, x, x)
                 return result
-    return Call(activation, None, x, parameters, out).run()
+    return cast(Array, Request(activation, None, x, parameters, out).submit())
 
 
 def backward(
@@ -52,42 +53,52 @@ def backward(
                 size = x.size
                 (plan.run_alone if size < plan.shared_from else plan.run)(size, result, grad, x)
                 return result
-    return Call(activation, real_array("grad", grad), x, parameters, out).run()
+    return cast(Array, Request(activation, operand("grad", grad), x, parameters, out).submit())
 
 
-class Call:
-    """A call of any kind, whose arguments have passed every check. Nothing is written yet."""
+def _has_hook(value: Any) -> bool:
+    return type(value) not in _NO_HOOK and hasattr(type(value), "__numbact__")
 
-    def __init__(
-        self,
-        activation: Activation,
-        grad: Array | None,
-        x: object,
-        parameters: tuple[object, ...],
-        out: Array | None,
-    ) -> None:
-        self.activation, self.grad, self.out = activation, grad, out
-        self.x = real_array("x", x)
-        self.form = format_of(self.x)
-        shape = self.x.shape
+
+def operand(name: str, value: Any) -> Any:
+    """`value` as an array, unless it is of a kind that handles calls itself."""
+    return value if _has_hook(value) else real_array(name, value)
+
+
+class Request(NamedTuple):
+    """A call of any kind. Without `grad` it is the forward."""
+
+    activation: Activation
+    grad: Any
+    x: Any
+    parameters: tuple[Any, ...]
+    out: Any
+    # Asks for (dx, the gradient of the only parameter).
+    partial: Partial | None = None
+
+    def submit(self) -> Any:
+        """Run it, or hand it to the first operand that has a `__numbact__(request)` method."""
+        for value in (self.x, self.grad, *self.parameters, self.out):
+            if _has_hook(value):
+                return value.__numbact__(self)
+        return self.run()
+
+    def run(self) -> Any:
+        activation, grad, x, values, out, partial = self
+        x = real_array("x", x)
+        form = format_of(x)
         if grad is not None:
-            check_broadcast("grad", grad, shape)
-        self.parameters = checked(activation.parameters, parameters, self.form, shape)
-        if out is None:
-            # An axis that x only repeats would count as its innermost.
-            repeats = 0 in self.x.strides and not self.x.flags.forc
-            self.result = np.empty_like(self.x, self.form.dtype, "C" if repeats else "K")
-        else:
-            self.result = writable_out(out, shape, self.form.dtype)
+            check_broadcast("grad", grad := real_array("grad", grad), x.shape)
+        parameters = checked(activation.parameters, values, form, x.shape)
+        result = _fresh_result(x, form) if out is None else writable_out(out, x.shape, form.dtype)
+        if partial is not None:  # first, because the result may overwrite x or grad
+            total = sums.parameter_gradient(partial, form, grad, x, parameters[0].shape)
+        routes.run(activation, form, grad, x, parameters, result)
+        returned = out if out is not None else result if result.ndim else result[()]
+        return returned if partial is None else (returned, converted(total, form.dtype))
 
-    def parameter_gradient(self, partial: Partial, shape: tuple[int, ...]) -> Array:
-        """The gradient of a parameter of this shape. Ask before `run`, which may overwrite x."""
-        assert self.grad is not None
-        total = sums.parameter_gradient(partial, self.form, self.grad, self.x, shape)
-        return converted(total, self.form.dtype)
 
-    def run(self) -> Array:
-        routes.run(self.activation, self.form, self.grad, self.x, self.parameters, self.result)
-        if self.out is not None:
-            return self.out
-        return self.result if self.result.ndim else self.result[()]
+def _fresh_result(x: Array, form: Format) -> Array:
+    # An axis that x only repeats would count as its innermost.
+    repeats = 0 in x.strides and not x.flags.forc
+    return np.empty_like(x, form.dtype, "C" if repeats else "K")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numbact.dtypes import FLOAT64, FORMATS, Array, Format, converted
+from numbact.dtypes import FLOAT64, FORMATS, Array, Format, Shape, converted
 
 _ALLOWED = "float32, float64, float16, bfloat16, integer or boolean values"
 
@@ -63,15 +63,19 @@ def format_of(array: Array) -> Format:
     return FORMATS.get(array.dtype.type, FLOAT64)
 
 
-def check_broadcast(name: str, operand: Array, shape: tuple[int, ...]) -> None:
-    if operand.shape == shape:
-        return
-    lengths = zip(reversed(operand.shape), reversed(shape), strict=False)
-    if operand.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in lengths):
-        raise ValueError(f"{name} must broadcast to x's shape {shape}; got shape {operand.shape}")
+def broadcasts_to(source: Shape, target: Shape) -> bool:
+    lengths = zip(reversed(source), reversed(target), strict=False)
+    return len(source) <= len(target) and all(own in (1, wanted) for own, wanted in lengths)
 
 
-def writable_out(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def check_broadcast(name: str, operand: Array, shape: Shape, owner: str = "x") -> None:
+    if operand.shape != shape and not broadcasts_to(operand.shape, shape):
+        raise ValueError(
+            f"{name} must broadcast to {owner}'s shape {shape}; got shape {operand.shape}"
+        )
+
+
+def writable_out(out: object, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """`out` as a plain array, if it can receive such a result."""
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array or None; got {type(out).__name__}")

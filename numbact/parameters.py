@@ -35,6 +35,10 @@ class Parameter:
     not_below_previous: bool = False
     # For tests and benchmarks, where the default is missing or does nothing.
     example: float | None = None
+    # For the tape, as array code of (grad, x, *parameters): grad times the derivative of the value
+    # with respect to this parameter, and the same for the slope, where that is not always 0.
+    gradient: Callable[..., Array] | None = None
+    slope_gradient: Callable[..., Array] | None = None
 
 
 def are_plain(values: Sequence[object]) -> bool:

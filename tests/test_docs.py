@@ -1,9 +1,9 @@
 """The docs' code runs, and their generated tables are current."""
 
 import doctest
-import inspect
 import re
 
+import numpy as np
 import pytest
 
 import numbact
@@ -16,7 +16,7 @@ EXAMPLES = [
     for page in PAGES
     for code in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 ]
-FUNCTIONS = [name for name in numbact.__all__ if inspect.isfunction(getattr(numbact, name))]
+FUNCTIONS = [name for name in numbact.__all__ if name != "bfloat16"]
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
@@ -28,7 +28,9 @@ def test_examples_hold_their_own_assertions(code):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_docstring_examples(name):
     docstring = getattr(numbact, name).__doc__
-    test = doctest.DocTestParser().get_doctest(docstring, dict(vars(numbact)), name, None, 0)
+    test = doctest.DocTestParser().get_doctest(
+        docstring, {**vars(numbact), "np": np}, name, None, 0
+    )
     failed, attempted = doctest.DocTestRunner().run(test)
     assert (failed, attempted > 0) == (0, True)
 

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.definition import define
@@ -46,6 +47,7 @@ _HARDTANH = define(
         Parameter("min_val", NOT_NAN),
         Parameter("max_val", NOT_NAN, not_below_previous=True),
     ),
+    kinks=lambda low, high: {low: 0, high: 0},
     slope_at_kinks="0 at both bounds",
     unlike_torch="Under an infinite bound the slope at that infinity is 1.",
 )
@@ -99,6 +101,7 @@ _RELU6 = define(
     value=_relu6,
     slope=_relu6_slope,
     flat=_relu6_flat,
+    kinks=lambda: {0: 0, 6: 0},
     slope_at_kinks="0 at 0 and at 6",
 )
 
@@ -142,6 +145,19 @@ def _clamp_flat(x: float, low: float, high: float) -> bool:
     return (low >= high) | ((low < high) & ((x < low) | (x > high)))
 
 
+def _taken(is_taken: Array, grad: Array, x: Array, low: Array, high: Array) -> Array:
+    is_nan = np.isnan(x) | np.isnan(low) | np.isnan(high)
+    return np.where(is_nan, np.nan, np.where(is_taken, grad, 0))
+
+
+def _min_gradient(grad: Array, x: Array, low: Array, high: Array) -> Array:
+    return _taken((x < low) & (low < high), grad, x, low, high)
+
+
+def _max_gradient(grad: Array, x: Array, low: Array, high: Array) -> Array:
+    return _taken((x > high) | (low >= high), grad, x, low, high)
+
+
 _CLAMP = define(
     "clamp",
     "min(max(x, min), max)",
@@ -149,9 +165,10 @@ _CLAMP = define(
     slope=_clamp_slope,
     flat=_clamp_flat,
     parameters=(
-        Parameter("min", ANY, if_none=-math.inf, example=-0.5),
-        Parameter("max", ANY, if_none=math.inf, example=1.5),
+        Parameter("min", ANY, if_none=-math.inf, example=-0.5, gradient=_min_gradient),
+        Parameter("max", ANY, if_none=math.inf, example=1.5, gradient=_max_gradient),
     ),
+    kinks=lambda low, high: dict.fromkeys((low, high), float(low < high)),
     slope_at_kinks="1 at a bound; 0 if min ≥ max",
     unlike_torch="With neither bound it copies. With min = max the slope is 0.",
 )

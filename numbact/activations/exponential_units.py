@@ -1,5 +1,6 @@
 """Functions that are linear on the right and exponential on the left."""
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.definition import define
@@ -36,14 +37,20 @@ def _elu_flat(x: float, alpha: float) -> bool:
     return (x <= ZERO) & (alpha == ZERO)
 
 
+def _elu_second(grad: Array, x: Array, alpha: Array) -> Array:
+    return np.where(x > 0, 0, elu_backward(grad, x, alpha))
+
+
 _ELU = define(
     "elu",
     "x if x > 0, else alpha·(exp(x) − 1)",
     value=_elu,
     slope=_elu_slope,
+    second=_elu_second,
     flat=_elu_flat,
     parameters=(Parameter("alpha", FINITE),),
     smooth=True,
+    kinks=lambda alpha: {0: alpha},
     slope_at_kinks="alpha at 0",
 )
 
@@ -86,11 +93,16 @@ def _celu_slope(x: float, alpha: float) -> float:
     return select(x > ZERO, ONE, times_square(head, root))
 
 
+def _celu_second(grad: Array, x: Array, alpha: Array) -> Array:
+    return np.where(x > 0, 0, celu_backward(grad, x, alpha) / alpha)
+
+
 _CELU = define(
     "celu",
     "x if x > 0, else alpha·(exp(x/alpha) − 1)",
     value=_celu,
     slope=_celu_slope,
+    second=_celu_second,
     parameters=(Parameter("alpha", NONZERO),),
     smooth=True,
 )
@@ -128,12 +140,18 @@ def _selu_slope(x: float) -> float:
     return select(x > ZERO, constant(x, SELU_RIGHT), left)
 
 
+def _selu_second(grad: Array, x: Array) -> Array:
+    return np.where(x > 0, 0, selu_backward(grad, x))
+
+
 _SELU = define(
     "selu",
     "1.0507…·elu(x, 1.6732…)",
     value=_selu,
     slope=_selu_slope,
+    second=_selu_second,
     smooth=True,
+    kinks=lambda: {0: SELU_LEFT[1]},
     slope_at_kinks="the left slope, 1.7580…, at 0",
 )
 

@@ -1,7 +1,9 @@
 """The Gaussian error linear unit, and its two published approximations."""
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from numbact.activations.self_gated import gated_second, held
 from numbact.definition import Activation, define
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
@@ -14,6 +16,7 @@ from numbact.maths.coefficients import (
     GELU_LINEAR_TAIL,
     GELU_SIGMOID,
     GELU_SIGMOID_TAIL,
+    NORMAL_PEAK,
 )
 from numbact.maths.exponential import raised_exp
 from numbact.maths.logistic import self_gated, self_gated_slope
@@ -100,12 +103,27 @@ def _gelu_sigmoid_slope(x: float) -> float:
     return self_gated_slope(x, z, raised)
 
 
+def _gelu_second(grad: Array, x: Array) -> Array:
+    square = np.square(held(x))
+    second: Array = grad * (2 - square) * np.exp(-0.5 * square) * NORMAL_PEAK[1]
+    return second
+
+
+def _gelu_tanh_second(grad: Array, x: Array) -> Array:
+    return gated_second(grad, x, GELU_LINEAR_RATE[1], GELU_CUBIC[1])
+
+
+def _gelu_sigmoid_second(grad: Array, x: Array) -> Array:
+    return gated_second(grad, x, GELU_SIGMOID[1], 0)
+
+
 _VARIANTS = {
     "none": define(
         "gelu",
         "x·Φ(x)",
         value=_gelu,
         slope=_gelu_slope,
+        second=_gelu_second,
         smooth=True,
         unlike_torch="The left tail keeps its digits.",
     ),
@@ -114,6 +132,7 @@ _VARIANTS = {
         "x·σ(2√(2/π)·(x + 0.044715x³))",
         value=_gelu_tanh,
         slope=_gelu_tanh_slope,
+        second=_gelu_tanh_second,
         options={"approximate": "tanh"},
         smooth=True,
         unlike_torch="The left tail keeps its digits.",
@@ -123,6 +142,7 @@ _VARIANTS = {
         "x·σ(1.702x)",
         value=_gelu_sigmoid,
         slope=_gelu_sigmoid_slope,
+        second=_gelu_sigmoid_second,
         options={"approximate": "sigmoid"},
         smooth=True,
         unlike_torch="PyTorch has none.",

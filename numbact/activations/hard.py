@@ -1,5 +1,6 @@
 """The piecewise stand-ins for sigmoid and silu."""
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.definition import define
@@ -42,6 +43,7 @@ _HARDSIGMOID = define(
     value=_hardsigmoid,
     slope=_hardsigmoid_slope,
     flat=_hardsigmoid_flat,
+    kinks=lambda: {-3: 0, 3: 0},
     slope_at_kinks="0 at −3 and at 3",
 )
 
@@ -80,12 +82,18 @@ def _hardswish_flat(x: float) -> bool:
     return x <= -THREE
 
 
+def _hardswish_second(grad: Array, x: Array) -> Array:
+    return np.where(abs(x) < 3, grad / 3, 0)
+
+
 _HARDSWISH = define(
     "hardswish",
     "x·hardsigmoid(x)",
     value=_hardswish,
     slope=_hardswish_slope,
+    second=_hardswish_second,
     flat=_hardswish_flat,
+    kinks=lambda: {-3: 0, 3: 1},
     slope_at_kinks="0 at −3, 1 at 3",
     unlike_torch="No overflow for large x.",
 )

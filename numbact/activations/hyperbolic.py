@@ -43,11 +43,16 @@ def _tanh_slope(x: float) -> float:
     return over_logistic_square(mul(FOUR, raised), lowered(raised))
 
 
+def _tanh_second(grad: Array, x: Array) -> Array:
+    return tanh_backward(-2 * grad * tanh(x), x)
+
+
 _TANH = define(
     "tanh",
     "tanh x",
     value=_tanh,
     slope=_tanh_slope,
+    second=_tanh_second,
     smooth=True,
     unlike_torch="The backward takes the input, not the output.",
 )
@@ -89,11 +94,16 @@ def _tanhshrink_slope(x: float) -> float:
     return mul(m, m) / fma(m, m + FOUR, FOUR)
 
 
+def _tanhshrink_second(grad: Array, x: Array) -> Array:
+    return _tanh_second(-grad, x)
+
+
 _TANHSHRINK = define(
     "tanhshrink",
     "x − tanh x",
     value=_tanhshrink,
     slope=_tanhshrink_slope,
+    second=_tanhshrink_second,
     smooth=True,
     unlike_torch="No cancellation near 0.",
 )

@@ -1,9 +1,12 @@
 """Rectifiers with a slope on the left: fixed, or learned."""
 
+from typing import Any
+
+import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.definition import Partial, define
-from numbact.dispatch import Call, backward, forward
+from numbact.dispatch import Request, backward, forward, operand
 from numbact.dtypes import Array, Shape
 from numbact.maths.primitives import (
     ONE,
@@ -12,7 +15,7 @@ from numbact.maths.primitives import (
     scalar,
     select,
 )
-from numbact.operands import checked_integer, real_array
+from numbact.operands import checked_integer
 from numbact.parameters import FINITE, Parameter
 
 
@@ -32,13 +35,24 @@ def _leaky_relu_slope(x: float, slope: float) -> float:
     return select(x > ZERO, ONE, slope)
 
 
+def _left_slope(name: str, example: float | None = None) -> Parameter:
+    return Parameter(
+        name,
+        FINITE,
+        example=example,
+        gradient=lambda grad, x, _: np.where(x > 0, 0, grad) * np.where(x > 0, 0, x),
+        slope_gradient=lambda grad, x, _: np.where(x > 0, 0, grad),
+    )
+
+
 _LEAKY_RELU = define(
     "leaky_relu",
     "x if x > 0, else negative_slope·x",
     value=_leaky_relu,
     slope=_leaky_relu_slope,
     flat=_leaky_relu_flat,
-    parameters=(Parameter("negative_slope", FINITE),),
+    parameters=(_left_slope("negative_slope"),),
+    kinks=lambda slope: {0: slope},
     slope_at_kinks="negative_slope at 0",
     unlike_torch="With a slope of 0 it is relu, at −inf too.",
 )
@@ -82,7 +96,8 @@ _PRELU = define(
     value=_leaky_relu,
     slope=_leaky_relu_slope,
     flat=_leaky_relu_flat,
-    parameters=(Parameter("weight", FINITE, example=0.25),),
+    parameters=(_left_slope("weight", example=0.25),),
+    kinks=lambda weight: {0: weight},
     slope_at_kinks="weight at 0",
     unlike_torch="Takes `axis`, and any weight that broadcasts.",
 )
@@ -98,8 +113,8 @@ def prelu(x: ArrayLike, weight: ArrayLike, axis: int = 1, *, out: Array | None =
     array([[-0.5 , -0.25],
            [ 2.  , -1.  ]])
     """
-    x = real_array("x", x)
-    return forward(_PRELU, x, (_aligned(weight, x.shape, axis),), out)
+    array = operand("x", x)
+    return forward(_PRELU, array, (_aligned(weight, array.shape, axis),), out)
 
 
 def prelu_backward(
@@ -112,21 +127,21 @@ def prelu_backward(
     >>> prelu_backward(1.0, [[-1.0, -1.0], [2.0, -4.0]], [0.5, 0.25])[1]
     array([-1., -5.])
     """
-    x, weight = real_array("x", x), real_array("weight", weight)
-    aligned = _aligned(weight, x.shape, axis)
-    call = Call(_PRELU, real_array("grad", grad), x, (aligned,), out)
-    dweight = call.parameter_gradient(_WEIGHT, getattr(aligned, "shape", ())).reshape(weight.shape)
-    return call.run(), dweight[()]
+    array, weights = operand("x", x), operand("weight", weight)
+    aligned = _aligned(weights, array.shape, axis)
+    dx, dweight = Request(_PRELU, operand("grad", grad), array, (aligned,), out, _WEIGHT).submit()
+    return dx, dweight.reshape(weights.shape)[()]
 
 
-def _aligned(weight: ArrayLike, shape: Shape, axis: int) -> Array | float:
+def _aligned(weight: Any, shape: Shape, axis: int) -> Any:
     """`weight` as one number, or shaped so that broadcasting puts it where it belongs."""
     axis = checked_integer("axis", axis)
     if type(weight) is float:
         return weight
-    weight = real_array("weight", weight)
+    weight = operand("weight", weight)
     if weight.size == 1:
-        return weight.item() if weight.ndim <= len(shape) else weight
+        is_number = isinstance(weight, np.ndarray) and weight.ndim <= len(shape)
+        return weight.item() if is_number else weight
     if weight.ndim != 1:
         return weight
     if not -len(shape) <= axis < len(shape):

@@ -36,6 +36,7 @@ _RELU = define(
     value=_relu,
     slope=_relu_slope,
     flat=_relu_flat,
+    kinks=lambda: {0: 0},
     slope_at_kinks="0 at 0",
 )
 
@@ -83,6 +84,7 @@ _THRESHOLD = define(
         Parameter("threshold", NOT_NAN, example=0.5),
         Parameter("value", NOT_NAN, example=-2.0),
     ),
+    kinks=lambda threshold, _: {threshold: 0},
     slope_at_kinks="0 at the threshold",
 )
 

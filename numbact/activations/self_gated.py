@@ -2,6 +2,10 @@
 
 from numpy.typing import ArrayLike
 
+from numbact.activations.clamps import hardtanh
+from numbact.activations.hyperbolic import tanh, tanh_backward
+from numbact.activations.sigmoids import sigmoid, sigmoid_backward
+from numbact.activations.smooth_rectifiers import softplus
 from numbact.definition import define
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
@@ -39,11 +43,28 @@ def _silu_slope(x: float) -> float:
     return self_gated_slope(x, a, raised_exp(-a, NO_TAIL))
 
 
+def held(x: Array) -> Array:
+    """x within ±1000. Beyond, a gate's derivatives are 0, and powers of x must not overflow."""
+    return hardtanh(x, -1000.0, 1000.0)
+
+
+def gated_second(grad: Array, x: Array, linear: float, cubic: float) -> Array:
+    """grad times the second derivative of x·σ(z), for z = linear·x + cubic·x³."""
+    x = held(x)
+    z, rate = x * (linear + cubic * x * x), linear + 3 * cubic * x * x
+    return sigmoid_backward(grad * (2 * rate + x * (6 * cubic * x - rate * rate * tanh(z / 2))), z)
+
+
+def _silu_second(grad: Array, x: Array) -> Array:
+    return gated_second(grad, x, 1, 0)
+
+
 _SILU = define(
     "silu",
     "x·σ(x)",
     value=_silu,
     slope=_silu_slope,
+    second=_silu_second,
     smooth=True,
 )
 
@@ -95,11 +116,18 @@ def _mish_slope(x: float) -> float:
     return select(x > held, ONE, lowered(mul(raised, cubic) / fma(m, m + FOUR, FOUR)))
 
 
+def _mish_second(grad: Array, x: Array) -> Array:
+    x = held(x)
+    gate, inner = sigmoid(x), softplus(x)
+    return tanh_backward(grad * gate * (2 + x * (sigmoid(-x) - 2 * tanh(inner) * gate)), inner)
+
+
 _MISH = define(
     "mish",
     "x·tanh(softplus(x))",
     value=_mish,
     slope=_mish_slope,
+    second=_mish_second,
     smooth=True,
 )
 

@@ -1,5 +1,6 @@
 """Functions that are 0 near 0: the proximal steps of sparse fitting."""
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.definition import define
@@ -15,8 +16,6 @@ from numbact.maths.primitives import (
 )
 from numbact.parameters import NONNEGATIVE, Parameter
 
-_LAMBD = (Parameter("lambd", NONNEGATIVE),)
-
 
 @scalar
 def _shrink_slope(x: float, lambd: float) -> float:
@@ -26,6 +25,10 @@ def _shrink_slope(x: float, lambd: float) -> float:
 @scalar
 def _shrink_flat(x: float, lambd: float) -> bool:
     return (abs(x) <= lambd) & (lambd > ZERO)
+
+
+def _shrink_kinks(lambd: float) -> dict[float, float]:
+    return dict.fromkeys((-lambd, lambd), float(lambd == 0))
 
 
 @scalar
@@ -39,7 +42,8 @@ _HARDSHRINK = define(
     value=_hardshrink,
     slope=_shrink_slope,
     flat=_shrink_flat,
-    parameters=_LAMBD,
+    parameters=(Parameter("lambd", NONNEGATIVE),),
+    kinks=_shrink_kinks,
     slope_at_kinks="0 at ±lambd; 1 if lambd = 0",
     unlike_torch="With lambd = 0 the slope at 0 is 1. A negative lambd is refused.",
 )
@@ -70,13 +74,19 @@ def _softshrink(x: float, lambd: float) -> float:
     return x - at_most(at_least(x, -lambd), lambd)
 
 
+def _lambd_gradient(grad: Array, x: Array, lambd: Array) -> Array:
+    outside = np.where(np.isnan(x), np.nan, np.where(x > 0, -grad, grad))
+    return np.where(abs(x) <= lambd, 0, outside)
+
+
 _SOFTSHRINK = define(
     "softshrink",
     "0 if |x| ≤ lambd, else x − sign(x)·lambd",
     value=_softshrink,
     slope=_shrink_slope,
     flat=_shrink_flat,
-    parameters=_LAMBD,
+    parameters=(Parameter("lambd", NONNEGATIVE, gradient=_lambd_gradient),),
+    kinks=_shrink_kinks,
     slope_at_kinks="0 at ±lambd; 1 if lambd = 0",
     unlike_torch="With lambd = 0 the slope at 0 is 1.",
 )

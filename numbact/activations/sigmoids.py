@@ -1,7 +1,9 @@
 """The logistic function σ, its logarithm, and its algebraic cousin."""
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from numbact.activations.hyperbolic import tanh
 from numbact.definition import define
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
@@ -28,11 +30,16 @@ def _sigmoid_slope(x: float) -> float:
     return over_logistic_square(raised, lowered(raised))
 
 
+def _sigmoid_second(grad: Array, x: Array) -> Array:
+    return sigmoid_backward(-grad * tanh(x / 2), x)
+
+
 _SIGMOID = define(
     "sigmoid",
     "σ(x) = 1 / (1 + exp(−x))",
     value=logistic,
     slope=_sigmoid_slope,
+    second=_sigmoid_second,
     smooth=True,
     unlike_torch="The backward takes the input, not the output.",
 )
@@ -66,11 +73,16 @@ def _logsigmoid_slope(x: float) -> float:
     return logistic(-x)
 
 
+def _logsigmoid_second(grad: Array, x: Array) -> Array:
+    return sigmoid_backward(-grad, x)
+
+
 _LOGSIGMOID = define(
     "logsigmoid",
     "log σ(x)",
     value=_logsigmoid,
     slope=_logsigmoid_slope,
+    second=_logsigmoid_second,
     smooth=True,
 )
 
@@ -110,11 +122,17 @@ def _softsign_slope(x: float) -> float:
     return mul(inverse, inverse)
 
 
+def _softsign_second(grad: Array, x: Array) -> Array:
+    size = softsign_backward(2 * grad / (1 + abs(x)), x)
+    return np.where(x > 0, -size, np.where(x == 0, 0, size))
+
+
 _SOFTSIGN = define(
     "softsign",
     "x / (1 + |x|)",
     value=_softsign,
     slope=_softsign_slope,
+    second=_softsign_second,
     smooth=True,
 )
 

@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from numbact.activations.sigmoids import sigmoid_backward
 from numbact.definition import define
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
@@ -45,11 +47,17 @@ def _softplus_slope(x: float, beta: float, threshold: float) -> float:
     return select(z > threshold, ONE, logistic(z))
 
 
+def _softplus_second(grad: Array, x: Array, beta: Array, threshold: Array) -> Array:
+    z = beta * x
+    return np.where(z > threshold, 0, sigmoid_backward(grad, z) * beta)
+
+
 _SOFTPLUS = define(
     "softplus",
     "log(1 + exp(beta·x)) / beta; x where beta·x > threshold",
     value=_softplus,
     slope=_softplus_slope,
+    second=_softplus_second,
     parameters=(Parameter("beta", NONZERO), Parameter("threshold", NOT_NAN, if_none=math.inf)),
     smooth=True,
     slope_at_kinks="the smooth side's at the threshold",
@@ -130,14 +138,22 @@ def _squareplus_flat(x: float, b: float) -> bool:
     return (x < ZERO) & (b == ZERO)
 
 
+def _squareplus_second(grad: Array, x: Array, b: Array) -> Array:
+    """2·f′(x)·f′(−x)/√(x² + b), and that root is f(x) + f(−x)."""
+    root = np.where(b > 0, squareplus(x, b) + squareplus(-x, b), np.inf)
+    return squareplus_backward(squareplus_backward(2 * grad / root, x, b), -x, b)
+
+
 _SQUAREPLUS = define(
     "squareplus",
     "(x + √(x² + b)) / 2",
     value=_squareplus,
     slope=_squareplus_slope,
+    second=_squareplus_second,
     flat=_squareplus_flat,
     parameters=(Parameter("b", NONNEGATIVE),),
     smooth=True,
+    kinks=lambda b: {} if b else {0: 0.5},
     slope_at_kinks="½ at 0 if b = 0",
     unlike_torch="PyTorch has none.",
 )

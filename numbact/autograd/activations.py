@@ -1,0 +1,88 @@
+"""The rules of every activation and its backward, read from its definition."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbact.autograd.rules import as_array, cast, sum_to, widened
+from numbact.autograd.trace import Traced, apply, current, implements
+from numbact.definition import Activation
+from numbact.dispatch import Request, backward, forward
+from numbact.operands import format_of, real_array
+
+
+@implements(Request)
+def run(request: Request) -> Any:
+    activation, grad, x, parameters, out, partial = request
+    grad, x, out, *values = map(current, (grad, x, out, *parameters))
+    if not any(isinstance(operand, Traced) for operand in (grad, x, out, *values)):
+        return request._replace(grad=grad, x=x, parameters=tuple(values), out=out).run()
+    if out is not None:
+        raise TypeError(f"the tape cannot differentiate {activation.name} with out=")
+    for parameter, value in zip(activation.parameters, values, strict=True):
+        if isinstance(value, Traced) and parameter.gradient is None:
+            raise TypeError(
+                f"the tape cannot differentiate {activation.name} with respect to "
+                f"{parameter.name}: pass a value that is not watched"
+            )
+    x = _checked("x", x)
+    if grad is None:
+        return _forward(activation, x, values)
+    grad = _checked("grad", grad)
+    dx = _backward(activation, grad, x, values)
+    if partial is None:
+        return dx
+    terms = _parameter_gradient(activation, 0, grad, x, values)
+    return dx, cast(sum_to(terms, np.shape(values[0])), dx.dtype)
+
+
+def _checked(name: str, value: Any) -> Any:
+    return value if isinstance(value, Traced) else real_array(name, value)
+
+
+def _as_computed(activation: Activation, x: Any, values: Sequence[Any]) -> Iterator[Any]:
+    """x and the parameters as a kernel sees them, so that the rules agree with it at a kink."""
+    compute = format_of(x).compute
+    yield cast(x, compute)
+    for parameter, value in zip(activation.parameters, values, strict=True):
+        yield cast(as_array(parameter.if_none if value is None else value), compute)
+
+
+def _parameter_gradient(
+    activation: Activation, number: int, grad: Any, x: Any, values: Sequence[Any]
+) -> Any:
+    rule = activation.parameters[number].gradient
+    assert rule is not None
+    return rule(grad, *_as_computed(activation, x, values))
+
+
+def _forward(activation: Activation, x: Any, values: Sequence[Any]) -> Any:
+    def pullback(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
+        x, *values = operands
+        for position in positions:
+            if position == 0:
+                yield backward(activation, g, widened(x), tuple(values), None)
+            else:
+                yield _parameter_gradient(activation, position - 1, g, x, values)
+
+    return apply(lambda x, *values: forward(activation, x, values, None), pullback, x, *values)
+
+
+def _backward(activation: Activation, grad: Any, x: Any, values: Sequence[Any]) -> Any:
+    rules = [activation.second, *(parameter.slope_gradient for parameter in activation.parameters)]
+
+    def pullback(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
+        grad, x, *values = operands
+        for position in positions:
+            if position == 0:  # a backward is linear in grad
+                yield backward(activation, g, widened(x), tuple(values), None)
+            elif rule := rules[position - 1]:
+                yield rule(g * cast(grad, g.dtype), *_as_computed(activation, x, values))
+            else:
+                yield None
+
+    def run_kernel(grad: Any, x: Any, *values: Any) -> Any:
+        return backward(activation, grad, x, values, None)
+
+    return apply(run_kernel, pullback, grad, x, *values)

@@ -1,0 +1,78 @@
+"""The rules of sum, mean, max and min. 16-bit sums accumulate in float32 and round once."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from numbact.autograd.rules import cast, each, refuse, widened
+from numbact.autograd.trace import apply, implements, plain
+from numbact.dtypes import Shape
+
+
+def _axes(x: Any, axis: Any) -> tuple[Shape, Shape]:
+    """The axes to reduce, and the result's shape with them kept."""
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    return axes, tuple(1 if each in axes else length for each, length in enumerate(x.shape))
+
+
+def _wide_sum(x: Any, axes: Shape, kept: Shape, keepdims: bool) -> Any:
+    return apply(
+        lambda array: array.sum(axes, keepdims=keepdims),
+        each(lambda g, y, x: np.broadcast_to(g.reshape(kept), x.shape)),
+        widened(x),
+    )
+
+
+@implements(np.sum)
+def total(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    **rest: Any,
+) -> Any:
+    refuse("sum", out=out, **rest)
+    a = a if dtype is None else cast(a, dtype)
+    return cast(_wide_sum(a, *_axes(a, axis), keepdims), a.dtype)
+
+
+@implements(np.mean)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    **rest: Any,
+) -> Any:
+    refuse("mean", out=out, **rest)
+    a = a if dtype is None else cast(a, dtype)
+    axes, kept = _axes(a, axis)
+    count = math.prod(a.shape[each] for each in axes)
+    return cast(_wide_sum(a, axes, kept, keepdims) / count, a.dtype)
+
+
+def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
+    def extreme(
+        a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, **rest: Any
+    ) -> Any:
+        refuse(function.__name__, out=out, **rest)
+        axes, kept = _axes(a, axis)
+
+        def share_among_ties(g: Any, y: Any, x: Any) -> Any:
+            wins = (plain(x) == plain(y).reshape(kept)) | np.isnan(x)
+            return np.where(
+                wins, g.reshape(kept) / wins.sum(axes, keepdims=True).astype(g.dtype), 0
+            )
+
+        return apply(lambda x: function(x, axes, keepdims=keepdims), each(share_among_ties), a)
+
+    return extreme
+
+
+implements(np.max, np.amax)(_extreme(np.max))
+implements(np.min, np.amin)(_extreme(np.min))

@@ -1,0 +1,66 @@
+"""What the modules of rules share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbact.autograd.trace import Pullback, Traced, apply, implements
+from numbact.dtypes import FLOAT32, FORMATS, Shape
+
+
+def each(*rules: Callable[..., Any]) -> Pullback:
+    """A pullback from one `rule(grad, result, *operands)` for each operand."""
+
+    def pullback(grad: Any, result: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
+        if is_16_bit(result):
+            result, operands = widened(result), [*map(widened, operands)]
+        return [rules[position](grad, result, *operands) for position in positions]
+
+    return pullback
+
+
+def as_operand(value: Any) -> Any:
+    """Lists become arrays. Python numbers stay, so that they widen no dtype."""
+    return value if isinstance(value, Traced | np.ndarray | float | int) else np.asarray(value)
+
+
+def as_array(value: Any) -> Any:
+    return value if isinstance(value, Traced) else np.asarray(value)
+
+
+def refuse(operation: str, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise TypeError(f"the tape cannot differentiate {operation} with {name}=")
+
+
+def is_16_bit(value: Any) -> bool:
+    dtype = getattr(value, "dtype", None)
+    return dtype is not None and dtype.itemsize == 2 and dtype.type in FORMATS
+
+
+@implements("astype", np.astype)
+def cast(value: Any, dtype: Any, *, copy: bool = True) -> Any:
+    def astype(array: Any) -> Any:
+        return array.astype(dtype)
+
+    return value if value.dtype == dtype else apply(astype, pass_through, value)
+
+
+def pass_through(grad: Any, *_: Any) -> Any:
+    return [grad]  # the sweep gives every gradient its shape and dtype
+
+
+def widened(value: Any) -> Any:
+    return cast(value, FLOAT32.dtype) if is_16_bit(value) else value
+
+
+def sum_to(value: Any, shape: Shape) -> Any:
+    """Undo broadcasting from `shape`."""
+    if value.shape == shape:
+        return value
+    added = value.ndim - len(shape)
+    axes = (*range(added), *(added + axis for axis, length in enumerate(shape) if length == 1))
+    total = widened(value).sum(axes)
+    return total if total.shape == shape else total.reshape(shape)

@@ -1,0 +1,65 @@
+"""The backward sweep: from a result's gradient to those of the values that it came from."""
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+from typing import Any
+
+import numpy as np
+
+from numbact.autograd.rules import cast, sum_to
+from numbact.autograd.trace import Node, Traced, current
+
+
+def sweep(end: Node | None, seed: Any, sources: Sequence[Node], *, release: bool) -> list[Any]:
+    """The gradient at each source. With `release`, each step's values are freed once used.
+
+    The rules are ordinary array code, so any earlier tape that is still live records them.
+    """
+    found: dict[Node, Any] = dict.fromkeys(sources)
+    # The branch not taken of a `where` may overflow.
+    with np.errstate(all="ignore"):
+        gradients = {} if end is None else {end: cast(seed, end.form.compute)}
+        youngest_first = [(-node.birth, node) for node in gradients]
+        while youngest_first:
+            _, node = heappop(youngest_first)
+            gradient = gradients.pop(node)
+            if node in found:
+                found[node] = gradient
+            for parent, part in _pull_back(node, gradient, release):
+                if parent in gradients:
+                    gradients[parent] = gradients[parent] + part
+                else:
+                    gradients[parent] = part
+                    heappush(youngest_first, (-parent.birth, parent))
+        taken = {id(seed)}
+        return [_own(found[source], source, taken) for source in sources]
+
+
+def _pull_back(node: Node, gradient: Any, release: bool) -> list[tuple[Node, Any]]:
+    if node.step is None:
+        return []
+    (pullback, result, operands, positions), parents = node.step, node.parents
+    if release:
+        node.step, node.parents = None, ()
+    parts = pullback(gradient, result, operands, positions)
+    # Gradients of 16-bit values stay in float32 until the sweep is over, and so round once.
+    return [
+        (parent, cast(sum_to(part, parent.shape), parent.form.compute))
+        for parent, part in zip(parents, parts, strict=True)
+        if part is not None
+    ]
+
+
+def _own(gradient: Any, source: Node, taken: set[int]) -> Any:
+    """`gradient` in the source's dtype, and in memory that nothing else refers to."""
+    if gradient is None:
+        return np.zeros(source.shape, source.form.dtype)[()]
+    gradient = cast(current(gradient), source.form.dtype)
+    if isinstance(gradient, Traced):
+        return gradient
+    if not source.shape:
+        return gradient[()]
+    if gradient.base is not None or id(gradient) in taken:
+        gradient = gradient.copy()
+    taken.add(id(gradient))
+    return gradient

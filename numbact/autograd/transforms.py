@@ -1,0 +1,108 @@
+"""Functions that turn a function into its derivative."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbact.autograd import recording
+from numbact.autograd.trace import Node, Trace, current
+from numbact.operands import checked_integer
+
+Function = Callable[..., Any]
+
+
+def _record(f: Function, tree: Any) -> tuple[Any, Node | None, Any]:
+    """Run f on the watched tree: (y, its place on the tape, the watched tree)."""
+    trace = Trace()
+    try:
+        watched = recording.watch(trace, tree)
+        y, end = recording.locate(trace, f(*watched))
+    finally:
+        trace.is_live = trace.is_open = False
+    y = current(y)
+    return y[()] if isinstance(y, np.ndarray) and not y.shape else y, end, watched
+
+
+def _differentiator(f: Function, argnums: int | Sequence[int], grad: float | None) -> Function:
+    if not callable(f):
+        raise TypeError(f"f must be a function; got {type(f).__name__}")
+    several = isinstance(argnums, Sequence)
+    numbers = [
+        checked_integer("argnums", n)
+        for n in (argnums if isinstance(argnums, Sequence) else [argnums])
+    ]
+
+    def value_and_gradient(*arguments: Any, **keywords: Any) -> tuple[Any, Any]:
+        count = len(arguments)
+        positions = [number % count for number in numbers if -count <= number < count]
+        if len(set(positions)) != len(numbers):
+            raise ValueError(
+                f"argnums must name distinct ones of the {count} positional arguments; "
+                f"got {argnums}"
+            )
+
+        def with_watched(*watched: Any) -> Any:
+            given = dict(enumerate(arguments)) | dict(zip(positions, watched, strict=True))
+            return f(*given.values(), **keywords)
+
+        y, end, watched = _record(with_watched, tuple(arguments[each] for each in positions))
+        if grad is None and y.shape:
+            raise ValueError(
+                f"f must return a scalar; got shape {y.shape}: "
+                "sum it, or use elementwise_grad or vjp"
+            )
+        gradients = recording.gradients(end, recording.seed_for(y, grad), watched, release=True)
+        return y, gradients if several else gradients[0]
+
+    return value_and_gradient
+
+
+def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
+    """The function that gives (f's scalar value, its gradient), as SciPy's `jac=True` takes it.
+
+    >>> value, gradient = value_and_grad(lambda x: x * x)(3.0)
+    >>> print(value, gradient)
+    9.0 6.0
+    """
+    return _differentiator(f, argnums, None)
+
+
+def grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
+    """The gradient of a scalar function at argument `argnums`, or a tuple of them for several.
+
+    An argument may be a list, tuple or dict of arrays. Its gradient has the same structure.
+
+    >>> print(grad(grad(lambda x: x**3))(2.0))
+    12.0
+    """
+    both = _differentiator(f, argnums, None)
+    return lambda *arguments, **keywords: both(*arguments, **keywords)[1]
+
+
+def elementwise_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
+    """The gradient of the sum of f's results: for an elementwise f, its slope at each element.
+
+    >>> elementwise_grad(hardswish)(np.array([-3.0, 0.0, 3.0]))
+    array([0. , 0.5, 1. ])
+    """
+    both = _differentiator(f, argnums, 1.0)
+    return lambda *arguments, **keywords: both(*arguments, **keywords)[1]
+
+
+def vjp(f: Function, *arguments: Any) -> tuple[Any, Function]:
+    """(y, pullback) for y = f(*arguments).
+
+    `pullback(grad)` gives a tuple with a gradient for each argument, and can be called again.
+
+    >>> y, pullback = vjp(relu, np.array([-1.0, 2.0]))
+    >>> pullback(np.array([5.0, 7.0]))
+    (array([0., 7.]),)
+    """
+    y, end, watched = _record(f, arguments)
+
+    def pullback(grad: Any = None) -> Any:
+        return recording.gradients(end, recording.seed_for(y, grad), watched, release=False)
+
+    # The record needs y as it is, whatever the caller does with it.
+    return y.copy() if isinstance(y, np.ndarray) else y, pullback

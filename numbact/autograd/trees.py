@@ -1,0 +1,24 @@
+"""Lists, tuples and dicts of arrays, nested to any depth."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, item) for key, item in tree.items()}
+    if not isinstance(tree, list | tuple):
+        return function(tree)
+    items = [map_leaves(function, item) for item in tree]
+    return items if isinstance(tree, list) else getattr(tree, "_make", tuple)(items)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def with_leaves(tree: Any, values: list[Any]) -> Any:
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), tree)

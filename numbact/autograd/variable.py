@@ -1,0 +1,162 @@
+"""What a watched value looks like to Python and to NumPy."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from numbact.autograd.trace import Traced, current, plain
+from numbact.dispatch import Request
+from numbact.dtypes import Array, Shape
+
+
+def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda *operands: Variable._operations[ufunc](*operands)
+
+
+def _reflected(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda right, left: Variable._operations[ufunc](left, right)
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    return lambda self, *arguments, **keywords: function(self, *arguments, **keywords)
+
+
+def _unsupported(name: str) -> str:
+    return (
+        f"the tape cannot differentiate {name}: give it a backward with numbact.primitive, "
+        "or use .value to take the array off the tape"
+    )
+
+
+class Variable(Traced):
+    """An array that a tape watches. Once the tape is finished it acts as the plain array."""
+
+    __slots__ = ()
+
+    @property
+    def value(self) -> Array:
+        """The plain array. No gradient flows through it."""
+        array: Array = plain(self)
+        return array
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = self._node.shape
+        return shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._node.form.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.value.size
+
+    __add__, __radd__ = _operator(np.add), _reflected(np.add)
+    __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
+    __mul__, __rmul__ = _operator(np.multiply), _reflected(np.multiply)
+    __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
+    __pow__, __rpow__ = _operator(np.power), _reflected(np.power)
+    __matmul__, __rmatmul__ = _operator(np.matmul), _reflected(np.matmul)
+    __floordiv__, __mod__ = map(_method, (np.floor_divide, np.remainder))  # refused by name
+    __neg__, __pos__, __abs__ = map(_operator, (np.negative, np.positive, np.absolute))
+    __lt__, __le__, __eq__ = map(_operator, (np.less, np.less_equal, np.equal))
+    __gt__, __ge__, __ne__ = map(_operator, (np.greater, np.greater_equal, np.not_equal))
+    __hash__ = None  # type: ignore[assignment]
+
+    sum, mean, max, min = map(_method, (np.sum, np.mean, np.max, np.min))
+    argmax, argmin, dot = map(_method, (np.argmax, np.argmin, np.dot))
+    ravel, swapaxes = map(_method, (np.ravel, np.swapaxes))
+    T = property(np.transpose)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        return self._operations[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
+
+    def transpose(self, *axes: Any) -> Any:
+        return self._operations[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
+        return self._operations["astype"](self, dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._operations[operator.getitem](self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TypeError("the tape cannot differentiate item assignment: use np.where instead")
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __repr__(self) -> str:
+        return f"watched({self.value!r})"
+
+    def __format__(self, specification: str) -> str:
+        return format(self.value, specification)
+
+    def __deepcopy__(self, memo: Any) -> "Variable":
+        return self  # it cannot change, and a copy of its graph would receive no gradient
+
+    def _released(self, conversion: str) -> Array:
+        if isinstance(array := current(self), Traced):
+            raise TypeError(
+                f"{conversion} would drop a watched value's gradient: use .value if that is meant, "
+                "or np.stack to make one array of several"
+            )
+        return np.asarray(array)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._released("conversion to a NumPy array"), dtype, copy=copy)
+
+    def __float__(self) -> float:
+        return float(self._released("float()"))
+
+    def __reduce__(self) -> Any:
+        return self._released("pickling").__reduce__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"a watched value has no attribute {name!r}")
+        if isinstance(array := current(self), Traced):
+            raise AttributeError(_unsupported(f"ndarray.{name}"))
+        return getattr(array, name)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+        if method == "__call__" and not keywords and ufunc in self._operations:
+            return self._operations[ufunc](*operands)
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        if keywords and ufunc in self._operations:
+            name += f" with {', '.join(f'{keyword}=' for keyword in keywords)}"
+        return _off_tape(name, getattr(ufunc, method), operands, keywords)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        if function in self._operations:
+            return self._operations[function](*arguments, **keywords)
+        return _off_tape(function.__name__, function, arguments, keywords)
+
+    def __numbact__(self, request: Request) -> Any:
+        return self._operations[Request](request)
+
+
+def _off_tape(name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+    """Run a function that has no rule, which only values of finished tapes may enter."""
+
+    def release(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(release, value))
+        if isinstance(value := current(value), Traced):
+            raise TypeError(_unsupported(name))
+        return value
+
+    return function(*release(arguments), **{key: release(keywords[key]) for key in keywords})

@@ -1,0 +1,1 @@
+"""gradcheck: probes, differences, verdicts and the report."""

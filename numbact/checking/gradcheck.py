@@ -1,0 +1,178 @@
+"""The public function, and the checks that every function gets."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from numbact.checking import elementwise, general
+from numbact.checking.context import Context, signed_grad
+from numbact.checking.precision import DType
+from numbact.checking.report import Finding, GradcheckError, Report
+from numbact.checking.subject import (
+    Subject,
+    built_in,
+    conventions,
+    finest_precision,
+    second_order,
+    subject_of,
+)
+from numbact.dtypes import FLOAT64, FORMATS, Array
+from numbact.operands import checked_integer, real_array
+
+
+def gradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    *,
+    backward: Callable[..., Any] | None = None,
+    dtype: DTypeLike | None = None,
+    kinks: Iterable[float] = (),
+    expect_slope: Mapping[float, float] | None = None,
+    order: int = 1,
+    strict: bool = False,
+    seed: int = 0,
+    raise_exception: bool = True,
+) -> Report:
+    """Hold func's gradient against finite differences, and return a report that is true on a pass.
+
+    `inputs` is a tuple of func's arguments. Without `backward(grad, *inputs)`, the gradient is the
+    tape's. `dtype` is that under test, by default the inputs'. `kinks` lists points to probe, and
+    `expect_slope` maps points to the slopes required there. `order=2` also checks the gradient's
+    gradient. `strict` makes failures of lost tail precision, a swallowed NaN and NaN at infinity.
+    Unless `raise_exception` is false, anything but a pass raises `GradcheckError`.
+
+    >>> gradcheck(hardswish, (np.linspace(-4, 4, 9),), dtype="float32").status
+    'pass'
+    """
+    for name, function in (("func", func), ("backward", backward or func)):
+        if not callable(function):
+            raise TypeError(f"{name} must be a function; got {type(function).__name__}")
+    if checked_integer("order", order) not in (1, 2):
+        raise ValueError(f"order must be 1 or 2; got {order}")
+    inputs = _as_arguments(inputs)
+    expected = _numbers_by_point(expect_slope or {})
+    points = real_array("kinks", list(kinks)).astype(float).ravel().tolist()
+    with quietly():
+        subject = subject_of(func, inputs, backward, checked_dtype(dtype))
+        if found := built_in(func, inputs):
+            expected = conventions(*found) | expected
+        report = Report(_name(func), subject.dtype.name)
+        rng = np.random.default_rng(checked_integer("seed", seed))
+        context = prepare(subject, report, rng, strict)
+        is_single = _check(context, points, expected)
+        if order == 2 and context is not None and report:
+            subject = second_order(subject, None if is_single else context.grad)
+            _check(
+                prepare(subject, report, rng, strict, "second order: "), [*points, *expected], {}
+            )
+    if raise_exception and not report:
+        raise GradcheckError(report)
+    return report
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Probes overflow and leave domains on purpose."""
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        yield
+
+
+def checked_dtype(dtype: DTypeLike | None) -> DType | None:
+    try:
+        return None if dtype is None else FORMATS[np.dtype(dtype).type].dtype
+    except (KeyError, TypeError):
+        allowed = ", ".join(form.name for form in FORMATS.values())
+        raise TypeError(f"dtype must be one of {allowed}; got {dtype!r}") from None
+
+
+def _as_arguments(inputs: Any) -> Sequence[Any]:
+    has_arrays = isinstance(inputs, list) and any(isinstance(each, np.ndarray) for each in inputs)
+    if isinstance(inputs, tuple) and not inputs:
+        raise ValueError("inputs must hold func's arguments; got an empty tuple")
+    return inputs if isinstance(inputs, tuple) or has_arrays else (inputs,)
+
+
+def _numbers_by_point(slopes: Mapping[float, float]) -> dict[float, float]:
+    try:
+        return {float(x): float(slope) for x, slope in slopes.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise TypeError(f"expect_slope must map numbers to numbers; got {slopes!r}") from None
+
+
+def _name(func: Any) -> str:
+    return str(getattr(getattr(func, "func", func), "__name__", type(func).__name__))
+
+
+def prepare(
+    subject: Subject, report: Report, rng: np.random.Generator, strict: bool, prefix: str = ""
+) -> Context | None:
+    """Run both functions on the user's data. None where that already shows a failure."""
+    problems: list[Finding] = []
+    (y,) = _run_twice(
+        "forward", lambda *inputs: [subject.forward(*inputs)], subject.inputs, problems
+    )
+    y = real_array("the function's result", y).astype(np.float64)
+    grad = signed_grad(y.shape, subject.dtype, rng)
+    parts = _run_twice(
+        "backward", subject.pull, [grad.astype(subject.dtype), *subject.inputs], problems
+    )
+    for position, x, part in zip(subject.positions, subject.inputs, parts, strict=True):
+        if part is None and x.ndim:
+            problems.append(Finding("shape", f"input {position} gets no gradient", position))
+        elif part is not None and part.shape != x.shape:
+            message = f"the gradient of input {position} has shape {part.shape}, not {x.shape}"
+            cause = "a missing sum over broadcast axes" if part.shape == y.shape else None
+            problems.append(Finding("shape", message, position, cause=cause))
+    gradients = [
+        part if part is None else real_array("a gradient", part).astype(np.float64)
+        for part in parts
+    ]
+    context = Context(
+        subject, report, rng, strict, prefix, grad, y, gradients, *finest_precision(subject, rng)
+    )
+    for problem in problems:
+        context.fail(problem)
+    return None if problems else context
+
+
+def _run_twice(
+    name: str, function: Callable[..., Sequence[Any]], arguments: list[Array], found: list[Finding]
+) -> list[Any]:
+    def is_same(a: Any, b: Any) -> bool:
+        return a is b or (a.shape == b.shape and a.tobytes() == b.tobytes())
+
+    runs = []
+    for _ in range(2):
+        copies = [argument.copy(order="K") for argument in arguments]
+        runs.append([part if part is None else np.array(part) for part in function(*copies)])
+    if not all(map(is_same, copies, arguments)):
+        found.append(Finding("mutation", f"the {name} changes its arguments in place"))
+    if not all(map(is_same, *runs)):
+        found.append(Finding("repeatability", f"the {name} gives different results when repeated"))
+    return runs[0]
+
+
+def _check(context: Context | None, kinks: list[float], expected: dict[float, float]) -> bool:
+    """Check every input. True if there is just one, and the function is elementwise."""
+    if context is None:
+        return False
+    context.kinks, context.expected = kinks, expected
+    if context.precision != FLOAT64.dtype:
+        message = f"the forward cannot run in float64: checked at {context.precision} resolution"
+        context.note(Finding("resolution", message))
+    kinds = []
+    for number, position in enumerate(context.subject.positions):
+        if context.gradients[number] is None:
+            context.note(Finding("unchecked", f"input {position} is taken as a constant", position))
+        elif context.y.size and context.subject.inputs[number].size:
+            kinds.append(elementwise.is_elementwise(context, number))
+            (elementwise if kinds[-1] else general).check(context, number)
+    if expected and kinds[:1] != [True]:
+        context.note(Finding("convention", "the function is not elementwise: no slope is required"))
+        context.report._is_blind = True
+    return kinds == [True] and len(context.subject.inputs) == 1

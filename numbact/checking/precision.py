@@ -1,0 +1,40 @@
+"""Rounding, and the tolerances that follow from it."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from numbact.dtypes import Array
+
+DType = np.dtype[Any]
+_finfo: Any = ml_dtypes.finfo
+
+
+def epsilon(dtype: DType) -> float:
+    return float(_finfo(dtype).eps)
+
+
+def smallest(dtype: DType) -> float:
+    return float(_finfo(dtype).smallest_subnormal)
+
+
+def largest(dtype: DType) -> float:
+    return float(_finfo(dtype).max)
+
+
+def roundings(dtype: DType) -> int:
+    """How many eps a correct formula may lose. In 16 bits more would hide real faults."""
+    return 4 if dtype.itemsize == 2 else 16
+
+
+def rounded(values: Any, dtype: DType) -> Array:
+    """`values` as `dtype` holds them, in float64."""
+    return np.asarray(values).astype(dtype).astype(np.float64)
+
+
+def spacing(values: Any, dtype: DType) -> Array:
+    """One unit in the last place of `dtype`, at each value."""
+    size = np.maximum(np.abs(values), smallest(dtype))
+    result: Array = np.maximum(np.ldexp(epsilon(dtype), np.frexp(size)[1] - 1), smallest(dtype))
+    return result

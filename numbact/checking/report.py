@@ -1,0 +1,97 @@
+"""What a check found."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A failure or a note. Where many points share it, the fields are those of the worst."""
+
+    kind: str
+    message: str
+    input: int | None = None
+    index: tuple[int, ...] | None = None  # None for a probe that gradcheck added
+    x: float | None = None
+    got: float | None = None
+    expected: float | None = None
+    count: int = 1
+    cause: str | None = None
+
+    def __str__(self) -> str:
+        text = self.message
+        if self.x is not None:
+            place = "a probe" if self.index is None else f"index {list(self.index)}"
+            text += f" at x = {self.x!r} (input {self.input}, {place})"
+        if self.got is not None:
+            text += f": got {self.got:.10g}"
+        if self.expected is not None:
+            text += f", expected {self.expected:.10g}"
+        if self.count > 1:
+            text += f"; the worst of {self.count} points"
+        return text + (f". Likely cause: {self.cause}" if self.cause else "")
+
+
+@dataclass
+class Report:
+    """True only if `status` is "pass"."""
+
+    function: str
+    dtype: str
+    failures: list[Finding] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+    checked: int = 0
+    skipped: int = 0  # outside the function's domain
+    unresolved: int = 0  # the differences were too rough to judge
+    resolution: float | None = None  # a relative error of this size would have been seen
+    _is_blind: bool = False  # some input had no point that could be judged
+
+    @property
+    def status(self) -> str:
+        if self.failures:
+            return "fail"
+        return "inconclusive" if self._is_blind or not self.checked else "pass"
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.function} in {self.dtype}: {self.status} ({self.checked} points checked, "
+            f"{self.skipped} outside the domain, {self.unresolved} unresolved)"
+        ]
+        if self.resolution is not None:
+            lines.append(f"  a relative error of {self.resolution:.1e} would have been seen")
+        lines += [f"  failure: {each}" for each in self.failures]
+        return "\n".join(lines + [f"  note: {each}" for each in self.notes])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as strict JSON takes it: NaN and infinities are "nan", "inf" and "-inf"."""
+        fields = {key: value for key, value in asdict(self).items() if not key.startswith("_")}
+        return {"format_version": FORMAT_VERSION, "status": self.status, **_strict(fields)}
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_strict, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class GradcheckError(AssertionError):
+    """A check did not pass. `report` says why.
+
+    >>> try:
+    ...     gradcheck(np.sin, (np.ones(3),), backward=lambda grad, x: -grad * np.cos(x))
+    ... except GradcheckError as error:
+    ...     print(error.report.failures[0].cause)
+    the sign is flipped
+    """
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report

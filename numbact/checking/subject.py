@@ -1,0 +1,181 @@
+"""The function under test and its backward, behind one interface."""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from numbact.autograd.transforms import vjp
+from numbact.checking.precision import DType, rounded
+from numbact.definition import REGISTRY, Activation
+from numbact.dtypes import FLOAT32, FLOAT64, FORMATS, Array
+from numbact.operands import real_array
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Both functions take only the inputs that are differentiated."""
+
+    forward: Function
+    pull: Callable[..., Sequence[Any]]  # (grad, *inputs) -> a gradient or None for each input
+    inputs: list[Array]  # in the dtype under test
+    positions: list[int]  # of those among all the inputs
+
+    @property
+    def dtype(self) -> DType:
+        return self.inputs[0].dtype
+
+    def values(self, inputs: Sequence[Array], dtype: DType) -> Array:
+        """The forward on copies of `inputs` in `dtype`, as float64."""
+        result = self.forward(*(each.astype(dtype) for each in inputs))
+        return real_array("the function's result", result).astype(np.float64)
+
+    def gradients(self, grad: Array, inputs: Sequence[Array], dtype: DType) -> list[Any]:
+        parts = self.pull(*(each.astype(dtype) for each in (grad, *inputs)))
+        return [None if part is None else np.asarray(part).astype(np.float64) for part in parts]
+
+
+def built_in(func: Function, inputs: Sequence[Any]) -> tuple[Activation, dict[str, Any]] | None:
+    """The definition behind a built-in, or a `partial` of one, and its arguments by name."""
+    function, keywords = (func.func, func.keywords) if isinstance(func, partial) else (func, {})
+    name = getattr(function, "__name__", "")
+    candidates = [each for each in REGISTRY.values() if each.name == name]
+    if not candidates or function is not getattr(sys.modules["numbact"], name):
+        return None
+    if getattr(func, "args", ()):
+        return None
+    try:
+        bound = inspect.signature(function).bind(*inputs, **keywords)
+    except TypeError as error:
+        raise TypeError(f"{name}: {error}") from None
+    bound.apply_defaults()
+    for activation in candidates:
+        if all(bound.arguments[key] == value for key, value in activation.options.items()):
+            return activation, bound.arguments
+    return None
+
+
+def conventions(activation: Activation, arguments: dict[str, Any]) -> dict[float, float]:
+    """A built-in's slope at each of its kinks."""
+    values = [arguments[each.name] for each in activation.parameters]
+    values = [
+        each.if_none if value is None else value
+        for each, value in zip(activation.parameters, values, strict=True)
+    ]
+    if activation.kinks is None or any(np.size(value) != 1 for value in values):
+        return {}
+    kinks = activation.kinks(*(float(np.ravel(value)[0]) for value in values))
+    return {x: slope for x, slope in kinks.items() if np.isfinite(x)}
+
+
+def subject_of(
+    func: Function, inputs: Sequence[Any], backward: Function | None, dtype: DType | None
+) -> Subject:
+    positions = [position for position, value in enumerate(inputs) if _is_float(value)] or [0]
+    if backward is None and (found := built_in(func, inputs)):
+        activation, arguments = found
+        fixed = {each.name for each in activation.parameters if each.gradient is None}
+        positions = [0, *(p for p in positions if p and list(arguments)[p] not in fixed)]
+        if positions == [0]:  # the compiled backward itself, not the tape's use of it
+            kernel = getattr(sys.modules["numbact"], f"{activation.name}_backward")
+            backward = _first_only(partial(kernel, **getattr(func, "keywords", {})), len(inputs))
+    arrays = [real_array(f"inputs[{position}]", inputs[position]) for position in positions]
+    if dtype is None:
+        leading = next((array for array in arrays if array.ndim), arrays[0])
+        dtype = FORMATS.get(leading.dtype.type, FLOAT64).dtype
+
+    def complete(varying: Sequence[Any]) -> list[Any]:
+        given = dict(zip(positions, varying, strict=True))
+        # A number stays one, for functions that take no array there.
+        return [
+            value if position not in given else _like(value, given[position], len(inputs))
+            for position, value in enumerate(inputs)
+        ]
+
+    def forward(*varying: Any) -> Any:
+        return func(*complete(varying))
+
+    def pull(grad: Any, *varying: Any) -> Sequence[Any]:
+        if backward is None:
+            parts: Sequence[Any] = vjp(forward, *varying)[1](grad)
+            return parts
+        return _chosen(backward(grad, *complete(varying)), positions, len(inputs))
+
+    return Subject(forward, pull, [array.astype(dtype) for array in arrays], positions)
+
+
+def _like(original: Any, value: Any, count: int) -> Any:
+    is_number = isinstance(original, float) and count > 1 and isinstance(value, np.ndarray)
+    return float(value) if is_number and not value.ndim else value
+
+
+def _is_float(value: Any) -> bool:
+    try:
+        return real_array("an input", value).dtype.type in FORMATS
+    except (TypeError, ValueError):
+        if np.iscomplexobj(value):
+            raise
+        return False
+
+
+def _first_only(backward: Function, count: int) -> Function:
+    def padded(*arguments: Any) -> tuple[Any, ...]:
+        result = backward(*arguments)
+        return (result[0] if isinstance(result, tuple) else result, *[None] * (count - 1))
+
+    return padded
+
+
+def _chosen(result: Any, positions: list[int], count: int) -> Sequence[Any]:
+    """The gradients of the differentiated inputs. Trailing ones may have been left out."""
+    is_several = isinstance(result, tuple) or (isinstance(result, list) and count > 1)
+    parts = list(result) if is_several else [result]
+    if len(parts) == len(positions) != count:
+        return parts
+    parts += [None] * (count - len(parts))
+    return [parts[position] for position in positions]
+
+
+def second_order(subject: Subject, grad: Array | None) -> Subject:
+    """The gradient as a function, for the tape to differentiate. Without `grad`, at a grad of 1."""
+
+    def forward(*inputs: Any) -> Any:
+        if grad is None:
+            return subject.pull(np.ones_like(inputs[0]), *inputs)[0]
+        parts = subject.pull(grad.astype(inputs[0].dtype), *inputs)
+        return np.concatenate([np.ravel(part) for part in parts if part is not None])
+
+    def pull(outer: Array, *inputs: Any) -> Sequence[Any]:
+        parts: Sequence[Any] = vjp(forward, *inputs)[1](outer)
+        return parts
+
+    return Subject(forward, pull, subject.inputs, subject.positions)
+
+
+def finest_precision(subject: Subject, rng: np.random.Generator) -> tuple[DType, DType]:
+    """The dtype to call the forward in for differences, and the one that it then computes in."""
+    inputs = [each.astype(np.float64) for each in subject.inputs]
+    generic = [each * (1 + 2.0**-9 * rng.random(each.shape)) for each in inputs]
+    for dtype in (FLOAT64.dtype, FLOAT32.dtype):
+        try:
+            y = subject.values(generic, dtype)
+        except Exception:
+            continue
+        moves = np.abs(y - subject.values(inputs, dtype)) > 2.0**-30 * np.abs(y)
+        for narrow in (*(f.dtype for f in FORMATS.values() if f.is_16_bit), FLOAT32.dtype):
+            if narrow.itemsize >= dtype.itemsize:
+                continue
+            returned = np.asarray(subject.forward(*(each.astype(dtype) for each in generic))).dtype
+            # A cast on the way out leaves short results; one on the way in ignores the last bits.
+            blurred = subject.values([rounded(each, narrow) for each in generic], dtype)
+            is_cast = (rounded(y, narrow) == y)[moves].all() or (blurred == y)[moves].all()
+            if returned == narrow or (moves.sum() >= 4 and is_cast):
+                return dtype, narrow
+        return dtype, dtype
+    return subject.dtype, subject.dtype
