@@ -1,30 +1,20 @@
 """Regenerate the docs' tables from the registry and the saved results: `python -m tools.docs`."""
 
-import inspect
 from pathlib import Path
 
-import numbact
 from bench import summary
-from numbact.definition import REGISTRY, Activation
+from numbact.cli.listings import call_of
+from numbact.definition import REGISTRY
 from tools.markdown import table, with_section
 
 ROOT = Path(__file__).parents[1]
-
-
-def _call(activation: Activation) -> str:
-    arguments = []
-    for name, argument in inspect.signature(getattr(numbact, activation.name)).parameters.items():
-        value = activation.options.get(name, argument.default)
-        if name != "out":
-            arguments.append(name if value is argument.empty else f"{name}={value!r}")
-    return f"`{activation.name}({', '.join(arguments)})`"
 
 
 def functions() -> str:
     header = ["Call", "Value", "Slope at a kink", "Parameters must be", "Unlike PyTorch"]
     lines = [
         [
-            _call(activation),
+            f"`{call_of(activation)}`",
             activation.formula,
             activation.slope_at_kinks,
             "; ".join(f"`{each.name}`: {each.rule.allowed}" for each in activation.parameters),

@@ -1,0 +1,5 @@
+import sys
+
+from numbact.cli.main import main
+
+sys.exit(main())

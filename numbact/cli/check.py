@@ -1,0 +1,217 @@
+"""`numbact gradcheck`."""
+
+import argparse
+import ast
+import json
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.progress import track
+from rich.text import Text
+
+from numbact.checking.gradcheck import gradcheck
+from numbact.checking.report import FORMAT_VERSION, Report
+from numbact.cli import UsageError, arrays, targets
+from numbact.cli.display import console, print_table
+from numbact.definition import REGISTRY
+from numbact.dtypes import FORMATS
+
+_EXIT_STATUS = {"fail": 1, "inconclusive": 3, "pass": 0}  # worst first
+_COLOURS = {"fail": "bold red", "inconclusive": "yellow", "pass": "green"}
+
+
+def _dtypes(text: str) -> list[str]:
+    allowed = [form.name for form in FORMATS.values()]
+    names = [name.strip() for name in text.split(",")]
+    if not set(names) <= set(allowed):
+        raise argparse.ArgumentTypeError(f"must be among {','.join(allowed)}; got {text!r}")
+    return names
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be numbers, as in -3,3; got {text!r}") from None
+
+
+def _slopes(text: str) -> dict[float, float]:
+    try:
+        return {float(x): float(slope) for x, slope in (p.split(":") for p in text.split(","))}
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be like -3:0,3:1; got {text!r}") from None
+
+
+def _parameter(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.isidentifier():
+        raise argparse.ArgumentTypeError(f"must be NAME=VALUE; got {text!r}")
+    for convert in (ast.literal_eval, float):
+        try:
+            return name, convert(value)
+        except (ValueError, SyntaxError):
+            pass
+    return name, value
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help="a built-in, file.py:name or module:name; by default every built-in",
+    )
+    add("--backward", metavar="TARGET", help="backward(grad, *inputs); by default the tape")
+    add(
+        "--input",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help=".npy, file.npz:key, CSV or TSV; once for each input",
+    )
+    add("--param", action="append", default=[], type=_parameter, metavar="NAME=VALUE")
+    add("--dtype", type=_dtypes, default=["float64"], help="one or more, as in float32,bfloat16")
+    add("--kinks", type=_numbers, default=[], metavar="X,...", help="points to probe")
+    add(
+        "--expect-slope",
+        type=_slopes,
+        default={},
+        metavar="X:SLOPE,...",
+        help="as in --expect-slope=-3:0,3:1",
+    )
+    add("--order", type=int, choices=(1, 2), default=1)
+    add("--seed", type=int, default=0)
+    add("--strict", action="store_true", help="fail on lost tails, swallowed NaN and NaN at inf")
+    add("--json", type=Path, metavar="FILE", help="write the reports")
+    add(
+        "--plot",
+        type=Path,
+        metavar="FILE",
+        help="draw value, slopes and error; needs the plot extra",
+    )
+    parser.set_defaults(run=run)
+
+
+@dataclass
+class _Pair:
+    forward: Callable[..., Any]
+    backward: Callable[..., Any] | None
+
+
+def _pair(target: str, arguments: argparse.Namespace) -> _Pair:
+    function, defaults = targets.load(target)
+    keywords = defaults | dict(arguments.param)
+    if arguments.backward is None:
+        return _Pair(partial(function, **keywords), None)
+    backward = partial(targets.load(arguments.backward)[0], **dict(arguments.param))
+    return _Pair(partial(function, **keywords), backward)
+
+
+def _refuse_conflicts(arguments: argparse.Namespace, names: list[str]) -> None:
+    if arguments.backward and len(arguments.targets) != 1:
+        raise UsageError("--backward needs exactly one target")
+    if arguments.seed < 0:
+        raise UsageError(f"--seed must be at least 0; got {arguments.seed}")
+    if arguments.plot and len(names) * len(arguments.dtype) != 1:
+        raise UsageError("--plot needs exactly one target and one dtype")
+    if arguments.plot and find_spec("matplotlib") is None:
+        raise UsageError("--plot needs matplotlib: install numbact with its plot extra")
+    given = [arguments.backward or "", *names, *arguments.input]
+    sources = {Path(each).resolve() for name in given for each in (name, name.rpartition(":")[0])}
+    for path in filter(None, (arguments.json, arguments.plot)):
+        if not path.parent.is_dir() or path.is_dir():
+            raise UsageError(f"{path}: must be a file in a directory that exists")
+        if path.resolve() in sources:
+            raise UsageError(f"{path}: is an input, and would be overwritten")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    names = arguments.targets or sorted(REGISTRY)
+    _refuse_conflicts(arguments, names)
+    pairs = {name: _pair(name, arguments) for name in names}
+    own_data = 3 * np.random.default_rng(arguments.seed).standard_normal((16, 16))
+    inputs = tuple(map(arrays.read, arguments.input)) or (own_data,)
+
+    reports, bar = [], console(stderr=True)
+    jobs = list(product(pairs, arguments.dtype))
+    for name, dtype in track(
+        jobs, "Checking", console=bar, transient=True, disable=not bar.is_terminal
+    ):
+        report = gradcheck(
+            pairs[name].forward,
+            inputs,
+            backward=pairs[name].backward,
+            dtype=dtype,
+            kinks=arguments.kinks,
+            expect_slope=arguments.expect_slope,
+            order=arguments.order,
+            strict=arguments.strict,
+            seed=arguments.seed,
+            raise_exception=False,
+        )
+        report.function = name
+        reports.append(report)
+
+    _show(reports, arguments)
+    status = next(each for each in _EXIT_STATUS if any(r.status == each for r in reports))
+    if arguments.json:
+        listed = [report.to_dict() for report in reports]
+        document = {"format_version": FORMAT_VERSION, "status": status, "reports": listed}
+        arguments.json.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n")
+    if arguments.plot:
+        from numbact.cli.plot import draw
+
+        pair = pairs[names[0]]
+        draw(arguments.plot, pair.forward, pair.backward, inputs, reports[0])
+    return _EXIT_STATUS[status]
+
+
+def _show(reports: list[Report], arguments: argparse.Namespace) -> None:
+    rows: list[list[str | Text]] = [
+        [
+            report.function,
+            report.dtype,
+            Text(report.status, _COLOURS[report.status]),
+            f"{report.checked:,}",
+            f"{report.skipped + report.unresolved:,}",
+            "" if report.resolution is None else f"{report.resolution:.0e}",
+            ", ".join(dict.fromkeys(note.kind for note in report.notes)),
+        ]
+        for report in reports
+    ]
+    print_table(("Function", "dtype", "Result", "Checked", "Skipped", "Would see", "Notes"), rows)
+    out = console()
+    for report in reports:
+        # Among all the built-ins, the notes of those that pass would bury the rest.
+        notes = report.notes if arguments.targets or not report else []
+        lines = [f"  failure: {each}" for each in report.failures]
+        lines += [f"  note: {each}" for each in notes]
+        if not report:
+            lines.append(f"  repeat with: {_command(report, arguments)}")
+        if lines:
+            out.print(
+                "\n".join(["", f"{report.function} in {report.dtype}:", *lines]), soft_wrap=True
+            )
+
+
+def _command(report: Report, arguments: argparse.Namespace) -> str:
+    words = ["numbact", "gradcheck", report.function, f"--dtype={report.dtype}"]
+    words += [f"--input={name}" for name in arguments.input]
+    words += [f"--param={name}={value!r}" for name, value in arguments.param]
+    options = {
+        "backward": arguments.backward,
+        "kinks": ",".join(map(repr, arguments.kinks)),
+        "expect-slope": ",".join(f"{x!r}:{s!r}" for x, s in arguments.expect_slope.items()),
+        "order": arguments.order == 2 and 2,
+        "seed": arguments.seed,
+    }
+    words += [f"--{name}={value}" for name, value in options.items() if value]
+    return shlex.join(words + ["--strict"] * arguments.strict)

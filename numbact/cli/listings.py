@@ -1,0 +1,48 @@
+"""`numbact list` and `numbact info`."""
+
+import argparse
+import inspect
+import platform
+from importlib.metadata import version
+
+import numbact
+from numbact.cli.display import print_table
+from numbact.cpu import host
+from numbact.cpu.store import default_root
+from numbact.definition import REGISTRY, Activation
+
+_FEATURES = ("avx2", "avx512f", "fma", "f16c", "neon", "sve")
+
+
+def call_of(activation: Activation) -> str:
+    """How a definition is called, with its defaults."""
+    arguments = []
+    for name, argument in inspect.signature(getattr(numbact, activation.name)).parameters.items():
+        value = activation.options.get(name, argument.default)
+        if name != "out":
+            arguments.append(name if value is argument.empty else f"{name}={value!r}")
+    return f"{activation.name}({', '.join(arguments)})"
+
+
+def functions(_: argparse.Namespace) -> int:
+    rows = [(call_of(a), a.formula, a.slope_at_kinks) for _, a in sorted(REGISTRY.items())]
+    print_table(("Function", "Value", "Slope at a kink"), rows)
+    return 0
+
+
+def info(_: argparse.Namespace) -> int:
+    triple, processor, _features = host.description() or ("unknown", "unknown", "")
+    cache = default_root()
+    kernels = list(cache.glob("kernels-*/*.kernel"))
+    rows = [
+        ("numbact", numbact.__version__),
+        ("Python", platform.python_version()),
+        *((name, version(name)) for name in ("numba", "llvmlite", "numpy", "ml_dtypes")),
+        ("CPU", f"{processor} ({triple})"),
+        ("CPU features", " ".join(filter(host.has_features, _FEATURES)) or "none of note"),
+        ("Threads", str(numbact.get_num_threads())),
+        ("Cache", f"{cache} ({len(kernels)} kernels)"),
+        ("CUDA", "not supported by this release"),
+    ]
+    print_table(("", ""), rows)
+    return 0

@@ -1,0 +1,135 @@
+"""The command, from its arguments to its exit status."""
+
+import json
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from numbact.cli.main import main
+from numbact.definition import REGISTRY
+from tests.helpers import ROOT, run_python
+
+OPS = """
+import numpy as np
+def fwd(x, beta=1, label=""):
+    return np.sin(beta * x)
+def bwd(grad, x, beta=1, label=""):
+    return grad * beta * np.cos(beta * x)
+def forgetful(grad, x, beta=1, label=""):
+    return grad * np.cos(beta * x)
+def nowhere(x):
+    return x * np.nan
+def broken(x):
+    raise KeyError("[bold]mine[/oops]")
+number = 3
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    (tmp_path / "my ops.py").write_text(OPS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(command):
+        try:
+            status = main(shlex.split(command))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_every_built_in_passes_and_a_pipe_gets_plain_text(run):
+    status, out, err = run("gradcheck")
+    assert (status, err, out.isascii(), "\x1b" in out) == (0, "", True, False)
+    assert [line.split()[:3] for line in out.splitlines()[1:]] == [
+        [label, "float64", "pass"] for label in sorted(REGISTRY)
+    ]
+
+
+def test_names_dtypes_and_json(run, tmp_path):
+    status, out, _ = run("gradcheck hardswish gelu --dtype float32,bfloat16 --strict --json r.json")
+    document = json.loads((tmp_path / "r.json").read_text())
+    assert (status, document["format_version"], document["status"]) == (0, 1, "pass")
+    assert [each["dtype"] for each in document["reports"]] == ["float32", "bfloat16"] * 2
+    assert "a kink between slopes 1.5 and 1 at x = 3.0" in out
+
+
+def test_a_failure_gives_its_cause_a_plot_and_a_command_that_repeats_it(run, tmp_path):
+    np.save("it's.npy", np.linspace(-1, 1, 9))
+    status, out, _ = run(
+        """gradcheck 'my ops.py:fwd' --backward 'my ops.py:forgetful' --input "it's.npy" --seed 4
+        --param beta=2 --param 'label=[/x] $y' --expect-slope=0:2 --kinks=-1,1 --plot slope.png"""
+    )
+    assert status == 1
+    assert "a constant factor of 0.5" in out
+    assert (tmp_path / "slope.png").read_bytes().startswith(b"\x89PNG")
+    assert run(out.partition("repeat with: numbact ")[2]) == (1, out, "")
+
+
+def test_modules_the_tape_and_inconclusive(run):
+    assert run("gradcheck numpy:sin --order 2")[0] == 0
+    assert run("gradcheck 'my ops.py:fwd' --backward 'my ops.py:bwd' --param beta=2")[0] == 0
+    assert run("gradcheck 'my ops.py:nowhere'")[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("gleu", "no built-in"),
+        ("missing.py:f", "no such file"),
+        ("missing.module:f", "no module named"),
+        ("'my ops.py:absent'", "has no 'absent'"),
+        ("'my ops.py:number'", "must be a function"),
+        ("relu --input missing.csv", "No such file"),
+        ("relu gelu --backward numpy:sin", "exactly one target"),
+        ("relu gelu --plot a.png", "exactly one target"),
+        ("relu --json missing/r.json", "directory that exists"),
+        ("'my ops.py:fwd' --json 'my ops.py'", "overwritten"),
+        ("softplus --param beta=0", "beta must be"),
+        ("relu --param beta=1", "beta"),
+        ("numpy:arctan", "cannot differentiate arctan"),
+    ],
+)
+def test_usage_errors_take_one_line(run, arguments, message):
+    status, out, err = run(f"gradcheck {arguments}")
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
+    assert message in err
+
+
+@pytest.mark.parametrize("option", ["--dtype int8", "--expect-slope 3", "--param x", "--kinks a"])
+def test_bad_options(run, option):
+    status, _, err = run(f"gradcheck relu {option}")
+    assert (status, f"argument {option.split()[0]}: must be" in err) == (2, True)
+
+
+def test_an_exception_shows_the_users_frames_alone(run):
+    status, _, err = run("gradcheck 'my ops.py:broken'")
+    assert (status, err.count("  File "), "in broken" in err) == (2, 1, True)
+    assert err.endswith("KeyError: '[bold]mine[/oops]'\n")
+
+
+def test_list_and_info(run):
+    assert "0 at −3, 1 at 3" in run("list")[1]
+    lines = run("info")[1].splitlines()
+    assert ["Threads", "3"] in [line.split() for line in lines]
+
+
+def test_as_a_module():
+    command = [sys.executable, "-m", "numbact", "gradcheck", "relu", "--expect-slope=0:1"]
+    assert subprocess.run(command, cwd=ROOT, capture_output=True, check=False).returncode == 1
+
+
+def test_a_numpy_pair_compiles_nothing_and_the_library_needs_no_rich():
+    code = """
+        import sys
+        from numbact.cpu import compiler
+        numbact.gradcheck(np.sin, (np.ones(3),), backward=lambda g, x: g * np.cos(x))
+        print(compiler._kernels, {"rich", "matplotlib", "torch"} & set(sys.modules))
+    """
+    assert run_python(code) == "{} set()"

@@ -1,0 +1,95 @@
+"""The files that `--input` reads."""
+
+import io
+
+import numpy as np
+import pytest
+
+import numbact
+from numbact.cli import UsageError, arrays
+
+TABLE = [[1.5, -2000.25], [0.003, 4]]
+NAN, INF = np.nan, np.inf
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, suffix=""):
+        (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
+        return arrays.read(f"{tmp_path / 'data'}{suffix}")
+
+    return read
+
+
+def saved(save, *positional, **named):
+    save(buffer := io.BytesIO(), *positional, **named)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("1.5,-2000.25\n0.003,4", TABLE),
+        ("\ufeff1.5, -2000.25\r\n\r\n3e-3,4\r\n,\r\n", TABLE),
+        ("Run 7, exported today, v2\n\na,b\n1.5,-2000.25\n.003,+4\n", TABLE),
+        ("sep=;\na;b\n1,5;-2.000,25\n0,003;4\n", TABLE),
+        ("a\tb\r1,5\t−2 000,25\r3E-03\t4\r".encode("utf-16"), TABLE),
+        ('größe,b\n"1,5","-2000,25"\n"0,003",4\n'.encode("cp1252"), TABLE),
+        ('1.5,"-2,000.25"\n0.003,4', TABLE),
+        ("# a b\n 1.5  -2000.25\n3.0D-3 4.\n", TABLE),
+        (",0,1\n0,1.5,-2000.25\n1,0.003,4\n", TABLE),
+        ("x\n1,5\n-2,25\n", [1.5, -2.25]),
+        ("1,5\n3\n-2,25\n", [1.5, 3, -2.25]),
+        ("a,b\n1,5\n2,25\n", [[1, 5], [2, 25]]),
+        ("NaN\n#N/A\nNA\n-Infinity\n+inf\n∞\n-1.#INF\n", [NAN, NAN, NAN, -INF, INF, INF, -INF]),
+    ],
+)
+def test_tables(read, content, expected):
+    np.testing.assert_array_equal(read(content), np.array(expected, float), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ">f8", numbact.bfloat16, np.int16])
+def test_numpy_files(read, dtype):
+    x = np.arange(6).reshape(2, 3).astype(dtype).T
+    np.testing.assert_array_equal(read(saved(np.save, x)), x, strict=True)
+    np.testing.assert_array_equal(read(saved(np.savez, x)), x, strict=True)
+    np.testing.assert_array_equal(read(saved(np.savez_compressed, a=1, b=x), ":b"), x, strict=True)
+
+
+HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b\n1.5,2\n\n3,oops\n", "row 4, column 2: 'oops' is not a number"),
+        ("a,b\n1.5,2\n#DIV/0!,4\n", "row 3, column 1"),
+        ("1.5,2x\n3,4\n", "row 1, column 2"),
+        ("1.5,2,3\n4,,6\n", "row 2, column 2"),
+        ("1.5,2\n3\n4,5\n", "row 2, column 2"),
+        ("1,5;2,5\n3.25;4\n", "row 2, column 1: .* decimal mark"),
+        ("1,5\n2,25\n", "may be two numbers"),
+        ("", "no numbers"),
+        ("a,b\n", "no numbers"),
+        (b"\x00\x01\x02", "not .npy"),
+        (saved(np.save, np.ones(9))[:-5], "truncated"),
+        (saved(np.save, np.ones(9))[:20], "truncated"),
+        (saved(np.savez, a=np.ones(9))[:-30], "truncated"),
+        (saved(np.savez, a=1, b=2), "a, b"),
+        (saved(np.save, np.array([{}])), "pickles"),
+        (saved(np.save, np.ones(2, complex)), "complex128"),
+        (saved(np.save, np.ones(0)), "no numbers"),
+        (saved(np.lib.format.write_array_header_1_0, HUGE), "limit is 33,554,432 elements"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_bad_files_get_one_clear_line(read, content, message):
+    with pytest.raises(UsageError, match=message) as caught:
+        read(content)
+    assert "\n" not in str(caught.value)
+
+
+def test_oversized_text(read, monkeypatch):
+    monkeypatch.setattr(arrays, "MAX_TEXT_BYTES", 1 << 20)
+    with pytest.raises(UsageError, match="limit of 1 MiB"):
+        read("1\n" * (1 << 20))
