@@ -5,6 +5,7 @@ import csv
 import platform
 import re
 import sys
+import warnings
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -54,6 +55,7 @@ def hardware() -> str:
 
 def main() -> None:
     arguments = parse_arguments()
+    warnings.simplefilter("ignore", RuntimeWarning)  # the one-liners overflow in float16
     try:
         from rich.console import Console
         from rich.progress import track
