@@ -124,7 +124,8 @@ def _softsign_slope(x: float) -> float:
 
 def _softsign_second(grad: Array, x: Array) -> Array:
     size = softsign_backward(2 * grad / (1 + abs(x)), x)
-    return np.where(x > 0, -size, np.where(x == 0, 0, size))
+    # At 0 it jumps from 2 to −2, and counts as 0. Its own slope is 6 on both sides.
+    return np.where(x > 0, -size, np.where(x == 0, 6 * grad * np.where(x == 0, x, 0), size))
 
 
 _SOFTSIGN = define(

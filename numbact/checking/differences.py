@@ -70,8 +70,13 @@ class Slopes:
         return np.asarray(np.maximum(np.maximum(self.low - claimed, claimed - self.high), 0))
 
 
-def estimate(lines: Lines, claimed: Array, slack: Array, noise: Array | float = 0.0) -> Slopes:
-    """The slopes, refined until they confirm `claimed` to within `slack`, or can get no better."""
+def estimate(
+    lines: Lines, claimed: Array, slack: Array, noise: Array | float = 0.0, *, hasty: bool = False
+) -> Slopes:
+    """The slopes, refined until they confirm `claimed` to within `slack`, or can get no better.
+
+    `hasty` also stops at the first estimate that refutes it, which is enough for a search.
+    """
     x, precision = lines.x, lines.precision
     active, best = np.arange(x.size), Slopes.unknown(x.size)
     centre, unit = lines.values(active, x), spacing(x, precision)
@@ -83,6 +88,7 @@ def estimate(lines: Lines, claimed: Array, slack: Array, noise: Array | float = 
 
     first, ratio = (2.0**-8, 8) if precision.itemsize == 8 else (2.0**-2, 2 * precision.itemsize)
     step = _ODD * first * np.maximum(np.abs(x), 1)
+    is_seconded = np.zeros(x.size, bool)  # two steps smaller than x have agreed
     for level in range(_LEVELS):
         if level == _LEVELS_AT_UNIT_SCALE:  # what is still open has features as small as x
             step = np.where(x == 0, step, np.minimum(step, _ODD * first * np.abs(x)))
@@ -95,14 +101,26 @@ def estimate(lines: Lines, claimed: Array, slack: Array, noise: Array | float = 
             lines.only(active), exact_step, centre[active], jitter[active], floor[active]
         )
         width, best_width = new.high - new.low, (best.high - best.low)[active]
+        gap = np.maximum(new.low - best.high[active], best.low[active] - new.high)
         # Where two steps disagree the smaller is right: the larger one stepped over something.
-        is_better = (
-            (width < best_width) | (new.low > best.high[active]) | (new.high < best.low[active])
-        )
+        # Unless the smaller has only found a flat stretch between two roundings, as in log(1 + t).
+        stair = 16 * epsilon(precision) * np.maximum(np.abs(x[active]), 1)
+        is_on_stair = is_seconded[active] & (gap > 0) & (gap * exact_step <= stair)
+        is_on_stair &= (
+            np.abs(x[active]) < 1e3
+        )  # further out, long steps can agree by skipping periods
+        is_better = ((width < best_width) | (gap > 0)) & ~is_on_stair
+        is_close = np.maximum(width, best_width) < np.abs(new.middle) / 4
+        is_seconded[active] &= gap <= 0
+        is_seconded[active] |= (gap <= 0) & is_close & (4 * exact_step < np.abs(x[active]))
         best.take(active, new, is_better)
         is_sharp = (best.high - best.low)[active] <= np.maximum(slack, 1e-7 * abs(claimed))[active]
         is_at_limit = ~is_better & np.isfinite(width) & ~best.is_kink[active]
-        active = active[~((best.distance(claimed) <= slack)[active] & (is_sharp | is_at_limit))]
+        distance = best.distance(claimed)[active]
+        is_done = ((distance <= slack[active]) & (is_sharp | is_at_limit)) | is_on_stair
+        if hasty:
+            is_done |= is_at_limit | (distance > slack[active] + 30 * width)
+        active = active[~is_done]
         step = step / ratio
     return best
 
@@ -121,6 +139,9 @@ def _at_step(lines: Lines, step: Array, centre: Array, jitter: Array, floor: Arr
         beyond = np.abs(np.diff(rises[1:], axis=0)).max(0) + epsilon(lines.precision) * abs(lines.x)
         is_jump = np.abs(rises[1]) > 1e3 * (beyond + rounding)
         is_missing = is_jump | ~np.isfinite(reach)
+        if (sudden := np.flatnonzero(is_jump)).size:  # or a slope that ends within the step?
+            close = lines.values(sudden, (lines.x + way * step / 4096)[sudden])
+            is_jump[sudden] = 2 * np.abs(close - centre[sudden]) > np.abs(rises[1, sudden])
         # Five points say nothing of a function that swings between them.
         is_rough = np.fmax(20 * residual, 8 * jitter) > reach + 320 * rounding
         error = np.where(is_rough | ~np.isfinite(slope), np.inf, error)

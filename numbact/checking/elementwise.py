@@ -6,7 +6,7 @@ import numpy as np
 
 from numbact.checking import pointwise
 from numbact.checking.context import Context
-from numbact.checking.points import Points, inputs_at
+from numbact.checking.points import Points, around_errors, inputs_at
 from numbact.checking.precision import epsilon, largest, rounded, roundings, smallest
 from numbact.checking.probes import find_kinks, probes
 from numbact.checking.report import Finding
@@ -44,7 +44,11 @@ def check(context: Context, number: int) -> None:
     if number == 0:
         kinks += [*context.kinks, *context.expected]
     added = probes(subject.dtype, kinks, context.rng)
-    rows = np.concatenate([np.arange(own.size), np.zeros(added.size, int)])
+    beside = np.zeros(added.size, int)  # the other inputs' first elements, as for the kinks
+    if len(subject.inputs) > 1:
+        added = np.tile(added, 2)
+        beside = np.append(beside, context.rng.integers(own.size, size=beside.size))
+    rows = np.concatenate([np.arange(own.size), beside])
     points = Points(context, number, np.concatenate([own, added]), rows)
 
     # The backward is not asked about probes outside the domain.
@@ -52,14 +56,13 @@ def check(context: Context, number: int) -> None:
     extra = extra[np.isfinite(points.values_in(subject.dtype)(extra, added))]
     claimed = np.full(points.x.size, np.nan)
     claimed[: own.size], outside = (gradient / context.grad).ravel(), added.size - extra.size
-    try:
-        claimed[extra] = points.claimed(extra)
-    except Exception as error:
-        message = f"the backward raised {type(error).__name__} on added probes, so none were used"
-        context.note(Finding("probes", message))
-        extra = extra[:0]
+    claimed[extra], is_answered = around_errors(
+        lambda part: points.claimed(extra[part]), extra.size
+    )
+    if refused := int(np.sum(~is_answered)):
+        context.note(Finding("probes", f"the backward raised on {refused} of the added probes"))
 
-    judged, numbers, wrong = [], np.concatenate([np.arange(own.size), extra]), 0
+    judged, numbers, wrong = [], np.concatenate([np.arange(own.size), extra[is_answered]]), 0
     for chunk in np.array_split(numbers, -(-numbers.size // _CHUNK)):
         judged.append(points.judge(chunk, claimed[chunk]))
         if (wrong := wrong + np.sum(judged[-1].verdict == pointwise.WRONG)) > _ENOUGH_FAILURES:

@@ -11,7 +11,7 @@ import numpy as np
 from numbact.checking import differences
 from numbact.checking.context import Context
 from numbact.checking.differences import Lines, Slopes
-from numbact.checking.precision import DType, epsilon, rounded, roundings, smallest
+from numbact.checking.precision import DType, epsilon, largest, rounded, roundings, smallest
 from numbact.checking.report import Finding
 from numbact.dtypes import FLOAT32, FLOAT64, Array
 
@@ -47,7 +47,9 @@ class _Directions:
             return np.nan
         return float(np.sum(self.grad * (y - self.y)))
 
-    def compare(self, groups: Sequence[Array]) -> tuple[Slopes, Array, Array]:
+    def compare(
+        self, groups: Sequence[Array], *, is_last_word: bool = False
+    ) -> tuple[Slopes, Array, Array]:
         """For each group: the true slopes, the claimed ones and their tolerance."""
 
         def values(numbers: Array, at: Array) -> Array:
@@ -62,18 +64,21 @@ class _Directions:
         starts = np.array([self.x[group[0]] if group.size == 1 else 1.0 for group in groups])
         magnitude = float(np.linalg.norm(self.grad * self.y))
         lines = Lines(starts, values, self.context.precision, magnitude)
-        is_last_word = groups[0].size == 1 and len(groups) == 1
-        method = differences.confirmed if is_last_word else differences.estimate
-        return method(lines, claimed, slack), claimed, slack
+        if is_last_word:
+            return differences.confirmed(lines, claimed, slack), claimed, slack
+        return differences.estimate(lines, claimed, slack, hasty=True), claimed, slack
 
     def culprit(self, group: Array) -> int | None:
         while group.size > 1:
-            halves = np.array_split(group, 2)
-            slopes, claimed, slack = self.compare(halves)
-            excess = slopes.distance(claimed) - slack
-            if not excess.max() > 0:
+            halves, excesses = np.array_split(group, 2), []
+            for half in halves:
+                slopes, claimed, slack = self.compare([half])
+                excesses.append(slopes.distance(claimed)[0] - slack[0])
+                if excesses[0] > 1e-3 * abs(claimed[0]):  # no need to try the other
+                    break
+            if not max(excesses) > 0:
                 return None
-            group = halves[excess.argmax()]
+            group = halves[np.argmax(excesses)]
         return int(group[0])
 
 
@@ -103,16 +108,31 @@ def check(context: Context, number: int) -> None:
     precise = _in_float64(context, number, [each.astype(np.float64) for each in subject.inputs])
     claimed = tested if precise is None else precise
     usable &= np.isfinite(claimed)
-    is_wide = precise is not None and subject.dtype.itemsize == 2
-    slack, lost = _tolerance(context, number, claimed, FLOAT32.dtype if is_wide else subject.dtype)
-    if precise is not None:
-        lost = _tolerance(context, number, claimed, context.precision)[1]
+    slack, lost = _tolerance(
+        context, number, claimed, subject.dtype if precise is None else FLOAT64.dtype
+    )
+    directions = _Directions(context, number, claimed, slack)
+    _check_infinities(context, directions, np.flatnonzero(np.isinf(claimed) & np.isfinite(x)))
     if usable.any():
-        _check_formula(context, _Directions(context, number, claimed, slack), usable, lost)
+        _check_formula(context, directions, usable, lost)
     else:
         context.count(0, x.size, 0, np.zeros(0))
     if precise is not None and not context.report.failures:
         _check_rounding(context, number, np.where(usable, tested, precise), precise)
+
+
+def _check_infinities(context: Context, directions: _Directions, entries: Array) -> None:
+    """An infinite gradient is right only where the differences overflow or grow without end."""
+    if not context.y.size or not directions.is_finite.all():
+        return
+    for entry in context.rng.permutation(entries)[:_ENOUGH_ENTRIES, None]:
+        slopes = directions.compare([entry])[0]
+        size = np.abs(slopes.middle[0])
+        if slopes.error[0] <= 1e-3 * size + 1e-9 and 4 * size < largest(context.subject.dtype):
+            _record(
+                context, directions.number, True, entry, directions.claimed[entry], slopes.middle
+            )
+            return
 
 
 def _in_float64(context: Context, number: int, inputs: list[Array]) -> Array | None:
@@ -139,10 +159,10 @@ def _check_formula(context: Context, directions: _Directions, usable: Array, los
     wrong: dict[int, float] = {}
     imprecise: dict[int, float] = {}
     for suspect in np.argsort(-np.nan_to_num(excess))[:_MOST_SEARCHES]:
-        if not excess[suspect] > 0 or len(wrong) == _ENOUGH_ENTRIES:
+        if not excess[suspect] > 0 or len(wrong) == (_ENOUGH_ENTRIES if count > 8 else 1):
             break
         if (entry := directions.culprit(groups[suspect])) is not None:
-            own, own_claim, _ = directions.compare([np.array([entry])])
+            own, own_claim, _ = directions.compare([np.array([entry])], is_last_word=True)
             if (over := own.distance(own_claim)[0] - final_slack[entry]) > 0:
                 (wrong if over > lost else imprecise)[entry] = own.middle[0]
     for found, is_wrong in ((wrong, True), (imprecise, False)):

@@ -13,6 +13,7 @@ from numbact.checking.context import Context, signed_grad
 from numbact.checking.precision import DType
 from numbact.checking.report import Finding, GradcheckError, Report
 from numbact.checking.subject import (
+    LEFT_OUT,
     Subject,
     built_in,
     conventions,
@@ -42,7 +43,8 @@ def gradcheck(
     `inputs` is a tuple of func's arguments. Without `backward(grad, *inputs)`, the gradient is the
     tape's. `dtype` is that under test, by default the inputs'. `kinks` lists points to probe, and
     `expect_slope` maps points to the slopes required there. `order=2` also checks the gradient's
-    gradient. `strict` makes failures of lost tail precision, a swallowed NaN and NaN at infinity.
+    gradient. `strict` makes failures of lost tail precision, a swallowed NaN, and NaN at or near
+    infinity.
     Unless `raise_exception` is false, anything but a pass raises `GradcheckError`.
 
     >>> gradcheck(hardswish, (np.linspace(-4, 4, 9),), dtype="float32").status
@@ -122,8 +124,11 @@ def prepare(
         "backward", subject.pull, [grad.astype(subject.dtype), *subject.inputs], problems
     )
     for position, x, part in zip(subject.positions, subject.inputs, parts, strict=True):
-        if part is None and x.ndim:
+        if all(each is None for each in parts):
             problems.append(Finding("shape", f"input {position} gets no gradient", position))
+        elif part is not None and part.shape == LEFT_OUT.shape:
+            message = f"input {position} gets no gradient: return None for it if it is a constant"
+            problems.append(Finding("shape", message, position))
         elif part is not None and part.shape != x.shape:
             message = f"the gradient of input {position} has shape {part.shape}, not {x.shape}"
             cause = "a missing sum over broadcast axes" if part.shape == y.shape else None

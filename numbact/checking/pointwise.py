@@ -14,6 +14,7 @@ from numbact.checking.precision import (
     rounded,
     roundings,
     smallest,
+    smallest_normal,
     spacing,
 )
 from numbact.dtypes import Array
@@ -70,15 +71,20 @@ def judge(
     verdict[(verdict == RIGHT) & is_rough] = UNRESOLVED
     # An infinite slope is right where it overflows, or where the differences grow without end.
     overflows = np.where(claimed > 0, slopes.high, -slopes.low) * 4 > largest(dtype)
-    verdict[np.isinf(claimed) & (overflows | is_rough)] = UNRESOLVED
+    keeps_growing = is_rough | (x == 0) & (slopes.error > 1e-6 * size + 1e-9)
+    verdict[np.isinf(claimed) & (overflows | keeps_growing)] = UNRESOLVED
     # Far out, floats are too sparse for any step to follow a sine or a staircase.
     is_sparse = spacing(x, lines.precision) > _SPARSE[lines.precision.itemsize]
+    is_sparse |= (x != 0) & (np.abs(x) < smallest_normal(lines.precision))
     verdict[(verdict == WRONG) & is_sparse] = UNRESOLVED
-    off = np.flatnonzero(verdict == WRONG)
+    off = np.flatnonzero((verdict == WRONG) & (dtype.itemsize < lines.precision.itemsize))
     verdict[off[_swings_between_floats(lines.only(off), exact[off], size[off], dtype)]] = UNRESOLVED
     verdict[np.isnan(claimed)] = NOT_A_NUMBER
-    # Here even 2·x·grad overflows, so x is as good as infinite.
-    verdict[np.isnan(claimed) & (np.abs(x) > largest(dtype) / 8)] = OVERFLOWED
+    # Few formulas survive where x² is out of range.
+    is_huge = np.abs(x) > np.sqrt(largest(dtype)) / 4
+    is_tiny = (x != 0) & (np.abs(x) < np.sqrt(smallest_normal(dtype)))
+    is_lost = (is_huge | is_tiny) & ~np.isfinite(claimed) | is_tiny & (size * np.abs(x) > 1 / 16)
+    verdict[is_lost & np.isin(verdict, (WRONG, NOT_A_NUMBER))] = OVERFLOWED
     verdict[~(np.isfinite(x) & np.isfinite(y) & np.isfinite(exact))] = OUTSIDE
     return Verdicts(x, claimed, slopes, verdict, lenient + (slopes.high - slopes.low))
 

@@ -19,6 +19,10 @@ def smallest(dtype: DType) -> float:
     return float(_finfo(dtype).smallest_subnormal)
 
 
+def smallest_normal(dtype: DType) -> float:
+    return float(_finfo(dtype).smallest_normal)
+
+
 def largest(dtype: DType) -> float:
     return float(_finfo(dtype).max)
 

@@ -16,6 +16,8 @@ from numbact.dtypes import FLOAT32, FLOAT64, FORMATS, Array
 from numbact.operands import real_array
 
 Function = Callable[..., Any]
+# The gradient of an array for which the backward has returned nothing, not even None.
+LEFT_OUT = np.empty((0,) * 32)
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Subject:
     pull: Callable[..., Sequence[Any]]  # (grad, *inputs) -> a gradient or None for each input
     inputs: list[Array]  # in the dtype under test
     positions: list[int]  # of those among all the inputs
+    is_taped: bool  # the backward is the tape's
 
     @property
     def dtype(self) -> DType:
@@ -61,6 +64,12 @@ def built_in(func: Function, inputs: Sequence[Any]) -> tuple[Activation, dict[st
     return None
 
 
+def compiled_backward(func: Function) -> Function:
+    """The backward of a built-in, or of a `partial` of one."""
+    kernel = getattr(sys.modules["numbact"], f"{getattr(func, 'func', func).__name__}_backward")
+    return partial(kernel, **getattr(func, "keywords", {}))
+
+
 def conventions(activation: Activation, arguments: dict[str, Any]) -> dict[float, float]:
     """A built-in's slope at each of its kinks."""
     values = [arguments[each.name] for each in activation.parameters]
@@ -83,8 +92,7 @@ def subject_of(
         fixed = {each.name for each in activation.parameters if each.gradient is None}
         positions = [0, *(p for p in positions if p and list(arguments)[p] not in fixed)]
         if positions == [0]:  # the compiled backward itself, not the tape's use of it
-            kernel = getattr(sys.modules["numbact"], f"{activation.name}_backward")
-            backward = _first_only(partial(kernel, **getattr(func, "keywords", {})), len(inputs))
+            backward = first_only(compiled_backward(func), len(inputs))
     arrays = [real_array(f"inputs[{position}]", inputs[position]) for position in positions]
     if dtype is None:
         leading = next((array for array in arrays if array.ndim), arrays[0])
@@ -105,9 +113,50 @@ def subject_of(
         if backward is None:
             parts: Sequence[Any] = vjp(forward, *varying)[1](grad)
             return parts
-        return _chosen(backward(grad, *complete(varying)), positions, len(inputs))
+        return _chosen(backward(grad, *complete(varying)), positions, inputs)
 
-    return Subject(forward, pull, [array.astype(dtype) for array in arrays], positions)
+    rounded_inputs = [array.astype(dtype) for array in arrays]
+    if backward is not None and _takes_only_numbers(forward, pull, rounded_inputs):
+        return Subject(_each(forward), _each_gradient(pull), rounded_inputs, positions, False)
+    return Subject(forward, pull, rounded_inputs, positions, backward is None)
+
+
+def _takes_only_numbers(forward: Function, pull: Function, inputs: list[Array]) -> bool:
+    """Whether this is scalar code, with `if` or `math`, which must be probed point by point."""
+    if any(each.ndim for each in inputs) or np.ndim(forward(*(each.copy() for each in inputs))):
+        return False
+    try:
+        pairs = [each.repeat(2) for each in inputs]
+        forward(*pairs)
+        pull(np.ones_like(pairs[0]), *pairs)
+    except Exception:
+        return True
+    return False
+
+
+def _each(forward: Function) -> Function:
+    def at(*numbers: Any) -> Any:
+        try:
+            return forward(*numbers)
+        except (ArithmeticError, ValueError):
+            return np.nan
+
+    def over(*arrays: Array) -> Any:
+        if not any(each.ndim for each in arrays):
+            return forward(*arrays)
+        return np.array([at(*numbers) for numbers in np.broadcast(*arrays)])
+
+    return over
+
+
+def _each_gradient(pull: Function) -> Function:
+    def over(*arrays: Array) -> Any:
+        if not any(each.ndim for each in arrays):
+            return pull(*arrays)
+        parts = zip(*(pull(*numbers) for numbers in np.broadcast(*arrays)), strict=True)
+        return [None if part[0] is None else np.array(part) for part in parts]
+
+    return over
 
 
 def _like(original: Any, value: Any, count: int) -> Any:
@@ -124,7 +173,7 @@ def _is_float(value: Any) -> bool:
         return False
 
 
-def _first_only(backward: Function, count: int) -> Function:
+def first_only(backward: Function, count: int) -> Function:
     def padded(*arguments: Any) -> tuple[Any, ...]:
         result = backward(*arguments)
         return (result[0] if isinstance(result, tuple) else result, *[None] * (count - 1))
@@ -132,14 +181,17 @@ def _first_only(backward: Function, count: int) -> Function:
     return padded
 
 
-def _chosen(result: Any, positions: list[int], count: int) -> Sequence[Any]:
-    """The gradients of the differentiated inputs. Trailing ones may have been left out."""
+def _chosen(result: Any, positions: list[int], inputs: Sequence[Any]) -> Sequence[Any]:
+    """The gradients of the differentiated inputs. Those of trailing numbers may be left out."""
+    count = len(inputs)
     is_several = isinstance(result, tuple) or (isinstance(result, list) and count > 1)
     parts = list(result) if is_several else [result]
     if len(parts) == len(positions) != count:
         return parts
-    parts += [None] * (count - len(parts))
-    return [parts[position] for position in positions]
+    return [
+        parts[each] if each < len(parts) else LEFT_OUT if np.ndim(inputs[each]) else None
+        for each in positions
+    ]
 
 
 def second_order(subject: Subject, grad: Array | None) -> Subject:
@@ -155,7 +207,7 @@ def second_order(subject: Subject, grad: Array | None) -> Subject:
         parts: Sequence[Any] = vjp(forward, *inputs)[1](outer)
         return parts
 
-    return Subject(forward, pull, subject.inputs, subject.positions)
+    return Subject(forward, pull, subject.inputs, subject.positions, True)
 
 
 def finest_precision(subject: Subject, rng: np.random.Generator) -> tuple[DType, DType]:

@@ -16,7 +16,7 @@ _MEANINGS = {
     pointwise.WRONG: (True, "slope", "the slope is wrong"),
     pointwise.NOT_A_NUMBER: (True, "nan-slope", "the slope is NaN where the forward is finite"),
     pointwise.IMPRECISE: (False, "precision", "the slope loses what the forward has lost too"),
-    pointwise.OVERFLOWED: (False, "nan-at-infinity", "the slope is NaN next to infinity"),
+    pointwise.OVERFLOWED: (False, "range", "the slope is lost where a square is out of range"),
 }
 
 
@@ -67,6 +67,10 @@ class Summary:
         )
         visible = (self.allowed / np.abs(self.expected))[is_judged]
         context.count(int(is_judged.sum()), outside + skipped, unresolved, visible[visible < 1])
+        # There are slopes, and yet none would have failed at twice its size.
+        has_slope = is_judged & (np.abs(self.x) < 32) & (np.abs(self.expected) > 1e-3)
+        if has_slope.any() and not (visible < 1).any():
+            context.report._is_blind = True
 
     def _write_kinks(self) -> None:
         left, right = self.joined(lambda v: v.slopes.left), self.joined(lambda v: v.slopes.right)

@@ -36,7 +36,8 @@ def parse(content: bytes) -> Array:
                 "decimal comma: add a header, or use decimal points"
             )
         body = [(line, [",".join(cells)]) for line, cells in body]
-    width = Counter(len(cells) for _, cells in body).most_common(1)[0][0]
+    widths = Counter(len(cells) for _, cells in body)
+    width = len(header) if len(header) == max(widths) else widths.most_common(1)[0][0]
     # Columns that are empty throughout are margins, and one without a name holds row labels.
     first = min(next(i for i, cell in enumerate(cells) if cell) for _, cells in body)
     first += len(header) == width > first + 1 and not header[first]
@@ -45,7 +46,7 @@ def parse(content: bytes) -> Array:
         if len(cells) != width:
             column = min(len(cells), width) + 1
             raise ValueError(
-                f"row {line}, column {column}: {len(cells)} cells, where most have {width}"
+                f"row {line}, column {column}: {len(cells)} cells, where {width} are due"
             )
     table = np.array(
         [
@@ -73,7 +74,12 @@ def _delimiter(text: str) -> str:
     for delimiter in "\t;|,":
         if 2 * sum(delimiter in line for line in sample) > len(sample) - (len(sample) == 2):
             return delimiter
-    return " " if sample and all(" " in line and "." in line for line in sample) else ","
+    if not sample or not all(" " in line for line in sample[-2:]):
+        return ","
+    if all(re.fullmatch(r"[+-]?\d{1,3} \d{3}", line) for line in sample):
+        raise ValueError(f"{sample[0]!r} may be two numbers or one: separate columns with commas")
+    is_spaced = all(" " in line and "." in line for line in sample)
+    return " " if is_spaced or not all(map(_is_number, sample[-2:])) else ","
 
 
 def _rows(text: str, delimiter: str) -> list[Row]:
@@ -99,6 +105,13 @@ def _is_number(cell: str) -> bool:
 
 def _without_heading(rows: list[Row]) -> tuple[list[str], list[Row]]:
     """(the last row above the numbers, the rest). A first row with one bad cell is no heading."""
+    for position, (_, cells) in enumerate(rows):
+        if len(cells) == len(rows[-1][1]) > 1:
+            if all(map(_is_number, cells)):
+                break
+            if not any(map(_is_number, cells)):  # a header, so what is above it is a title
+                rows = rows[position:]
+                break
     header: list[str] = []
     for position, (_, cells) in enumerate(rows):
         numbers = [_is_number(cell) for cell in cells if cell]

@@ -129,6 +129,77 @@ def test_a_slope_zeroed_in_the_tail_fails(dtype, start):
     assert (failure.x < start, failure.got, failure.index) == (True, 0, None)
 
 
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("naive softplus", -np.inf, -20), ("gelu", -np.inf, -4), ("tanhshrink", -0.01, 0.01)],
+)
+def test_a_zeroed_slope_fails_though_the_forward_cancels(name, low, high):
+    forward, right, _ = zoo.RIGHT[name]
+    report = check(
+        forward, X, backward=lambda g, x: np.where((low < x) & (x < high), 0, right(g, x))
+    )
+    assert [(each.kind, low < each.x < high) for each in report.failures] == [("slope", True)]
+
+
+def cut_softplus_backward(g, x):
+    return g * np.where(x < -15, 0, zoo.stable_sigmoid(x))
+
+
+def test_probes_reach_scalar_code_every_row_and_a_backward_that_refuses_some():
+    def fussy(g, x):
+        if (abs(x) > 1e30).any():
+            raise ValueError
+        return cut_softplus_backward(g, x)
+
+    def scalar(x):
+        return max(x, 0) + math.log1p(math.exp(-abs(x)))
+
+    for report in (
+        check(zoo.softplus, X, backward=fussy),
+        check(scalar, (0.5,), backward=cut_softplus_backward),
+        check(
+            lambda x, w: w * zoo.softplus(x),
+            (np.ones(4), np.arange(4.0)),
+            backward=lambda g, x, w: (w * cut_softplus_backward(g, x), None),
+        ),
+    ):
+        assert [each.x < -15 for each in report.failures] == [True]
+    assert check(scalar, (0.5,), backward=lambda g, x: g * zoo.stable_sigmoid(x)).checked > 1000
+
+
+@each_dtype
+def test_formulas_that_lose_only_what_their_inputs_or_range_allow_pass(dtype):
+    def loss(x, label):
+        return np.maximum(x, 0) - x * label + np.log1p(np.exp(-abs(x)))
+
+    inputs = (*X, np.ones_like(X[0]))
+    assert numbact.gradcheck(
+        loss, inputs, backward=lambda g, x, t: (g * (zoo.sigmoid(x) - t), -g * x), dtype=dtype
+    )
+    assert numbact.gradcheck(zoo.sigmoid, X, dtype=dtype)
+
+
+def test_a_kink_is_no_jump():
+    assert [(note.kind, note.x) for note in check(numbact.relu, X).notes] == [("kink", 0)]
+
+
+def test_an_offset_that_hides_every_slope_is_inconclusive():
+    report = check(lambda x: 100 + np.tanh(x), X, backward=zoo.tanh_backward, dtype="bfloat16")
+    assert report.status == "inconclusive"
+
+
+@pytest.mark.parametrize("place", [6000, 11000])
+def test_one_entry_in_100_000_that_is_off_by_a_hundredth_fails_in_float32(place):
+    def backward(g, x):
+        dx = zoo.softmax_backward(g, x)
+        dx.flat[place] *= 1.01
+        return dx
+
+    x = np.random.default_rng(0).standard_normal((100, 1000), np.float32)
+    (failure,) = check(zoo.softmax, (x,), backward=backward).failures
+    assert failure.index == divmod(place, 1000)
+
+
 @each_wide_dtype
 @pytest.mark.parametrize("name", ["tanh", "softmax"])
 def test_one_wrong_entry_in_100_000_is_found(name, dtype):
@@ -156,7 +227,12 @@ def test_likely_causes(name, cause):
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("tanh", "precision"), ("relu", "swallowed-nan"), ("silu", "nan-at-infinity")],
+    [
+        ("tanh", "precision"),
+        ("relu", "swallowed-nan"),
+        ("silu", "nan-at-infinity"),
+        ("gelu by tanh", "range"),
+    ],
 )
 def test_strict_makes_failures_of_notes(name, kind):
     forward, backward, _ = zoo.RIGHT[name]

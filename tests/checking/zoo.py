@@ -49,6 +49,15 @@ def mish_backward(g, x):
     return g * (t + x * sigmoid(x) * (1 - t * t))
 
 
+def tanh_gelu(x):
+    return 0.5 * x * (1 + np.tanh(0.8 * (x + 0.045 * x * x * x)))
+
+
+def tanh_gelu_backward(g, x):
+    t = np.tanh(0.8 * (x + 0.045 * x * x * x))
+    return g * (0.5 * (1 + t) + 0.4 * x * (1 - t * t) * (1 + 0.135 * x * x))
+
+
 def spoiled(backward):
     def with_one_wrong_entry(g, x):
         dx = backward(g, x)
@@ -67,6 +76,14 @@ RIGHT = {
         lambda x: x * cdf(x),
         lambda g, x: g * (cdf(x) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)),
         ONE,
+    ),
+    "gelu by tanh": (tanh_gelu, tanh_gelu_backward, ONE),
+    "entropy": (lambda x: -x * np.log(x), lambda g, x: -g * (np.log(x) + 1), ONE),
+    "quotient": (np.divide, lambda g, a, b: (g / b, -g * a / b**2), ONE * 2),
+    "loss with a constant target": (
+        lambda x, t: ((x - t) ** 2).sum(1),
+        lambda g, x, t: (2 * g[:, None] * (x - t), None),
+        ONE * 2,
     ),
     "silu": (
         lambda x: x * sigmoid(x),
@@ -130,6 +147,12 @@ WRONG = {
     "grad made absolute": (np.tanh, lambda g, x: tanh_backward(abs(g), x), ONE),
     "grad of a loss made absolute": (lambda x: (x * x).sum(), lambda g, x: 2 * abs(g) * x, ONE),
     "zeroed tail": (softplus, lambda g, x: g * np.where(x < -9, 0, stable_sigmoid(x)), ONE),
+    "infinite in places": (
+        lambda x: (x * x).sum(1),
+        lambda g, x: np.where(x > 1, np.inf, 2 * g[:, None] * x),
+        ONE,
+    ),
+    "second gradient left out": (np.multiply, lambda g, a, b: g * b, ONE * 2),
     "NaN in the tail": (softplus, lambda g, x: g * np.exp(x) / (1 + np.exp(x)), ONE),
     "NaN at a kink": (abs, lambda g, x: g * (x / abs(x)), ONE),
     "outside a kink's interval": (abs, lambda g, x: g * np.where(x == 0, 2, np.sign(x)), ONE),
