@@ -1,5 +1,7 @@
-"""The way from a public function to a kernel: check the arguments, then run."""
+"""The way from a public function to a kernel: check the arguments, choose the target, run."""
 
+from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -7,12 +9,19 @@ import numpy as np
 from numbact.cpu import routes, sums
 from numbact.cpu.plans import plan_for
 from numbact.definition import Activation, Partial
-from numbact.dtypes import Array, Format, converted
-from numbact.operands import check_broadcast, format_of, real_array, writable_out
+from numbact.dtypes import Array, Format, Shape, converted
+from numbact.operands import (
+    USUAL_TYPES,
+    check_broadcast,
+    format_of,
+    is_on_device,
+    namespace,
+    real_array,
+    writable_out,
+)
 from numbact.parameters import checked
 
 _ndarray, _empty = np.ndarray, np.empty
-_NO_HOOK = {np.ndarray, float, type(None)}  # a failing hasattr is slow
 
 
 def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: Any) -> Array:
@@ -57,12 +66,21 @@ def backward(
 
 
 def _has_hook(value: Any) -> bool:
-    return type(value) not in _NO_HOOK and hasattr(type(value), "__numbact__")
+    return type(value) not in USUAL_TYPES and hasattr(type(value), "__numbact__")
 
 
 def operand(name: str, value: Any) -> Any:
-    """`value` as an array, unless it is of a kind that handles calls itself."""
-    return value if _has_hook(value) else real_array(name, value)
+    """`value` as something that has a shape, as NumPy's arrays do, wherever its elements are."""
+    if _has_hook(value):
+        return value
+    if not is_on_device(value):
+        return real_array(name, value)
+    return _cuda().view_of(name, value) if namespace(value) is np else value
+
+
+@cache
+def _cuda() -> Any:
+    return import_module("numbact.cuda.calls")
 
 
 class Request(NamedTuple):
@@ -73,8 +91,9 @@ class Request(NamedTuple):
     x: Any
     parameters: tuple[Any, ...]
     out: Any
-    # Asks for (dx, the gradient of the only parameter).
+    # Asks for (dx, the gradient of the only parameter), and gives the shape of the latter.
     partial: Partial | None = None
+    partial_shape: Shape = ()
 
     def submit(self) -> Any:
         """Run it, or hand it to the first operand that has a `__numbact__(request)` method."""
@@ -84,7 +103,9 @@ class Request(NamedTuple):
         return self.run()
 
     def run(self) -> Any:
-        activation, grad, x, values, out, partial = self
+        activation, grad, x, values, out, partial, partial_shape = self
+        if any(map(is_on_device, (x, grad, *values, out))):
+            return _cuda().run(*self)
         x = real_array("x", x)
         form = format_of(x)
         if grad is not None:
@@ -95,7 +116,9 @@ class Request(NamedTuple):
             total = sums.parameter_gradient(partial, form, grad, x, parameters[0].shape)
         routes.run(activation, form, grad, x, parameters, result)
         returned = out if out is not None else result if result.ndim else result[()]
-        return returned if partial is None else (returned, converted(total, form.dtype))
+        if partial is None:
+            return returned
+        return returned, converted(total, form.dtype).reshape(partial_shape)[()]
 
 
 def _fresh_result(x: Array, form: Format) -> Array:

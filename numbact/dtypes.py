@@ -27,6 +27,11 @@ class Format:
     def is_16_bit(self) -> bool:
         return self.dtype.itemsize == 2
 
+    @property
+    def computing(self) -> "Format":
+        """The format of the compute type."""
+        return FORMATS[self.compute.type]
+
 
 def _format(dtype: type, storage: type, compute: type) -> Format:
     return Format(np.dtype(dtype), np.dtype(storage), np.dtype(compute))

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from numbact.definition import Activation, Partial
+from numbact.dtypes import Format
 from numbact.maths.primitives import ZERO, mul, scalar, select
 
 
@@ -63,12 +62,15 @@ def backward_element(activation: Activation, codec: Codec, grad_codec: Codec) ->
 
 
 @cache
-def partial_element(partial: Partial, codec: Codec, grad_codec: Codec) -> Callable[..., Any]:
-    """`element(grad, x)`: one term of a parameter's gradient, in float64."""
+def partial_element(
+    partial: Partial, codec: Codec, grad_codec: Codec, total: Format
+) -> Callable[..., Any]:
+    """`element(grad, x)`: one term of a parameter's gradient, in the type of `total`."""
+    real = total.dtype.type
     slope, flat, widen, widen_grad = partial.slope, partial.flat, codec.widen, grad_codec.widen
 
     def element(grad: Any, stored: Any) -> Any:
         x = widen(stored)
-        return _chain(np.float64(widen_grad(grad)), slope(x), flat(x), x)
+        return _chain(real(widen_grad(grad)), slope(x), flat(x), x)
 
-    return named_scalar(f"{partial.name}_{grad_codec.name}_{codec.name}", element)
+    return named_scalar(f"{partial.name}_{grad_codec.name}_{codec.name}_{total.name}", element)

@@ -8,15 +8,35 @@ import numpy as np
 
 from numbact.dtypes import FLOAT64, FORMATS, Array, Format, Shape, converted
 
-_ALLOWED = "float32, float64, float16, bfloat16, integer or boolean values"
+ALLOWED_VALUES = "float32, float64, float16, bfloat16, integer or boolean values"
+# These need no further look, and a failing `hasattr` is slow.
+USUAL_TYPES = {np.ndarray, float, int, type(None)}
+
+
+def is_on_device(value: object) -> bool:
+    if type(value) in USUAL_TYPES:
+        return False
+    # PyTorch's interface raises for some tensors.
+    return getattr(value, "is_cuda", None) is True or hasattr(value, "__cuda_array_interface__")
+
+
+def namespace(value: object) -> Any:
+    """CuPy for one of its arrays, and otherwise NumPy."""
+    cupy = sys.modules.get("cupy")
+    return cupy if isinstance(value, getattr(cupy, "ndarray", ())) else np
 
 
 def real_array(name: str, value: object) -> Array:
     """`value` as a plain array of a supported dtype. An array is not copied."""
     array = value if type(value) is np.ndarray else _as_array(name, value)
-    dtype = array.dtype
+    if array.dtype.type not in FORMATS:
+        check_real(name, array.dtype, value)
+    return array
+
+
+def check_real(name: str, dtype: np.dtype[Any], value: Any) -> None:
     if dtype.type in FORMATS or dtype.kind in "iub":
-        return array
+        return
     if dtype.type is np.void and dtype.itemsize == 2 and dtype.names is None:
         raise TypeError(
             f"{name} has the raw dtype {dtype}, which is how NumPy saves bfloat16; "
@@ -25,18 +45,20 @@ def real_array(name: str, value: object) -> Array:
     got = f"dtype {dtype}"
     if not isinstance(value, np.ndarray):
         got = "None" if value is None else f"{type(value).__name__} with {got}"
-    raise TypeError(f"{name} must hold {_ALLOWED}; got {got}")
+    raise TypeError(f"{name} must hold {ALLOWED_VALUES}; got {got}")
 
 
 def _as_array(name: str, value: object) -> Array:
     _refuse_masked(name, value)
+    if is_on_device(value):  # Numba's arrays would copy themselves unasked
+        raise TypeError(f"{name} must be on the host; got {type(value).__name__} on a CUDA device")
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     except (TypeError, RuntimeError) as error:
         raise TypeError(
-            f"{name} must hold {_ALLOWED}; got {type(value).__name__}, "
+            f"{name} must hold {ALLOWED_VALUES}; got {type(value).__name__}, "
             f"which NumPy cannot convert: {error}"
         ) from None
     if not isinstance(value, list | tuple | numbers.Real) or isinstance(value, np.generic):
@@ -58,7 +80,7 @@ def _refuse_masked(name: str, value: object) -> None:
         )
 
 
-def format_of(array: Array) -> Format:
+def format_of(array: Any) -> Format:
     """The format of a result whose input is `array`."""
     return FORMATS.get(array.dtype.type, FLOAT64)
 
@@ -68,7 +90,7 @@ def broadcasts_to(source: Shape, target: Shape) -> bool:
     return len(source) <= len(target) and all(own in (1, wanted) for own, wanted in lengths)
 
 
-def check_broadcast(name: str, operand: Array, shape: Shape, owner: str = "x") -> None:
+def check_broadcast(name: str, operand: Any, shape: Shape, owner: str = "x") -> None:
     if operand.shape != shape and not broadcasts_to(operand.shape, shape):
         raise ValueError(
             f"{name} must broadcast to {owner}'s shape {shape}; got shape {operand.shape}"
@@ -80,17 +102,21 @@ def writable_out(out: object, shape: Shape, dtype: np.dtype[Any]) -> Array:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array or None; got {type(out).__name__}")
     _refuse_masked("out", out)
+    check_out(out, out.flags.writeable, shape, dtype)
+    return np.asarray(out)
+
+
+def check_out(out: Any, is_writable: bool, shape: Shape, dtype: np.dtype[Any]) -> None:
     if out.dtype != dtype:
         raise TypeError(f"out must have the result's dtype, {dtype}; got {out.dtype}")
     if out.shape != shape:
         raise ValueError(f"out must have the result's shape, {shape}; got {out.shape}")
-    if not out.flags.writeable:
+    if not is_writable:
         raise ValueError("out must be writable; got a read-only array")
     if out.size and any(n > 1 and not step for n, step in zip(shape, out.strides, strict=True)):
         raise ValueError(
             f"out must have a place of its own for each element; got strides {out.strides}"
         )
-    return np.asarray(out)
 
 
 def checked_integer(name: str, value: object) -> int:

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
 from numbact.dtypes import FORMATS, Array, Format, Shape
+from numbact.maths.primitives import INFINITY, ZERO, scalar
 from numbact.operands import check_broadcast, real_array
 
 _BLOCK = 1 << 14
@@ -17,14 +19,39 @@ _PLAIN = {float, int, bool, type(None), *FORMATS, *(np.dtype(c).type for c in "b
 @dataclass(frozen=True)
 class Rule:
     allowed: str
-    holds: Callable[[Array], Array]
+    holds: Callable[[Any], Any]  # of an array in Python, and of a scalar in a kernel
 
 
-ANY = Rule("any number", lambda value: np.ones_like(value, bool))
-NOT_NAN = Rule("a number other than NaN", lambda value: ~np.isnan(value))
-FINITE = Rule("finite", np.isfinite)
-NONZERO = Rule("finite and not 0", lambda value: np.isfinite(value) & (value != 0))
-NONNEGATIVE = Rule("finite and at least 0", lambda value: np.isfinite(value) & (value >= 0))
+@scalar
+def _is_anything(value: Any) -> Any:
+    return (value == value) | (value != value)
+
+
+@scalar
+def _is_not_nan(value: Any) -> Any:
+    return value == value
+
+
+@scalar
+def _is_finite(value: Any) -> Any:
+    return abs(value) < INFINITY
+
+
+@scalar
+def _is_nonzero(value: Any) -> Any:
+    return _is_finite(value) & (value != ZERO)
+
+
+@scalar
+def _is_nonnegative(value: Any) -> Any:
+    return _is_finite(value) & (value >= ZERO)
+
+
+ANY = Rule("any number", _is_anything)
+NOT_NAN = Rule("a number other than NaN", _is_not_nan)
+FINITE = Rule("finite", _is_finite)
+NONZERO = Rule("finite and not 0", _is_nonzero)
+NONNEGATIVE = Rule("finite and at least 0", _is_nonnegative)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +83,13 @@ def checked(
     if are_plain(values):
         return _checked_plain(parameters, form, *values)
     return _checked(parameters, values, form, shape)
+
+
+def checked_alone(parameter: Parameter, given: Array, form: Format) -> Array:
+    """One value, rounded and held to its own rule, where the others are out of reach."""
+    with np.errstate(all="ignore"):
+        _check_rule(parameter, given, form)
+        return given.astype(form.compute)
 
 
 @lru_cache(128, typed=True)

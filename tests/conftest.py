@@ -6,6 +6,9 @@ import pytest
 from hypothesis import settings
 
 import numbact
+from numbact.cuda.transfer import run_on_device
+from numbact.definition import REGISTRY
+from tests.cuda import machine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,6 +19,30 @@ def pytest_configure(config):
     if "NUMBACT_CACHE_DIR" not in os.environ:
         folder = os.environ["NUMBACT_CACHE_DIR"] = tempfile.mkdtemp(prefix="numbact-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not machine.HAS_GPU:
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("emulated") and machine.EMULATOR is None:
+        pytest.skip("needs the emulated driver, which is for Linux without a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _faults_of_the_emulated_device():
+    """The driver can only return a status. This shows what was behind it."""
+    yield
+    if machine.EMULATOR and machine.EMULATOR.errors:
+        errors, machine.EMULATOR.errors = machine.EMULATOR.errors, []
+        raise errors[0]
+
+
+@pytest.fixture(params=machine.TARGETS)
+def target(request, monkeypatch):
+    """Run a test of the public functions on the CPU, and again with its arrays on a device."""
+    if request.param == "cuda":
+        for name in {each.name + end for each in REGISTRY.values() for end in ("", "_backward")}:
+            monkeypatch.setattr(numbact, name, run_on_device(getattr(numbact, name)))
 
 
 @pytest.fixture(autouse=True)

@@ -129,8 +129,9 @@ def prelu_backward(
     """
     array, weights = operand("x", x), operand("weight", weight)
     aligned = _aligned(weights, array.shape, axis)
-    dx, dweight = Request(_PRELU, operand("grad", grad), array, (aligned,), out, _WEIGHT).submit()
-    return dx, dweight.reshape(weights.shape)[()]
+    request = Request(_PRELU, operand("grad", grad), array, (aligned,), out, _WEIGHT, weights.shape)
+    gradients: tuple[Array, Array] = request.submit()
+    return gradients
 
 
 def _aligned(weight: Any, shape: Shape, axis: int) -> Any:

@@ -8,15 +8,15 @@ import numpy as np
 from numbact.autograd.rules import as_array, cast, sum_to, widened
 from numbact.autograd.trace import Traced, apply, current, implements
 from numbact.definition import Activation
-from numbact.dispatch import Request, backward, forward
-from numbact.operands import format_of, real_array
+from numbact.dispatch import Request, backward, forward, operand
+from numbact.operands import format_of
 
 
 @implements(Request)
 def run(request: Request) -> Any:
-    activation, grad, x, parameters, out, partial = request
+    activation, grad, x, parameters, out, partial, partial_shape = request
     grad, x, out, *values = map(current, (grad, x, out, *parameters))
-    if not any(isinstance(operand, Traced) for operand in (grad, x, out, *values)):
+    if not any(isinstance(each, Traced) for each in (grad, x, out, *values)):
         return request._replace(grad=grad, x=x, parameters=tuple(values), out=out).run()
     if out is not None:
         raise TypeError(f"the tape cannot differentiate {activation.name} with out=")
@@ -26,19 +26,15 @@ def run(request: Request) -> Any:
                 f"the tape cannot differentiate {activation.name} with respect to "
                 f"{parameter.name}: pass a value that is not watched"
             )
-    x = _checked("x", x)
+    x = operand("x", x)
     if grad is None:
         return _forward(activation, x, values)
-    grad = _checked("grad", grad)
+    grad = operand("grad", grad)
     dx = _backward(activation, grad, x, values)
     if partial is None:
         return dx
     terms = _parameter_gradient(activation, 0, grad, x, values)
-    return dx, cast(sum_to(terms, np.shape(values[0])), dx.dtype)
-
-
-def _checked(name: str, value: Any) -> Any:
-    return value if isinstance(value, Traced) else real_array(name, value)
+    return dx, cast(sum_to(terms, np.shape(values[0])), dx.dtype).reshape(partial_shape)
 
 
 def _as_computed(activation: Activation, x: Any, values: Sequence[Any]) -> Iterator[Any]:

@@ -18,6 +18,11 @@ def _power_by_base(g: Any, y: Any, x: Any, p: Any) -> Any:
     return g * (p * x ** np.where((p == 0) & (x == 0), 1, p - 1.0))
 
 
+def _times_growth(g: Any, growth: Any) -> Any:
+    # An exponential that overflowed where nothing depends on it, as in 1/(1 + exp(−x)), is no NaN.
+    return g * np.where((g == 0) & np.isinf(growth), 0, growth)
+
+
 def _share(g: Any, is_beaten: Any, is_tied: Any) -> Any:
     return np.where(is_beaten, 0, np.where(is_tied, g / 2, g))
 
@@ -39,8 +44,8 @@ _RULES: dict[np.ufunc, tuple[Callable[..., Any], ...]] = {
     np.positive: (lambda g, y, x: g,),
     np.negative: (lambda g, y, x: -g,),
     np.absolute: (lambda g, y, x: g * np.sign(plain(x)),),
-    np.exp: (lambda g, y, x: g * y,),
-    np.expm1: (lambda g, y, x: g * np.exp(x),),
+    np.exp: (lambda g, y, x: _times_growth(g, y),),
+    np.expm1: (lambda g, y, x: _times_growth(g, np.exp(x)),),
     np.log: (lambda g, y, x: g / x,),
     np.log1p: (lambda g, y, x: g / (1 + x),),
     np.sqrt: (lambda g, y, x: g / (2 * y),),
@@ -57,7 +62,10 @@ def _teach(ufunc: np.ufunc) -> None:
 
 
 def _let_look(function: Callable[..., Any]) -> None:
-    implements(function)(lambda *values, **options: function(*map(plain, values), **options))
+    def look(*values: Any, **options: Any) -> Any:
+        return function(*map(plain, values), **{key: plain(options[key]) for key in options})
+
+    implements(function)(look)
 
 
 for _ufunc in _RULES:
@@ -74,7 +82,7 @@ for _function in (
 
 @implements(np.where)
 def where(condition: Any, *choices: Any) -> Any:
-    condition = np.asarray(plain(condition))
+    condition = as_array(plain(condition))
     pullback = each(
         lambda g, *_: np.where(condition, g, 0), lambda g, *_: np.where(condition, 0, g)
     )
@@ -83,7 +91,9 @@ def where(condition: Any, *choices: Any) -> Any:
 
 def _matrix_product(a: Any, b: Any) -> Any:
     product = np.matmul(widened(a), widened(b))
-    return cast(product, a.dtype) if is_16_bit(a) and a.dtype == b.dtype else product
+    if not is_16_bit(a) and not is_16_bit(b):
+        return product
+    return cast(product, np.multiply.resolve_dtypes((a.dtype, b.dtype, None))[-1])
 
 
 _MATRIX_PRODUCT = each(

@@ -4,13 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
-import numpy as np
-
 from numbact.autograd.recording import as_real
 from numbact.autograd.rules import cast
 from numbact.autograd.trace import Traced, apply, current
 from numbact.autograd.trees import leaves
-from numbact.operands import broadcasts_to
+from numbact.operands import broadcasts_to, namespace
 
 
 def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,7 +60,7 @@ def _is_watched(value: Any) -> bool:
 
 def _dense(grad: Any) -> Any:
     """The sweep shares gradients and passes broadcast views. A user's code gets one of its own."""
-    return grad if _is_watched(grad) else np.array(grad, order="C")
+    return grad if _is_watched(grad) else namespace(grad).array(grad, order="C")
 
 
 def _one_for_each(name: str, given: Any, count: int) -> Sequence[Any]:

@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 
 from numbact.autograd.sweep import sweep
-from numbact.autograd.trace import Node, Trace, Traced, current
+from numbact.autograd.trace import Node, Trace, Traced, current, plain
 from numbact.autograd.trees import leaves, map_leaves, with_leaves
 from numbact.autograd.variable import Variable
-from numbact.operands import check_broadcast, format_of, real_array
+from numbact.operands import check_broadcast, check_real, format_of, namespace, real_array
 
 
 def as_real(name: str, value: Any) -> Any:
     """A watched value, or an array in one of the four floating-point types."""
     if isinstance(value := current(value), Traced):
         return value
-    array = real_array(name, value)
+    array = real_array(name, value) if namespace(value) is np else value
+    check_real(name, array.dtype, value)
     return array.astype(format_of(array).dtype, copy=False)
 
 
@@ -46,17 +47,26 @@ def locate(trace: Trace, y: Any) -> tuple[Any, Node | None]:
 
 
 def seed_for(y: Any, grad: Any) -> Any:
+    arrays = namespace(plain(y))
     if grad is None:
         if y.shape:
             raise ValueError(
                 f"y must be a scalar; got shape {y.shape}: sum it, or give its gradient as grad"
             )
-        return np.ones((), y.dtype)
+        return arrays.ones((), y.dtype)
     seed = as_real("grad", grad)
     check_broadcast("grad", seed, y.shape, "y")
+    if namespace(plain(seed)) is not arrays:
+        if arrays is np or seed.ndim or isinstance(seed, Traced):
+            raise TypeError("grad must be where y is; got one on the host and one on a device")
+        seed = arrays.full((), seed.item(), seed.dtype)
     return np.broadcast_to(seed, y.shape)
 
 
 def gradients(end: Node | None, seed: Any, sources: Any, *, release: bool) -> Any:
-    nodes = [source._node for source in leaves(sources)]
-    return with_leaves(sources, sweep(end, seed, nodes, release=release))
+    watched = leaves(sources)
+    found = sweep(end, seed, [source._node for source in watched], release=release)
+    for number, source in enumerate(watched):
+        if found[number] is None:
+            found[number] = namespace(plain(source)).zeros(source.shape, source.dtype)[()]
+    return with_leaves(sources, found)

@@ -7,6 +7,7 @@ import numpy as np
 
 from numbact.autograd.trace import Pullback, Traced, apply, implements
 from numbact.dtypes import FLOAT32, FORMATS, Shape
+from numbact.operands import namespace
 
 
 def each(*rules: Callable[..., Any]) -> Pullback:
@@ -22,11 +23,15 @@ def each(*rules: Callable[..., Any]) -> Pullback:
 
 def as_operand(value: Any) -> Any:
     """Lists become arrays. Python numbers stay, so that they widen no dtype."""
-    return value if isinstance(value, Traced | np.ndarray | float | int) else np.asarray(value)
+    return value if isinstance(value, Traced | np.ndarray | float | int) else as_array(value)
 
 
 def as_array(value: Any) -> Any:
-    return value if isinstance(value, Traced) else np.asarray(value)
+    """A number becomes a NumPy scalar, which CuPy takes, and not an array without axes."""
+    if isinstance(value, Traced) or namespace(value) is not np:
+        return value
+    array = np.asarray(value)
+    return array if array.ndim else array[()]
 
 
 def refuse(operation: str, **options: Any) -> None:

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numbact.autograd.rules import as_array, each, pass_through, refuse
 from numbact.autograd.trace import Traced, apply, implements
 from numbact.dtypes import Shape
+from numbact.operands import namespace
 
 
 @implements(np.reshape)
@@ -29,7 +30,7 @@ def ravel(a: Any, order: Any = "C") -> Any:
 
 @implements(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Any:
-    order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    order = normalize_axis_tuple(range(a.ndim)[::-1] if axes is None else axes, a.ndim)
     pullback = each(lambda g, *_: g.transpose([order.index(axis) for axis in range(g.ndim)]))
     return apply(lambda x: x.transpose(order), pullback, a)
 
@@ -58,7 +59,7 @@ def _scatter(values: Any, index: tuple[Any, ...], shape: Shape) -> Any:
     """Zeros of `shape`, with `values` added at `index`."""
 
     def scatter(array: Any) -> Any:
-        result = np.zeros(shape, array.dtype)
+        result = namespace(array).zeros(shape, array.dtype)
         if all(isinstance(part, int | slice | EllipsisType | None) for part in index):
             result[index] = array
         else:  # an index array may name a place twice

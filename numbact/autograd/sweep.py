@@ -11,7 +11,7 @@ from numbact.autograd.trace import Node, Traced, current
 
 
 def sweep(end: Node | None, seed: Any, sources: Sequence[Node], *, release: bool) -> list[Any]:
-    """The gradient at each source. With `release`, each step's values are freed once used.
+    """The gradient at each source, or None. With `release`, a step's values are freed once used.
 
     The rules are ordinary array code, so any earlier tape that is still live records them.
     """
@@ -53,7 +53,7 @@ def _pull_back(node: Node, gradient: Any, release: bool) -> list[tuple[Node, Any
 def _own(gradient: Any, source: Node, taken: set[int]) -> Any:
     """`gradient` in the source's dtype, and in memory that nothing else refers to."""
     if gradient is None:
-        return np.zeros(source.shape, source.form.dtype)[()]
+        return None
     gradient = cast(current(gradient), source.form.dtype)
     if isinstance(gradient, Traced):
         return gradient

@@ -109,18 +109,24 @@ class Variable(Traced):
         return self  # it cannot change, and a copy of its graph would receive no gradient
 
     def _released(self, conversion: str) -> Array:
-        if isinstance(array := current(self), Traced):
+        if isinstance(current(self), Traced):
             raise TypeError(
                 f"{conversion} would drop a watched value's gradient: use .value if that is meant, "
                 "or np.stack to make one array of several"
             )
-        return np.asarray(array)
+        return self.value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._released("conversion to a NumPy array"), dtype, copy=copy)
 
     def __float__(self) -> float:
         return float(self._released("float()"))
+
+    def __int__(self) -> int:
+        return int(self._released("int()"))
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(float(self._released("round()")), digits)
 
     def __reduce__(self) -> Any:
         return self._released("pickling").__reduce__()

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import inspect
 import json
 import shlex
 from collections.abc import Callable
@@ -18,12 +19,16 @@ from rich.text import Text
 
 from numbact.checking.gradcheck import gradcheck
 from numbact.checking.report import FORMAT_VERSION, Report
+from numbact.checking.subject import built_in, compiled_backward, conventions, first_only
 from numbact.cli import UsageError, arrays, targets
 from numbact.cli.display import console, print_table
+from numbact.cuda import toolkit
+from numbact.cuda.transfer import run_on_device
 from numbact.definition import REGISTRY
 from numbact.dtypes import FORMATS
 
 _EXIT_STATUS = {"fail": 1, "inconclusive": 3, "pass": 0}  # worst first
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _COLOURS = {"fail": "bold red", "inconclusive": "yellow", "pass": "green"}
 
 
@@ -87,6 +92,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="X:SLOPE,...",
         help="as in --expect-slope=-3:0,3:1",
     )
+    add("--device", choices=("cpu", "cuda"), default="cpu", help="where the functions run")
     add("--order", type=int, choices=(1, 2), default=1)
     add("--seed", type=int, default=0)
     add("--strict", action="store_true", help="fail on lost tails, swallowed NaN and NaN at inf")
@@ -104,26 +110,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 class _Pair:
     forward: Callable[..., Any]
     backward: Callable[..., Any] | None
+    slopes: dict[float, float]
 
 
-def _pair(target: str, arguments: argparse.Namespace) -> _Pair:
+def _pair(target: str, arguments: argparse.Namespace, inputs: tuple[Any, ...]) -> _Pair:
     function, defaults = targets.load(target)
-    keywords = defaults | dict(arguments.param)
-    if arguments.backward is None:
-        return _Pair(partial(function, **keywords), None)
-    backward = partial(targets.load(arguments.backward)[0], **dict(arguments.param))
-    return _Pair(partial(function, **keywords), backward)
+    if defaults:  # a further input takes the place of a parameter's example
+        taken = list(inspect.signature(function).parameters)[: len(inputs)]
+        defaults = {name: value for name, value in defaults.items() if name not in taken}
+    forward = partial(function, **defaults | dict(arguments.param))
+    backward: Callable[..., Any] | None = None
+    if arguments.backward is not None:
+        backward = partial(targets.load(arguments.backward)[0], **dict(arguments.param))
+    if arguments.device == "cpu":
+        return _Pair(forward, backward, arguments.expect_slope)
+    # Once wrapped, a built-in is no longer recognised, so what it would bring is looked up here.
+    found = built_in(forward, inputs)
+    if backward is None and (found is None or len(inputs) > 1):
+        raise UsageError("--device cuda needs --backward, or a built-in with one input")
+    if backward is None:
+        backward = first_only(compiled_backward(forward), 1)
+    slopes = (conventions(*found) if found else {}) | arguments.expect_slope
+    return _Pair(run_on_device(forward), run_on_device(backward), slopes)
 
 
 def _refuse_conflicts(arguments: argparse.Namespace, names: list[str]) -> None:
     if arguments.backward and len(arguments.targets) != 1:
         raise UsageError("--backward needs exactly one target")
+    if arguments.device == "cuda":
+        if arguments.order == 2:
+            raise UsageError("--order 2 checks the tape's rules, and needs --device cpu")
+        try:
+            toolkit.runtime()
+        except toolkit.CudaUnavailableError as error:
+            raise UsageError(str(error)) from None
     if arguments.seed < 0:
         raise UsageError(f"--seed must be at least 0; got {arguments.seed}")
     if arguments.plot and len(names) * len(arguments.dtype) != 1:
         raise UsageError("--plot needs exactly one target and one dtype")
     if arguments.plot and find_spec("matplotlib") is None:
         raise UsageError("--plot needs matplotlib: install numbact with its plot extra")
+    if arguments.plot and arguments.plot.suffix.lower() not in _PICTURES:
+        raise UsageError(f"{arguments.plot}: must end in one of {', '.join(_PICTURES)}")
     given = [arguments.backward or "", *names, *arguments.input]
     sources = {Path(each).resolve() for name in given for each in (name, name.rpartition(":")[0])}
     for path in filter(None, (arguments.json, arguments.plot)):
@@ -136,9 +164,9 @@ def _refuse_conflicts(arguments: argparse.Namespace, names: list[str]) -> None:
 def run(arguments: argparse.Namespace) -> int:
     names = arguments.targets or sorted(REGISTRY)
     _refuse_conflicts(arguments, names)
-    pairs = {name: _pair(name, arguments) for name in names}
     own_data = 3 * np.random.default_rng(arguments.seed).standard_normal((16, 16))
     inputs = tuple(map(arrays.read, arguments.input)) or (own_data,)
+    pairs = {name: _pair(name, arguments, inputs) for name in names}
 
     reports, bar = [], console(stderr=True)
     jobs = list(product(pairs, arguments.dtype))
@@ -151,7 +179,7 @@ def run(arguments: argparse.Namespace) -> int:
             backward=pairs[name].backward,
             dtype=dtype,
             kinks=arguments.kinks,
-            expect_slope=arguments.expect_slope,
+            expect_slope=pairs[name].slopes,
             order=arguments.order,
             strict=arguments.strict,
             seed=arguments.seed,
@@ -210,6 +238,7 @@ def _command(report: Report, arguments: argparse.Namespace) -> str:
         "backward": arguments.backward,
         "kinks": ",".join(map(repr, arguments.kinks)),
         "expect-slope": ",".join(f"{x!r}:{s!r}" for x, s in arguments.expect_slope.items()),
+        "device": arguments.device == "cuda" and "cuda",
         "order": arguments.order == 2 and 2,
         "seed": arguments.seed,
     }

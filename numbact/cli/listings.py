@@ -9,6 +9,7 @@ import numbact
 from numbact.cli.display import print_table
 from numbact.cpu import host
 from numbact.cpu.store import default_root
+from numbact.cuda import toolkit
 from numbact.definition import REGISTRY, Activation
 
 _FEATURES = ("avx2", "avx512f", "fma", "f16c", "neon", "sve")
@@ -42,7 +43,7 @@ def info(_: argparse.Namespace) -> int:
         ("CPU features", " ".join(filter(host.has_features, _FEATURES)) or "none of note"),
         ("Threads", str(numbact.get_num_threads())),
         ("Cache", f"{cache} ({len(kernels)} kernels)"),
-        ("CUDA", "not supported by this release"),
+        ("CUDA", toolkit.state()),
     ]
     print_table(("", ""), rows)
     return 0

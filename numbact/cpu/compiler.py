@@ -1,34 +1,14 @@
-"""Compile one kernel for one signature: cached, and safe against fork and Ctrl-C."""
+"""Compile one kernel for one signature, through the cache."""
 
-import os
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, cast
 
 import numba
 
+from numbact.compilation import compiling
 from numbact.cpu import cache
 
 Kernel = Callable[..., Any]
-
-try:
-    from numba.core.compiler_lock import global_compiler_lock as _lock
-except ImportError:
-    _lock = threading.RLock()
-
-
-def _await_compilation() -> None:
-    """A child forked in the middle of another thread's compilation would wait for it for ever."""
-    with _interrupts_deferred():
-        _lock.acquire()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_await_compilation, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 # Never emptied: these objects own the machine code.
 _kernels: dict[str, Any] = {}
@@ -83,7 +63,7 @@ def vectorized(name: str, function: Kernel, signature: Any) -> Kernel:
 def _kernel(name: str, function: Kernel, build: Callable[[bool], Any]) -> Any:
     """`name` is the kernel's identity: in this process, on disk and as a symbol."""
     if name not in _kernels:
-        with _interrupts_deferred(), _lock, _jit_enabled():
+        with compiling():
             if name not in _kernels:
                 function.__name__ = function.__qualname__ = name
                 try:
@@ -92,30 +72,3 @@ def _kernel(name: str, function: Kernel, build: Callable[[bool], Any]) -> Any:
                     # The cached way needs Numba's private API. A fault of our own will recur.
                     _kernels[name] = build(False)
     return _kernels[name]
-
-
-@contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Hold Ctrl-C back: inside Numba it can leave registries half filled for good."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            handler(*received[0])
-
-
-@contextmanager
-def _jit_enabled() -> Iterator[None]:
-    """NUMBA_DISABLE_JIT is for debugging the user's code. Our kernels have no Python form."""
-    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
-    try:
-        yield
-    finally:
-        numba.config.DISABLE_JIT = disabled

@@ -14,7 +14,7 @@ from numbact.cpu.host import codec_for
 from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import compile_loop
 from numbact.definition import Partial
-from numbact.dtypes import FORMATS, Array, Format, converted
+from numbact.dtypes import FLOAT64, Array, Format, converted
 from numbact.elements import partial_element
 from numbact.maths.primitives import primitive, scalar
 
@@ -40,7 +40,7 @@ def _accumulate(totals: Any, place: int, error_place: int, term: float) -> None:
 
 @cache
 def _summing_loop(partial: Partial, grad_form: Format, form: Format) -> int:
-    element = partial_element(partial, codec_for(form), codec_for(grad_form))
+    element = partial_element(partial, codec_for(form), codec_for(grad_form), FLOAT64)
 
     def loop(first: int, end: int, totals: Any, grad: Any, x: Any, constants: Any) -> None:
         """Sum some of the pieces. Element i belongs to place (i // inner) % places."""
@@ -126,7 +126,7 @@ def parameter_gradient(
     """The sum of grad·partial(x) over the axes along which `shape` broadcasts, in float64."""
     if x.size == 0:
         return np.zeros(shape)
-    grad_form = form if grad.dtype == form.dtype else FORMATS[form.compute.type]
+    grad_form = form if grad.dtype == form.dtype else form.computing
     reduction = _reduction(_summing_loop(partial, grad_form, form), x.shape, x.strides, shape)
     grad = grad if grad.shape == x.shape else np.broadcast_to(grad, x.shape)
     grad = converted(grad.transpose(reduction.order), grad_form.dtype)

@@ -42,15 +42,16 @@ def _keeping_nan(builder: Any, value: Any, nan: int, bits: Any) -> Any:
     return builder.trunc(builder.select(is_nan, _I32(nan), bits), _I16)
 
 
-@_widening
-def widen_bfloat16(builder: Any, stored: Any) -> Any:
+def bfloat16_value(builder: Any, stored: Any) -> Any:
     return builder.bitcast(builder.shl(builder.zext(stored, _I32), _I32(16)), _F32)
 
 
-@_narrowing
-def narrow_bfloat16(builder: Any, value: Any) -> Any:
+def bfloat16_bits(builder: Any, value: Any) -> Any:
     rounded = _shift_rounding(builder, builder.bitcast(value, _I32), 16)
     return _keeping_nan(builder, value, _BF16_NAN, rounded)
+
+
+widen_bfloat16, narrow_bfloat16 = _widening(bfloat16_value), _narrowing(bfloat16_bits)
 
 
 @_narrowing

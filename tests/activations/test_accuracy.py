@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import numbact
+from numbact.cuda.transfer import run_on_device
 from numbact.definition import REGISTRY
 from tests import ulps
-from tests.helpers import each_activation, each_dtype, each_pass, value_or_slope
+from tests.cuda.machine import TARGETS
+from tests.helpers import call, each_activation, each_dtype, each_pass, value_or_slope
 from tests.reference import REFERENCES, mp, mpf
 
 VARIATIONS = [
@@ -17,12 +19,17 @@ VARIATIONS = [
 
 
 def assert_within_bound(label, is_slope, x, parameters):
-    got = value_or_slope(label, is_slope, x, **parameters)
-    errors = ulps.errors(
-        label, is_slope, x, got, ulps.exact_results(label, is_slope, x, parameters)
+    """On every target at once, because the exact results are what takes the time."""
+    exact, bound = (
+        ulps.exact_results(label, is_slope, x, parameters),
+        ulps.bound(label, is_slope, x.dtype),
     )
-    worst = errors.argmax()
-    assert errors[worst] <= ulps.bound(label, is_slope, x.dtype), f"{x[worst]} gave {got[worst]}"
+    for target in TARGETS:
+        function = run_on_device(call) if target == "cuda" else call
+        got = function(label, x, np.ones_like(x) if is_slope else None, **parameters)
+        errors = ulps.errors(label, is_slope, x, got, exact)
+        worst = errors.argmax()
+        assert errors[worst] <= bound, f"{x[worst]} gave {got[worst]} on {target}"
 
 
 def test_every_activation_has_a_reference():

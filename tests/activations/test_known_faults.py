@@ -11,6 +11,8 @@ import numbact
 from tests import ulps
 from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype, value_or_slope
 
+pytestmark = pytest.mark.usefixtures("target")
+
 LINES = Path(__file__).with_name("known_faults.jsonl").read_text(encoding="utf-8").splitlines()
 CASES = [json.loads(line) for line in LINES]
 

@@ -235,3 +235,25 @@ def test_a_primitive_with_several_inputs_keywords_and_higher_orders():
 def test_a_faulty_backward_is_named(backward, error, message):
     with pytest.raises(error, match=message):
         numbact.elementwise_grad(primitive(np.add, backward))(np.ones(2), 1.0)
+
+
+def test_an_overflowed_exponential_that_nothing_depends_on_is_no_nan():
+    with np.errstate(over="ignore"):
+        assert numbact.grad(lambda x: 1 / (1 + np.exp(-x)))(-800.0) == 0
+        assert numbact.grad(lambda x: np.where(x > 0, x, np.expm1(x)))(800.0) == 1
+
+
+def test_softsigns_higher_derivatives_at_0():
+    second = numbact.grad(numbact.grad(numbact.softsign))
+    assert (second(0.0), numbact.grad(second)(0.0)) == (0, 6)
+
+
+def test_a_watched_value_keeps_numpys_ways():
+    with numbact.Tape() as tape:
+        x = tape.watch(np.full(3, 1.25, np.float16))
+        y = x @ np.ones(3, bool)
+        assert (y.dtype, np.zeros_like(a=x).tolist()) == (np.float16, [0, 0, 0])
+        with pytest.raises(TypeError, match="would drop"):
+            round(y)
+    tape.gradient(y, x)
+    assert (int(y), round(y, 1)) == (3, 3.8)

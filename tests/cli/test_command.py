@@ -52,6 +52,14 @@ def test_every_built_in_passes_and_a_pipe_gets_plain_text(run):
     ]
 
 
+def test_a_second_input_as_a_parameter_and_a_plot_of_no_known_kind(run):
+    np.save("x.npy", np.linspace(-1, 1, 6).reshape(2, 3))
+    np.save("w.npy", np.arange(3.0))
+    assert run("gradcheck prelu --input x.npy --input w.npy")[0] == 0
+    status, out, err = run("gradcheck relu --plot slope.xyz")
+    assert (status, out, "must end in one of .png" in err) == (2, "", True)
+
+
 def test_names_dtypes_and_json(run, tmp_path):
     status, out, _ = run("gradcheck hardswish gelu --dtype float32,bfloat16 --strict --json r.json")
     document = json.loads((tmp_path / "r.json").read_text())

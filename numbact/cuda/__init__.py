@@ -1,0 +1,1 @@
+"""The CUDA target. Nothing here is imported until a device array is passed."""

@@ -1,0 +1,157 @@
+"""Each library's device arrays: how to read one, and how to make another of its kind.
+
+None of these libraries is imported here. Whoever passes such an array has done that.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbact.cuda import driver, toolkit
+from numbact.cuda.views import View, dense_strides
+from numbact.dtypes import BFLOAT16, FORMATS, Shape
+from numbact.operands import ALLOWED_VALUES, check_real
+
+DType = np.dtype[Any]
+
+
+class Library(NamedTuple):
+    view: Callable[[str, Any], View]
+    # (an array of the kind, shape, dtype, order of axes, device, stream) -> (array, address)
+    empty: Callable[[Any, Shape, DType, Shape | None, int, int], tuple[Any, int]]
+
+
+def view_of(name: str, array: Any) -> View:
+    """`array` as a view of a supported dtype. `name` is for messages."""
+    if type(array) is View:
+        return array
+    view = library_of(array).view(name, array)
+    if view.dtype.type not in FORMATS:
+        check_real(name, view.dtype, array)
+    return view
+
+
+def library_of(array: Any) -> Library:
+    kind: Any = type(array)
+    return _library_of_kind(kind)
+
+
+@cache
+def _library_of_kind(kind: Any) -> Library:
+    for module, name, library in (
+        ("cupy", "ndarray", Library(_cupy_view, _cupy_empty)),
+        ("torch", "Tensor", Library(_torch_view, _torch_empty)),
+    ):
+        if issubclass(kind, getattr(sys.modules.get(module), name, ())):
+            return library
+    return Library(_interface_view, _numba_empty)
+
+
+def _cupy_view(name: str, array: Any) -> View:
+    # Its interface would name the stream of the current device, which need not be the array's.
+    device = array.data.device_id if array.size else array.device.id
+    stream = sys.modules["cupy"].cuda.get_current_stream(device).ptr or driver.DEFAULT_STREAM
+    return View(array.data.ptr, array.shape, array.strides, array.dtype, array, device, stream)
+
+
+def _cupy_empty(
+    _: Any, shape: Shape, dtype: DType, order: Shape | None, device: int, stream: int
+) -> tuple[Any, int]:
+    # CuPy allocates on the device of the current context.
+    empty = sys.modules["cupy"].empty
+    if order is None:
+        array = empty(shape, dtype)
+    else:
+        restoring_order = [order.index(axis) for axis in range(len(shape))]
+        array = empty([shape[axis] for axis in order], dtype).transpose(restoring_order)
+    return array, array.data.ptr
+
+
+@cache
+def _from_torch(dtype: Any) -> DType | None:
+    name = str(dtype).removeprefix("torch.")
+    return np.dtype(name) if name in np.sctypeDict else None
+
+
+@cache
+def _to_torch(dtype: DType) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
+def _torch_view(name: str, tensor: Any) -> View:
+    # Its interface names no stream, and hides bfloat16.
+    torch, dtype = sys.modules["torch"], _from_torch(tensor.dtype)
+    if dtype is None:
+        raise TypeError(f"{name} must hold {ALLOWED_VALUES}; got dtype {tensor.dtype}")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise TypeError(
+            f"{name} requires grad, and PyTorch's autograd would not see this call: "
+            f"pass {name}.detach(), or call it inside a torch.autograd.Function"
+        )
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
+        raise TypeError(
+            f"{name} must be a plain strided tensor; got a sparse, nested or lazily negated one"
+        )
+    device, itemsize = tensor.get_device(), dtype.itemsize
+    stream = torch.cuda.current_stream(device).cuda_stream or driver.DEFAULT_STREAM
+    strides = tuple([step * itemsize for step in tensor.stride()])
+    return View(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor, device, stream)
+
+
+def _torch_empty(
+    like: Any, shape: Shape, dtype: DType, order: Shape | None, device: int, stream: int
+) -> tuple[Any, int]:
+    tensor = like.new_empty_strided(shape, dense_strides(shape, 1, order), dtype=_to_torch(dtype))
+    return tensor, tensor.data_ptr()
+
+
+def mark_written(array: Any) -> None:
+    """PyTorch counts writes, to refuse a gradient from values that have changed."""
+    if library_of(array).view is _torch_view and not array.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+def _interface_view(name: str, array: Any) -> View:
+    interface = array.__cuda_array_interface__
+    try:
+        shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
+        address, is_read_only = interface["data"]
+        strides, stream = interface.get("strides"), interface.get("stream")
+        # Numba exports an array that repeats elements as if it were contiguous.
+        strides = array.strides if hasattr(array, "__cuda_ndarray__") else strides
+        strides = dense_strides(shape, dtype.itemsize) if strides is None else strides
+        strides, address = tuple(map(int, strides)), int(address or 0)
+        stream = None if stream is None else int(stream)
+        if len(strides) != len(shape) or min(shape, default=0) < 0:
+            raise ValueError(f"shape {shape} with strides {strides}")
+        if stream == 0:
+            raise ValueError("stream 0, which version 3 forbids")
+    except (KeyError, TypeError, ValueError) as error:
+        raise TypeError(f"{name} has a malformed __cuda_array_interface__: {error!r}") from None
+    if interface.get("mask") is not None:
+        raise TypeError(f"{name} must be an array without a mask, which would be lost")
+    # The interface has no spelling for bfloat16.
+    if dtype == np.dtype("V2"):
+        own = getattr(array, "dtype", dtype)
+        if getattr(own, "type", None) is BFLOAT16.dtype.type:
+            dtype = own  # with its byte order
+        elif str(own).endswith(BFLOAT16.name):
+            dtype = BFLOAT16.dtype
+    device = driver.device_of(name, address) if all(shape) else None
+    return View(address, shape, strides, dtype, array, device, stream, not is_read_only)
+
+
+def _numba_empty(
+    like: Any, shape: Shape, dtype: DType, order: Shape | None, device: int, stream: int
+) -> tuple[Any, int]:
+    """The result names the stream that fills it, so that its own consumers wait."""
+    cuda = toolkit.runtime()
+    own = like.stream if hasattr(like, "__cuda_ndarray__") else 0
+    # Numba's own stream object is what keeps such a stream alive.
+    named = own if own and int(own) == stream else cuda.external_stream(stream)
+    strides = dense_strides(shape, dtype.itemsize, order)
+    array = cuda.device_array(shape, dtype, strides, stream=named)
+    return array, array.device_ctypes_pointer.value or 0

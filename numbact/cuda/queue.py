@@ -1,0 +1,66 @@
+"""Where one call's work goes: a device, a stream, and a library to allocate from."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from numbact.cuda import driver
+from numbact.cuda.compiler import Blueprint, launcher_for
+from numbact.cuda.libraries import library_of
+from numbact.cuda.views import View, dense_strides
+from numbact.dtypes import Shape
+
+
+class Queue:
+    """Work goes on the first stream that an operand names, in order with those of the others."""
+
+    __slots__ = ("_device", "_has_entered", "_like", "_other_streams", "_stream")
+
+    def __init__(self, operands: Mapping[str, View]) -> None:
+        self._like, device, owner, streams = operands["x"].array, None, "", []
+        for name, view in operands.items():
+            if device is None:
+                device, owner = view.device, name
+            elif view.device is not None and view.device != device:
+                raise ValueError(
+                    f"{name} must be on {owner}'s device, {device}; got device {view.device}"
+                )
+            if view.stream is not None and view.stream not in streams:
+                streams.append(view.stream)
+        self._device = driver.current_device() if device is None else device
+        self._stream, *self._other_streams = streams or [driver.DEFAULT_STREAM]
+
+    def __enter__(self) -> Self:
+        self._has_entered = driver.enter(self._device)
+        try:
+            for stream in self._other_streams:
+                driver.order(stream, self._stream)
+        except BaseException:
+            self._leave()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            # Their owners may go on to read `out`, or to change or free an input.
+            for stream in self._other_streams:
+                driver.order(self._stream, stream)
+        finally:
+            self._leave()
+
+    def _leave(self) -> None:
+        if self._has_entered:
+            driver.leave()
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Shape | None = None) -> View:
+        """An array of x's kind. Each library reuses freed memory only behind pending work."""
+        like = self._like
+        array, address = library_of(like).empty(
+            like, shape, dtype, order, self._device, self._stream
+        )
+        return View(address, shape, dense_strides(shape, dtype.itemsize, order), dtype, array)
+
+    def launch(self, blueprint: Blueprint, threads: int, arguments: Sequence[float]) -> None:
+        if threads:
+            launcher_for(blueprint, self._device)(self._stream, threads, arguments)

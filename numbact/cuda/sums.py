@@ -1,0 +1,145 @@
+"""The gradient of a parameter: a backward's terms, summed to the parameter's shape.
+
+Each thread adds a short run of terms with compensation, and further passes add up the runs. There
+are no atomics, and the order depends on the shapes and strides alone, so a sum is repeatable.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from numba import types
+
+from numbact.cuda import routes
+from numbact.cuda.access import loader, reader, real_type, storer
+from numbact.cuda.compiler import Blueprint
+from numbact.cuda.indexing import (
+    RANK,
+    Axis,
+    axes_type,
+    described,
+    located,
+    merged_axes,
+    thread_number,
+)
+from numbact.cuda.kernels import COMPUTED, tuple_of
+from numbact.cuda.queue import Queue
+from numbact.cuda.routes import Operand
+from numbact.cuda.views import View, by_stride
+from numbact.definition import Partial
+from numbact.dtypes import Format, Shape
+from numbact.elements import partial_element
+from numbact.maths.primitives import INFINITY, constant, scalar, select
+
+_RUN = 64
+
+
+@scalar
+def _itself(x: float) -> float:
+    return x
+
+
+@scalar
+def _nowhere(x: float) -> bool:
+    return False
+
+
+TOTAL = Partial("total", _itself, _nowhere)
+
+
+@cache
+def summing(partial: Partial, grad_form: Format, form: Format) -> Blueprint:
+    """Term i of a place goes to its run i % runs. The operands are x and grad."""
+    term_of = partial_element(partial, COMPUTED, COMPUTED, form.computing)
+    size = form.compute.itemsize
+    load, read_grad, store = loader(form.dtype), reader(grad_form), storer(form.computing)
+
+    def add_runs(
+        sizes: Any, totals: int, threads: Any, kept: Any, summed: Any, addresses: Any, grad: Any
+    ) -> None:
+        places, runs, terms = sizes
+        thread = thread_number()
+        if thread >= places * runs:
+            return
+        place, run = located(thread, threads, (0, 0))
+        starts, number = located(place, kept, addresses), run
+        total = error = constant(grad[0], 0.0)
+        while number < terms:
+            at = located(number, summed, starts)
+            term, before = term_of(read_grad(at[1:], grad)[0], load(at[0])), total
+            total = before + term
+            taken = total - before  # Knuth's two-sum
+            error += (before - (total - taken)) + (term - taken)
+            number += runs
+        # An infinite total leaves NaN in its error.
+        total = select(abs(total) < INFINITY, total + error, total)
+        store(totals + (place * runs + run) * size, total)
+
+    signature = (
+        *(tuple_of(types.int64, 3), types.int64, axes_type(2, 2), axes_type(2), axes_type(2)),
+        *(tuple_of(types.int64, 2), tuple_of(real_type(form), 1)),
+    )
+    return Blueprint(f"sum_{partial.name}_{grad_form.name}_{form.name}", signature, add_runs)
+
+
+def parameter_gradient(
+    queue: Queue, partial: Partial, form: Format, grad: Operand, x: View, shape: Shape, out: View
+) -> None:
+    """Sum grad·partial(x) over the axes along which `shape` broadcasts, into a fresh `out`."""
+    grad_form = routes.grad_format(grad, form) or form
+    x = routes.readable(queue, x, form)
+    grad = routes.readable(queue, grad, grad_form) if isinstance(grad, View) else grad
+    lengths = (1,) * (x.ndim - len(shape)) + shape
+    kept = [axis for axis in range(x.ndim) if lengths[axis] != 1]
+    summed = by_stride([axis for axis in range(x.ndim) if axis not in kept], x.strides)
+    if max(map(len, _axes(x, grad, kept, summed))) > RANK:
+        order = (*kept, *summed)
+        grad = _gathered(queue, grad.broadcast_to(x.shape), order) if type(grad) is View else grad
+        x = _gathered(queue, x, order)
+
+    places, blueprint = out.size, summing(partial, grad_form, form)
+    while True:
+        terms = math.prod(x.shape[axis] for axis in summed)
+        runs = max(-(-terms // _RUN), 1)
+        is_final = runs == 1 and not form.is_16_bit
+        totals = out if is_final else queue.empty((places, runs), form.compute)
+        _add_runs(queue, blueprint, (places, runs, terms), totals, x, grad, kept, summed)
+        if runs == 1:
+            break
+        blueprint = summing(TOTAL, form.computing, form.computing)
+        x, grad, kept, summed = totals, 1.0, [0], (1,)
+    if not is_final:
+        flat = out._replace(shape=(places, 1), strides=(form.dtype.itemsize, 0))
+        routes.copy(queue, totals, flat)
+
+
+def _axes(x: View, grad: Operand, *groups: Sequence[int]) -> list[list[Axis]]:
+    _, strides = routes.addresses_and_strides((x, grad), x.shape)
+    return [merged_axes(x.shape, strides, group) for group in groups]
+
+
+def _gathered(queue: Queue, view: View, order: Shape) -> View:
+    dense = queue.empty(view.shape, view.dtype, order)
+    routes.copy(queue, view, dense)
+    return dense
+
+
+def _add_runs(
+    queue: Queue,
+    blueprint: Blueprint,
+    sizes: tuple[int, int, int],
+    totals: View,
+    x: View,
+    grad: Operand,
+    *groups: Sequence[int],
+) -> None:
+    (places, runs, _), (kept, summed) = sizes, _axes(x, grad, *groups)
+    # Neighbouring threads take whichever of places and terms are neighbours in memory.
+    threads = [Axis(runs, (0, 1)), Axis(places, (1, 0))]
+    if kept and summed and abs(kept[0].strides[0]) < abs(summed[0].strides[0]):
+        threads.reverse()
+    threads = [axis for axis in threads if axis.length > 1]
+    tables = *described(threads, 2, 2), *described(kept, 2), *described(summed, 2)
+    operands = (x.address, grad.address, 0.0) if isinstance(grad, View) else (x.address, 0, grad)
+    queue.launch(blueprint, places * runs, (*sizes, totals.address, *tables, *operands))

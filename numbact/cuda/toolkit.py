@@ -1,0 +1,78 @@
+"""numba-cuda: import it on first use, or say what is missing."""
+
+import importlib
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import numpy as np
+
+_OLDEST = (0, 30)
+_INSTALL = (
+    "install numbact with its cuda13 extra, as in pip install '.[cuda13]', "
+    "or with cuda12 for a driver older than 580"
+)
+
+
+class CudaUnavailableError(RuntimeError):
+    """The message says what to install."""
+
+
+@cache
+def compiler() -> Any:
+    """`numba.cuda`, able to compile. That needs no driver."""
+    try:
+        found = version("numba-cuda")
+    except PackageNotFoundError:
+        raise CudaUnavailableError(f"device arrays need numba-cuda: {_INSTALL}") from None
+    if tuple(map(int, found.split(".")[:2])) < _OLDEST:
+        raise CudaUnavailableError(f"numba-cuda {found} is too old: {_INSTALL}")
+    try:
+        cuda = importlib.import_module("numba.cuda")
+        if cuda.config.ENABLE_CUDASIM:
+            raise CudaUnavailableError(
+                "Numba's simulator cannot run numbact's kernels: unset NUMBA_ENABLE_CUDASIM"
+            )
+        _import_array_support()
+    except ImportError as error:
+        raise CudaUnavailableError(f"numba-cuda does not import ({error}): {_INSTALL}") from error
+    if not cuda.cudadrv.nvvm.is_available():
+        raise CudaUnavailableError(f"numba-cuda finds no CUDA compiler library: {_INSTALL}")
+    return cuda
+
+
+def _import_array_support() -> None:
+    """numba-cuda 0.30 overloads `np.row_stack` at its first compilation. NumPy 2.5 has none."""
+    is_missing = not hasattr(np, "row_stack")
+    if is_missing:
+        # Not `np.vstack` itself, which would then be overloaded twice.
+        vars(np)["row_stack"] = lambda tup: np.vstack(tup)
+    try:
+        importlib.import_module("numba.cuda.np.arrayobj")
+    finally:
+        if is_missing:
+            del vars(np)["row_stack"]
+
+
+@cache
+def runtime() -> Any:
+    """`numba.cuda`, able to launch."""
+    cuda = compiler()
+    try:
+        if len(cuda.gpus):
+            return cuda
+        reason = "it has no device"
+    except cuda.CudaSupportError as error:
+        reason = " ".join(str(error).split())
+    raise CudaUnavailableError(f"device arrays need a GPU: install NVIDIA's driver ({reason})")
+
+
+def state() -> str:
+    """One line on what device arrays would run on, or why they cannot."""
+    try:
+        devices = [
+            "{} (sm_{}{})".format(gpu.name, *gpu.compute_capability) for gpu in runtime().gpus
+        ]
+    except CudaUnavailableError as error:
+        return f"unavailable: {error}"
+    return f"numba-cuda {version('numba-cuda')} on {', '.join(devices)}"

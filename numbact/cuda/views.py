@@ -1,0 +1,87 @@
+"""Where a device array's elements are. Nothing here touches them."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbact.dtypes import Shape
+
+
+class View(NamedTuple):
+    address: int  # of the first element
+    shape: Shape
+    strides: Shape  # in bytes
+    dtype: np.dtype[Any]
+    array: Any  # keeps the memory alive
+    device: int | None = None  # None where there is no element to tell by
+    stream: int | None = None  # None where no work is pending
+    is_writable: bool = True
+
+    @property
+    def is_cuda(self) -> bool:
+        return True
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_aligned(self) -> bool:
+        return math.gcd(self.address, *self.strides) % self.dtype.itemsize == 0
+
+    def reshape(self, shape: Shape) -> "View":
+        """With axes of length 1 added at the end."""
+        assert shape == self.shape + (1,) * (len(shape) - self.ndim)
+        return self._replace(shape=shape, strides=self.strides + (0,) * (len(shape) - self.ndim))
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        if shape == self.shape:
+            return self
+        own = (step if n > 1 else 0 for n, step in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=shape, strides=(*[0] * (len(shape) - self.ndim), *own))
+
+    def is_disturbed_by(self, out: "View") -> bool:
+        """Whether writing one element of `out` may change what another is computed from."""
+        (start, end), (out_start, out_end) = self._extent(), out._extent()
+        is_same = self[:3] == out[:3] and self.dtype.itemsize == out.dtype.itemsize
+        return start < out_end and out_start < end and not is_same
+
+    def _extent(self) -> tuple[int, int]:
+        below, above = _reach(self.shape, self.strides)
+        return self.address + below, self.address + above + self.dtype.itemsize
+
+
+@lru_cache(256)
+def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    spans = [(length - 1) * step for length, step in zip(shape, strides, strict=True)]
+    return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+
+
+@lru_cache(256)
+def dense_strides(shape: Shape, itemsize: int, order: Shape | None = None) -> Shape:
+    """Those of a contiguous array whose axes lie in `order`, outermost first; by default C's."""
+    strides = [0] * len(shape)
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = itemsize
+        itemsize *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+@lru_cache(256)
+def memory_order(shape: Shape, strides: Shape) -> Shape | None:
+    """The order of axes that a result takes from its input. None is C's."""
+    steps = [abs(step) for length, step in zip(shape, strides, strict=True) if length > 1]
+    if 0 in steps or steps == sorted(steps, reverse=True):
+        return None
+    return by_stride(range(len(shape)), strides)
+
+
+def by_stride(axes: Sequence[int], strides: Shape) -> Shape:
+    return tuple(sorted(axes, key=lambda axis: -abs(strides[axis])))

@@ -1,0 +1,37 @@
+import importlib
+import sys
+
+import pytest
+
+from numbact.cuda import toolkit
+from tests.cuda.machine import EMULATOR, HAS_GPU, TARGETS
+
+collect_ignore_glob = [] if "cuda" in TARGETS else ["test_*.py"]
+
+
+@pytest.fixture
+def cuda():
+    return toolkit.runtime()
+
+
+@pytest.fixture
+def emulator():
+    EMULATOR.log.clear()
+    return EMULATOR
+
+
+def _library(name, monkeypatch):
+    if HAS_GPU:
+        return pytest.importorskip(name)
+    monkeypatch.setitem(sys.modules, name, importlib.import_module(f"tests.cuda.emulator.{name}"))
+    return sys.modules[name]
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    return _library("cupy", monkeypatch)
+
+
+@pytest.fixture
+def torch(monkeypatch):
+    return _library("torch", monkeypatch)

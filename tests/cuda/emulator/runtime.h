@@ -1,0 +1,59 @@
+/* What translated PTX is made of. Every register is 64 raw bits. */
+#include <stdint.h>
+
+typedef uint8_t u8, b8;
+typedef uint16_t u16, b16;
+typedef uint32_t u32, b32;
+typedef uint64_t u64, b64;
+typedef int8_t s8;
+typedef int16_t s16;
+typedef int32_t s32;
+typedef int64_t s64;
+typedef _Bool pred;
+
+enum { DONE, MISALIGNED, OUT_OF_BOUNDS };
+
+static inline float f32(u64 bits) { return (union { u32 raw; float real; }){bits}.real; }
+static inline double f64(u64 bits) { return (union { u64 raw; double real; }){bits}.real; }
+static inline u64 f32_bits(float real) { return (union { float real; u32 raw; }){real}.raw; }
+static inline u64 f64_bits(double real) { return (union { double real; u64 raw; }){real}.raw; }
+
+static inline float from_f16(u64 bits) { return (union { u16 raw; _Float16 real; }){bits}.real; }
+
+static inline u64 to_f16(float real) {
+    return real != real ? 0x7fff : (union { _Float16 real; u16 raw; }){real}.raw;
+}
+
+static inline u64 to_bf16(float real) {
+    u32 bits = f32_bits(real), rest = bits & 0xffff, kept = bits >> 16;
+    return real != real ? 0x7fff : kept + (rest > 0x8000 || (rest == 0x8000 && kept % 2));
+}
+
+/* Four bytes out of eight, each chosen by a digit of `selector`, whose high bit asks for the sign. */
+static inline u32 permuted(u32 low, u32 high, u32 selector) {
+    u32 result = 0;
+    for (int place = 0; place < 4; place++, selector >>= 4) {
+        s8 byte = ((u64)high << 32 | low) >> 8 * (selector & 7);
+        result |= (u32)(u8)(selector & 8 ? byte >> 7 : byte) << 8 * place;
+    }
+    return result;
+}
+
+/* `regions` holds pairs of a start and an end, and then zeros. */
+static inline int refusal(u64 address, u64 size, const u64 *regions) {
+    if (address % size) return MISALIGNED;
+    for (; regions[1]; regions += 2)
+        if (regions[0] <= address && address < regions[1] && size <= regions[1] - address) return DONE;
+    return OUT_OF_BOUNDS;
+}
+
+static int thread(u64 tid, u64 ntid, u64 ctaid, const u64 *arguments, const u64 *regions);
+
+int run_blocks(u64 first, u64 end, u64 ntid, const u64 *arguments, const u64 *regions) {
+    for (u64 ctaid = first; ctaid < end; ctaid++)
+        for (u64 tid = 0; tid < ntid; tid++) {
+            int status = thread(tid, ntid, ctaid, arguments, regions);
+            if (status) return status;
+        }
+    return DONE;
+}

@@ -1,0 +1,115 @@
+"""Every kernel is sound as code, and gives the CPU's bits."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from numbact.activations.leaky import _WEIGHT
+from numbact.cuda import kernels, sums
+from numbact.cuda.indexing import divider
+from numbact.cuda.transfer import to_device, to_host
+from numbact.definition import REGISTRY
+from numbact.dtypes import FLOAT64, FORMATS
+from tests import ulps
+from tests.cuda.foreign import mirrored
+from tests.helpers import ROOT, assert_same_bits, call, each_activation, each_dtype, random_bits
+from tools import device_code
+
+
+def grad_forms(form):
+    return dict.fromkeys([None, form, form.computing])
+
+
+def assert_sound(blueprint, form, capability=device_code.HOPPER):
+    ptx = device_code.ptx_of(blueprint, capability)
+    binary = device_code.assembled(ptx, capability)
+    assert not device_code.faults(ptx, is_float64=form is FLOAT64), blueprint.name
+    assert (binary.spilled_bytes, binary.registers <= 64) == (0, True), blueprint.name
+    return binary
+
+
+@each_dtype
+@each_activation
+def test_every_kernel_assembles_without_a_fault(label, dtype):
+    form = FORMATS[dtype]
+    for grad_form in grad_forms(form):
+        assert_sound(kernels.strided(REGISTRY[label], grad_form, form), form)
+        assert_sound(kernels.dense(REGISTRY[label], grad_form, form), form)
+
+
+@each_dtype
+@pytest.mark.parametrize("capability", [(7, 5), (8, 0), (9, 0), (12, 0)], ids=str)
+def test_each_architecture_gets_128_bit_accesses(capability, dtype):
+    form = FORMATS[dtype]
+    for label, grad_form in [("gelu", None), ("hardswish", form), ("softplus", form.computing)]:
+        binary = assert_sound(kernels.dense(REGISTRY[label], grad_form, form), form, capability)
+        path = device_code.vector_instructions(device_code.disassembled(binary.cubin))
+        accesses = [each for each in path if "LDG" in each or "STG" in each]
+        expected = 2 + (grad_form.dtype.itemsize // form.dtype.itemsize if grad_form else 0)
+        assert [".128" in each for each in accesses] == [True] * expected
+    assert_sound(kernels.strided(REGISTRY["clamp"], form, form), form, capability)
+    assert_sound(kernels.copying(np.dtype(">i4"), form, False), form, capability)
+    assert_sound(sums.summing(_WEIGHT, form, form), form, capability)
+
+
+@pytest.mark.parametrize(
+    "opcode",
+    ["mul.f32", "add.f64", "div.full.f32", "ex2.approx.ftz.f32", "st.local.u32", "max.f32"],
+)
+def test_the_lint_itself(opcode):
+    ptx = f"\tmul.rn.f32 \t%f1, %f2, %f3;\n\t@%p1 {opcode} \t%f1, %f2;\n"
+    assert device_code.faults(ptx, is_float64=False) == {opcode}
+
+
+def awkward(dtype):
+    with np.errstate(all="ignore"):
+        if np.dtype(dtype).itemsize == 2:
+            return np.append(ulps.every_value(dtype), np.ones(7, dtype))
+        ends = np.array([np.inf, -np.inf, np.nan, 1, 1], dtype)
+        return np.concatenate([ulps.sample(dtype, 2, 20_000), random_bits(20_000, dtype), ends])
+
+
+@each_dtype
+@each_activation
+def test_every_kernel_gives_the_bits_of_the_cpu(label, dtype):
+    x = awkward(dtype)
+    for grad_form in grad_forms(FORMATS[dtype]):
+        grad = grad_form and np.random.default_rng(0).permutation(
+            np.resize(awkward(grad_form.dtype.type), x.size)
+        )
+        # Whole vectors and a tail, then misaligned, then strided.
+        for part in (slice(None), slice(1, None), slice(None, None, -1)):
+            operands = [None if each is None else each[part] for each in (x, grad)]
+            got = to_host(call(label, *map(mirrored, operands)))
+            assert_same_bits(got, call(label, *operands))
+
+
+@pytest.mark.emulated
+@each_dtype
+def test_an_older_device_gives_the_same_bits(cuda, emulator, dtype):
+    x = awkward(dtype)
+    with cuda.gpus[1]:
+        assert_same_bits(to_host(call("gelu", to_device(x))), call("gelu", x))
+    assert [launch.device for launch in emulator.launches] == [1]
+
+
+def test_division_by_multiplying_is_exact():
+    for length in (2, 3, 7, 1000, 2**31 - 1, 2**31, 2**31 + 1, 2**40 + 3, 2**62 + 1):
+        multiplier, shift = divider(length)
+        assert -(2**63) <= multiplier < 0
+        last = (2**63 - 1) // length * length
+        for n in (0, length - 1, length, last - 1, last, 2**63 - 1):
+            assert n * (multiplier + 2**64) >> 64 >> shift == n // length
+
+
+def test_the_ptx_command_needs_no_driver():
+    def output(*arguments):
+        return subprocess.check_output(
+            [sys.executable, ROOT / "bench/ptx.py", *arguments], text=True
+        )
+
+    ptx = output("silu", "bfloat16", "--backward")
+    assert (".target sm_90" in ptx, ptx.count("ld.global.v4")) == (True, 2)
+    assert output("relu", "--summary").splitlines()[-1].endswith("| 0 |")

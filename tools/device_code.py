@@ -1,0 +1,97 @@
+"""Compile, assemble and inspect the CUDA kernels without a GPU or a driver."""
+
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
+from unittest import mock
+
+from numbact.cuda import toolkit
+from numbact.cuda.compiler import Blueprint, Capability
+
+HOPPER = (9, 0)
+
+
+def ptx_of(blueprint: Blueprint, capability: Capability = HOPPER) -> str:
+    cuda, device = toolkit.compiler(), SimpleNamespace(compute_capability=capability)
+    # numba-cuda asks the driver for a device whenever a kernel calls a helper.
+    with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device):
+        function = blueprint.function(capability)
+        return cuda.compile_ptx(function, blueprint.signature, cc=capability)[0]
+
+
+class Binary(NamedTuple):
+    cubin: bytes
+    registers: int
+    spilled_bytes: int  # with the stack frame, which is as slow
+
+
+def assembled(ptx: str, capability: Capability = HOPPER) -> Binary:
+    """By the linker that numba-cuda uses. A system's ptxas may be older than the PTX."""
+    toolkit.compiler()
+    from cuda.bindings import nvjitlink
+
+    options = ["-arch=sm_{}{}".format(*capability), "-Xptxas=-v", "-verbose", "-no-cache"]
+    linker, source = nvjitlink.create(len(options), options), ptx.encode() + b"\0"
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel.ptx")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        log = bytearray(nvjitlink.get_info_log_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        nvjitlink.get_info_log(linker, log)
+    finally:
+        nvjitlink.destroy(linker)
+    registers = re.search(rb"Used (\d+) registers", log)
+    spills = re.search(rb"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
+    return Binary(bytes(cubin), int(registers[1]), int(spills[1]) + int(spills[2]))
+
+
+def opcodes(ptx: str) -> set[str]:
+    return set(re.findall(r"^\s+(?:@!?%p\d+\s+)?([a-z][\w.]*)", ptx, re.MULTILINE))
+
+
+def faults(ptx: str, *, is_float64: bool) -> set[str]:
+    """The instructions that would cost speed, or bits that the CPU has."""
+    forbidden = r"\.ftz|\.approx|\.full|\.local|^call|^(mul|mad)\.f(32|64)|^(min|max)\.f(32|64)"
+    forbidden += "" if is_float64 else r"|\.f64"
+    return {opcode for opcode in opcodes(ptx) if re.search(forbidden, opcode)}
+
+
+def disassembled(cubin: bytes) -> str:
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "kernel.cubin").write_bytes(cubin)
+        command = [find_nvidia_binary_utility("nvdisasm"), "-c", path]
+        return subprocess.check_output(command, text=True)
+
+
+def vector_instructions(sass: str) -> list[str]:
+    """What a warp may execute on its way to the 128-bit store, on both sides of any branch.
+
+    Blocks that call a subroutine are left out: those are the slow paths of division and root.
+    """
+    blocks: list[list[str]] = [[]]
+    labels = {}
+    for label, instruction in re.findall(r"^(\.L\w+):|/\*\w{4}\*/\s+([^;]+);", sass, re.MULTILINE):
+        if label:
+            labels[label] = len(blocks)
+        else:
+            blocks[-1].append(instruction)
+        if label or re.search(r"\b(BRA|EXIT|RET)\b", instruction):
+            blocks.append([])
+
+    def successors(number: int) -> set[int]:
+        last = blocks[number][-1] if blocks[number] else ""
+        target = re.search(r"\bBRA\b.*`\((\.L\w+)\)", last)
+        goes_on = not re.match(r"EXIT|RET|BRA\s+`", last)
+        return ({labels[target[1]]} if target else set()) | ({number + 1} if goes_on else set())
+
+    leading = {n for n, block in enumerate(blocks) if any("STG.E.128" in each for each in block)}
+    while more := {n for n in range(len(blocks)) if successors(n) & leading} - leading:
+        leading |= more
+    usual = [blocks[n] for n in sorted(leading) if not any("CALL" in each for each in blocks[n])]
+    return [instruction for block in usual for instruction in block]
