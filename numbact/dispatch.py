@@ -104,7 +104,7 @@ class Request(NamedTuple):
 
     def run(self) -> Any:
         activation, grad, x, values, out, partial, partial_shape = self
-        if any(map(is_on_device, (x, grad, *values, out))):
+        if is_on_device(x) or any(map(is_on_device, (grad, *values, out))):
             return _cuda().run(*self)
         x = real_array("x", x)
         form = format_of(x)

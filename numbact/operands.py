@@ -16,8 +16,12 @@ USUAL_TYPES = {np.ndarray, float, int, type(None)}
 def is_on_device(value: object) -> bool:
     if type(value) in USUAL_TYPES:
         return False
-    # PyTorch's interface raises for some tensors.
-    return getattr(value, "is_cuda", None) is True or hasattr(value, "__cuda_array_interface__")
+    # CuPy's interface takes long to build, and PyTorch's raises for some tensors.
+    return (
+        namespace(value) is not np
+        or getattr(value, "is_cuda", None) is True
+        or hasattr(value, "__cuda_array_interface__")
+    )
 
 
 def namespace(value: object) -> Any:

@@ -63,7 +63,7 @@ def _scatter(values: Any, index: tuple[Any, ...], shape: Shape) -> Any:
         if all(isinstance(part, int | slice | EllipsisType | None) for part in index):
             result[index] = array
         else:  # an index array may name a place twice
-            np.add.at(result, index, array)
+            namespace(array).add.at(result, index, array)
         return result
 
     return apply(scatter, each(lambda g, *_: g[index]), values)

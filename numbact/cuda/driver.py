@@ -101,5 +101,5 @@ class Launcher:
 
     def __call__(self, stream: int, threads: int, arguments: Sequence[float]) -> None:
         self._pack(_slots.values, 0, *arguments)
-        grid = (-(-threads // BLOCK), 1, 1, BLOCK, 1, 1)
-        _call(self._launch, self._function, *grid, 0, stream, _slots.address, 0)
+        blocks, table = -(-threads // BLOCK), _slots.address
+        _call(self._launch, self._function, blocks, 1, 1, BLOCK, 1, 1, 0, stream, table, 0)

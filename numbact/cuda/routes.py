@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numbact.cuda import kernels
 from numbact.cuda.access import VECTOR_BYTES
@@ -52,46 +52,83 @@ def run(
     is_fresh: bool,
 ) -> None:
     """`is_fresh` promises that `out` is aligned and overlaps nothing."""
-    if not is_fresh and not out.is_aligned:
+    written = None if is_fresh else out
+    if _try_dense(queue, activation, grad, x, parameters, out, written):
+        return
+    if not out.is_aligned:
         aligned = queue.empty(out.shape, out.dtype)
         run(queue, activation, form, grad, x, parameters, aligned, True)
         copy(queue, aligned, out)
         return
-    written, grad_form = None if is_fresh else out, grad_format(grad, form)
-    inputs: list[Operand] = [readable(queue, x, form, written)]
-    if grad is not None and grad_form is not None:
-        inputs.append(readable(queue, grad, grad_form, written) if type(grad) is View else grad)
-    parameters = [
-        readable(queue, each, form.computing, written) if type(each) is View else each
-        for each in parameters
-    ]
-    views = [each for each in (out, *inputs[::-1], *parameters) if type(each) is View]
-    is_usual = len(views) == 1 + len(inputs) and type(inputs[-1]) is View
-    if is_usual and _are_dense(*[(v.shape, v.strides, v.dtype.itemsize) for v in views]):
-        count, lanes = out.size, VECTOR_BYTES // form.dtype.itemsize
-        addresses = [view.address for view in views]
-        vectors = 0 if math.gcd(*addresses) % VECTOR_BYTES else count // lanes
-        arguments = count, vectors, *addresses, *parameters
-        blueprint = kernels.dense(activation, grad_form, form)
-        queue.launch(blueprint, count - vectors * (lanes - 1), arguments)  # type: ignore[arg-type]
+
+    def staged(operand: Any, wanted: Format) -> Any:
+        return readable(queue, operand, wanted, written) if type(operand) is View else operand
+
+    grad_form = grad_format(grad, form)
+    x, grad = staged(x, form), staged(grad, grad_form or form)
+    if _try_dense(queue, activation, grad, x, parameters, out, None):
+        return
+    rest = ([] if grad is None else [grad]) + [staged(each, form.computing) for each in parameters]
+    constants = [0.0 if isinstance(each, View) else each for each in rest]
+    _launch_strided(queue, kernels.strided(activation, grad_form, form), [out, x, *rest], constants)
+
+
+def _try_dense(
+    queue: Queue,
+    activation: Activation,
+    grad: Any,
+    x: View,
+    parameters: Sequence[Any],
+    out: View,
+    written: View | None,
+) -> bool:
+    """The common call: launch it, unless an operand is not ready for the dense kernel."""
+    if type(grad) is float or View in map(type, parameters):
+        return False
+    addresses: Shape
+    if grad is None:
+        plan, addresses = _dense_plan(activation, out[1:4], x[1:4]), (out.address, x.address)
     else:
-        operands = [out, *inputs, *parameters]
-        constants = [0.0 if isinstance(each, View) else each for each in operands[2:]]
-        _launch_strided(queue, kernels.strided(activation, grad_form, form), operands, constants)
+        plan = _dense_plan(activation, out[1:4], x[1:4], grad[1:4])
+        addresses = out.address, grad.address, x.address
+    if plan is None or (written and any(v and v.is_disturbed_by(out) for v in (x, grad))):
+        return False
+    blueprint, count, lanes = plan
+    vectors = count // lanes
+    if math.gcd(*addresses) % VECTOR_BYTES:
+        if not all(view.is_aligned for view in (out, x, grad) if view):
+            return False
+        vectors = 0
+    queue.launch(
+        blueprint, count - vectors * (lanes - 1), (count, vectors, *addresses, *parameters)
+    )
+    return True
 
 
 @lru_cache(256)
-def _are_dense(*layouts: tuple[Shape, Shape, int]) -> bool:
-    """Whether all have one shape, and no gaps in one order of axes."""
-    shapes, strides, itemsizes = zip(*layouts, strict=True)
-    if len(set(shapes)) > 1:
-        return False
+def _dense_plan(activation: Activation, *layouts: Any) -> tuple[Blueprint, int, int] | None:
+    """(kernel, elements, lanes), given the (shape, strides, dtype) of out, x and any grad.
+
+    None unless all have one shape, no gaps in one order of axes, and dtypes that the kernel reads.
+    """
+    shapes, strides, dtypes = zip(*layouts, strict=True)
+    form = FORMATS[dtypes[0].type]
+    if (
+        len(set(shapes)) > 1
+        or dtypes[1] != form.dtype
+        or dtypes[-1] not in (form.dtype, form.compute)
+    ):
+        return None
     axes = merged_axes(shapes[0], strides, by_stride(range(len(shapes[0])), strides[0]))
-    return [axis.strides for axis in axes] in ([], [itemsizes])
+    if [axis.strides for axis in axes] not in ([], [tuple(each.itemsize for each in dtypes)]):
+        return None
+    grad_form = FORMATS[dtypes[2].type] if len(dtypes) == 3 else None
+    lanes = VECTOR_BYTES // form.dtype.itemsize
+    return kernels.dense(activation, grad_form, form), math.prod(shapes[0]), lanes
 
 
 class _Walk(NamedTuple):
-    count: int  # type: ignore[assignment]
+    threads: int
     axes: Shape
     outer: list[Axis]  # too many for the kernel: each of their positions is a launch
 

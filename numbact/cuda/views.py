@@ -49,9 +49,10 @@ class View(NamedTuple):
 
     def is_disturbed_by(self, out: "View") -> bool:
         """Whether writing one element of `out` may change what another is computed from."""
+        if self[:3] == out[:3] and self.dtype.itemsize == out.dtype.itemsize:
+            return False
         (start, end), (out_start, out_end) = self._extent(), out._extent()
-        is_same = self[:3] == out[:3] and self.dtype.itemsize == out.dtype.itemsize
-        return start < out_end and out_start < end and not is_same
+        return start < out_end and out_start < end
 
     def _extent(self) -> tuple[int, int]:
         below, above = _reach(self.shape, self.strides)

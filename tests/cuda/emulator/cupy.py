@@ -71,8 +71,6 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
     def __array_ufunc__(self, ufunc, method, *operands, **keywords):
-        if method == "at":
-            return ufunc.at(operands[0]._host, _index(operands[1]), *_unwrapped(operands[2:]))
         if not all(
             isinstance(each, ndarray | np.ndarray) or np.isscalar(each) for each in operands
         ):
@@ -121,6 +119,9 @@ def array(values, order="C"):
 
 
 asarray = array
+
+
+add = SimpleNamespace(at=lambda a, index, b: np.add.at(a._host, _index(index), _unwrapped(b)))
 
 
 def full(shape, value, dtype):
