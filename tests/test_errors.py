@@ -20,7 +20,7 @@ NOT_REAL = [
     {"a": 1},
     np.zeros(3, "datetime64[s]"),
     np.zeros(3, "timedelta64[s]"),
-    np.timedelta64(1),
+    np.timedelta64(1, "s"),
     np.zeros(3, [("a", "f2")]),
     np.ones(3, ml_dtypes.float8_e4m3fn),
 ]
