@@ -1,6 +1,7 @@
 """numba-cuda: import it on first use, or say what is missing."""
 
 import importlib
+import warnings
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -28,7 +29,10 @@ def compiler() -> Any:
     if tuple(map(int, found.split(".")[:2])) < _OLDEST:
         raise CudaUnavailableError(f"numba-cuda {found} is too old: {_INSTALL}")
     try:
-        cuda = importlib.import_module("numba.cuda")
+        with warnings.catch_warnings():
+            # NumPy 2.5 objects to a line of numba-cuda's, which `-W error` would make fatal.
+            warnings.filterwarnings("ignore", "The 'generic' unit", DeprecationWarning)
+            cuda = importlib.import_module("numba.cuda")
         if cuda.config.ENABLE_CUDASIM:
             raise CudaUnavailableError(
                 "Numba's simulator cannot run numbact's kernels: unset NUMBA_ENABLE_CUDASIM"
@@ -63,7 +67,7 @@ def runtime() -> Any:
             return cuda
         reason = "it has no device"
     except cuda.CudaSupportError as error:
-        reason = " ".join(str(error).split())
+        reason = " ".join(str(error).split()).rstrip(" :")
     raise CudaUnavailableError(f"device arrays need a GPU: install NVIDIA's driver ({reason})")
 
 
