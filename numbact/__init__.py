@@ -25,6 +25,24 @@ from numbact.activations.hard import (
 )
 from numbact.activations.hyperbolic import tanh, tanh_backward, tanhshrink, tanhshrink_backward
 from numbact.activations.leaky import leaky_relu, leaky_relu_backward, prelu, prelu_backward
+from numbact.activations.links import (
+    log1mexp,
+    log1mexp_backward,
+    log_softplus,
+    log_softplus_backward,
+    logit,
+    logit_backward,
+    softplus_inverse,
+    softplus_inverse_backward,
+)
+from numbact.activations.quadratics import (
+    sparse_plus,
+    sparse_plus_backward,
+    sparse_sigmoid,
+    sparse_sigmoid_backward,
+    squared_relu,
+    squared_relu_backward,
+)
 from numbact.activations.rectifiers import relu, relu_backward, threshold, threshold_backward
 from numbact.activations.self_gated import mish, mish_backward, silu, silu_backward
 from numbact.activations.shrinks import (
@@ -83,6 +101,12 @@ __all__ = [
     "hardtanh_backward",
     "leaky_relu",
     "leaky_relu_backward",
+    "log1mexp",
+    "log1mexp_backward",
+    "log_softplus",
+    "log_softplus_backward",
+    "logit",
+    "logit_backward",
     "logsigmoid",
     "logsigmoid_backward",
     "mish",
@@ -103,10 +127,18 @@ __all__ = [
     "silu_backward",
     "softplus",
     "softplus_backward",
+    "softplus_inverse",
+    "softplus_inverse_backward",
     "softshrink",
     "softshrink_backward",
     "softsign",
     "softsign_backward",
+    "sparse_plus",
+    "sparse_plus_backward",
+    "sparse_sigmoid",
+    "sparse_sigmoid_backward",
+    "squared_relu",
+    "squared_relu_backward",
     "squareplus",
     "squareplus_backward",
     "tanh",

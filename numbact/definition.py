@@ -1,5 +1,6 @@
 """What an activation is, and the registry that feeds every kernel, test, benchmark and table."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,8 @@ class Activation:
     options: Mapping[str, str] = field(default_factory=dict)
     # Costly enough that a table beats it on 16-bit input, and that threads pay early.
     smooth: bool = False
+    # Where the value is not NaN, for those that draw inputs.
+    domain: tuple[float, float] = (-math.inf, math.inf)
     # Given the parameters: the slope at each kink or jump, by its x.
     kinks: Callable[..., dict[float, float]] | None = None
     slope_at_kinks: str = ""

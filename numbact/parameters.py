@@ -1,7 +1,7 @@
 """The numeric parameters of activations, and the rules that their values must meet."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbact.dtypes import FORMATS, Array, Format, Shape
-from numbact.maths.primitives import INFINITY, ZERO, scalar
+from numbact.maths.primitives import HALF, INFINITY, ZERO, scalar
 from numbact.operands import check_broadcast, real_array
 
 _BLOCK = 1 << 14
@@ -47,18 +47,24 @@ def _is_nonnegative(value: Any) -> Any:
     return _is_finite(value) & (value >= ZERO)
 
 
+@scalar
+def _is_up_to_half(value: Any) -> Any:
+    return (value >= ZERO) & (value <= HALF)
+
+
 ANY = Rule("any number", _is_anything)
 NOT_NAN = Rule("a number other than NaN", _is_not_nan)
 FINITE = Rule("finite", _is_finite)
 NONZERO = Rule("finite and not 0", _is_nonzero)
 NONNEGATIVE = Rule("finite and at least 0", _is_nonnegative)
+UP_TO_HALF = Rule("from 0 to 0.5", _is_up_to_half)
 
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
     name: str
     rule: Rule
-    if_none: float | None = None  # what None stands for, where None is allowed
+    if_none: float | None = None  # what None stands for, if it is allowed; it may break the rule
     not_below_previous: bool = False
     # For tests and benchmarks, where the default is missing or does nothing.
     example: float | None = None
@@ -85,11 +91,15 @@ def checked(
     return _checked(parameters, values, form, shape)
 
 
-def checked_alone(parameter: Parameter, given: Array, form: Format) -> Array:
-    """One value, rounded and held to its own rule, where the others are out of reach."""
-    with np.errstate(all="ignore"):
-        _check_rule(parameter, given, form)
-        return given.astype(form.compute)
+def checked_alone(parameter: Parameter, value: object, form: Format) -> Array:
+    """One number, rounded and held to its own rule, where the others are out of reach."""
+    return _checked((replace(parameter, not_below_previous=False),), (value,), form, ())[0]
+
+
+def as_given(parameters: tuple[Parameter, ...], values: Sequence[Array]) -> list[float | None]:
+    """Checked values of one element each, as plain ones that would pass the checks again."""
+    pairs = zip(parameters, (value.item() for value in values), strict=True)
+    return [None if value == parameter.if_none else value for parameter, value in pairs]
 
 
 @lru_cache(128, typed=True)
@@ -108,7 +118,8 @@ def _checked(
         for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
             given = real_array(parameter.name, parameter.if_none if value is None else value)
             check_broadcast(parameter.name, given, shape)
-            _check_rule(parameter, given, form)
+            if value is not None:
+                _check_rule(parameter, given, form)
             results.append(given.astype(form.compute) if given.size <= _BLOCK else given)
             if parameter.not_below_previous:
                 _check_order(parameters[position - 1].name, parameter.name, form, *results[-2:])

@@ -23,7 +23,8 @@ class Reference(NamedTuple):
     variations: tuple = ()  # other parameters to try
     limits: tuple = ()  # value at -inf, value at inf, slope at -inf, slope at inf
     bounds: tuple = (4, 8)  # in ULP, for the value and the slope
-    slope_crosses_zero: bool = False
+    slope_crosses_zero: bool = False  # somewhere in [-3, 0]
+    value_crosses_zero: bool = False  # somewhere in (0, 2]
 
 
 def _held(z):
@@ -68,6 +69,24 @@ def squareplus(x, b):
         return (x + mp.sqrt(x * x + b)) / 2
 
 
+def log(z):
+    return mp.nan if z < 0 else mp.log(z)
+
+
+def over(a, b):
+    """a/b, where b is negative outside the domain."""
+    return mp.nan if b < 0 else a / b if b else mp.inf
+
+
+def logit(x, eps):
+    p = max(min(x, 1 - x), eps)
+    return mp.sign(0.5 - x) * (log(p) - mp.log1p(-p))
+
+
+def logit_slope(x, eps):
+    return 0 if min(x, 1 - x) < eps or eps == 0.5 else over(1, x * (1 - x))
+
+
 def gated(argument, rate):
     """x·σ(argument(x)), where rate is the argument's derivative."""
     return Reference(
@@ -89,7 +108,7 @@ def leaky(name, default):
     )
 
 
-INF = float("inf")
+INF, NAN = float("inf"), float("nan")
 RECTIFIER = (0, INF, 0, 1)
 SHRINKS = {
     "slope": lambda x, lambd: int(abs(x) > lambd or lambd == 0),
@@ -202,4 +221,44 @@ REFERENCES = {
         bounds=(6, 10),
         slope_crosses_zero=True,
     ),
+    "squared_relu": Reference(
+        lambda x: max(x, 0) ** 2, lambda x: 2 * max(x, 0), limits=(0, INF, 0, INF)
+    ),
+    "sparse_plus": Reference(
+        lambda x: 0 if x <= -1 else x if x >= 1 else (x + 1) ** 2 / 4,
+        lambda x: min(max((x + 1) / 2, 0), 1),
+        limits=RECTIFIER,
+    ),
+    "sparse_sigmoid": Reference(
+        lambda x: min(max((x + 1) / 2, 0), 1), lambda x: (abs(x) < 1) / 2, limits=(0, 1, 0, 0)
+    ),
+    "logit": Reference(
+        logit,
+        logit_slope,
+        {"eps": None},
+        ({"eps": 0.25}, {"eps": 1e-20}, {"eps": 0.0}, {"eps": 0.5}),
+        (NAN,) * 4,
+    ),
+    "log_softplus": Reference(
+        lambda x: x if x < -5000 else mp.log(softplus(x)),
+        lambda x: sigmoid(x) / softplus(x),
+        limits=(-INF, INF, 1, 0),
+        value_crosses_zero=True,
+    ),
+    "softplus_inverse": Reference(
+        lambda x: x if x > 5000 else log(expm1(x)),
+        lambda x: over(1, -expm1(-x)),
+        limits=(NAN, INF, NAN, 1),
+        value_crosses_zero=True,
+    ),
+    "log1mexp": Reference(
+        lambda x: mp.log1p(-exp(-x)) if x > 1 else log(-expm1(-x)),
+        lambda x: over(1, expm1(x)),
+        limits=(NAN, 0, NAN, 0),
+    ),
 }
+
+
+def exactly(parameters, real=float):
+    """The parameters' values, rounded to `real`. No eps is one that nothing is below."""
+    return [-mp.inf if each is None else mpf(float(real(each))) for each in parameters.values()]

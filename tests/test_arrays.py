@@ -226,4 +226,4 @@ def test_the_public_pair(label):
         if parameter.example is None:
             default = arguments[parameter.name].default
             expected = REFERENCES[label].parameters[parameter.name]
-            assert (parameter.if_none if default is None else default) == expected
+            assert expected in (default, parameter.if_none if default is None else default)

@@ -5,7 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from tests.reference import REFERENCES, mp, mpf
+from tests.reference import REFERENCES, exactly, mp, mpf
 
 BOUND_16_BIT = 0.51
 
@@ -34,6 +34,8 @@ def sample(dtype, per_binade, dense, seed=0):
     sizes = np.ldexp(rng.uniform(1, 1.999, exponents.size), exponents)
     reaches = (1, 4, 16, 40, 115 if dtype == np.float32 else 760)
     spread = [rng.uniform(0, reach, dense // len(reaches)) for reach in reaches]
+    for centre in (0.5, 1):  # where logit is 0, and where it ends
+        spread.append(centre + rng.choice([-1, 1], 200) * 2 ** rng.uniform(-info.nmant, -1, 200))
     joins = np.array([0, 0.5, 1, 1.5, 2, 3, 6, info.tiny, info.max], dtype)
     with np.errstate(all="ignore"):
         edges = [joins, np.nextafter(joins, dtype(0)), np.nextafter(joins, info.max)]
@@ -45,10 +47,14 @@ def exact_results(label, is_slope, x, parameters):
     """The true results, as (head + tail)·2^exponent in three arrays, with |head| in [0.5, 1]."""
     reference = REFERENCES[label]
     function = reference.slope if is_slope else reference.value
-    rounded = [mpf(float(compute_type(x.dtype)(value))) for value in parameters.values()]
+    rounded = exactly(parameters, compute_type(x.dtype))
     parts = []
     for point in widened(x).tolist():
-        fraction, exponent = mp.frexp(mpf(function(mpf(point), *rounded)))
+        result = mpf(function(mpf(point), *rounded))
+        if not mp.isfinite(result):
+            parts.append((float(result), 0, 0))
+            continue
+        fraction, exponent = mp.frexp(result)
         head = float(fraction)
         parts.append((head, float(fraction - head), exponent))
     head, tail, exponent = np.array(parts).T
@@ -62,6 +68,8 @@ def errors(label, is_slope, x, got, exact):
     if is_slope and REFERENCES[label].slope_crosses_zero:
         near_crossing = (widened(x) >= -3) & (widened(x) <= 0)
         binade = np.where(near_crossing, np.maximum(binade, -2), binade)
+    if not is_slope and REFERENCES[label].value_crosses_zero:
+        binade = np.where((widened(x) > 0) & (widened(x) <= 2), np.maximum(binade, -2), binade)
     unit = np.minimum(binade, info.maxexp - 1) - info.nmant
     with np.errstate(all="ignore"):
         got = widened(got)
@@ -71,6 +79,7 @@ def errors(label, is_slope, x, got, exact):
         steps = np.where(np.isinf(got), np.sign(got) * ceiling, np.ldexp(got, -unit))
         error = np.abs(steps - head - tail)
         error[np.isinf(got) & (np.sign(got) * head >= ceiling)] = 0
+    error[np.isnan(got) & np.isnan(head)] = 0
     return np.where(np.isnan(error), np.inf, error)
 
 

@@ -23,6 +23,7 @@ class Precision(NamedTuple):
     exp_degree: int
     log_degree: int
     tanhshrink_degree: int
+    log_softplus_degree: int
     normal_degree: int
     normal_offset: int
     normal_reach: float  # beyond it, gelu's tail and that of its slope round to 0
@@ -32,7 +33,7 @@ class Precision(NamedTuple):
             return float(+value)
 
 
-PRECISIONS = (Precision(24, 4, 3, 7, 9, 3, 14.6), Precision(53, 9, 9, 15, 21, 5, 38.8))
+PRECISIONS = (Precision(24, 4, 3, 7, 7, 9, 3, 14.6), Precision(53, 9, 9, 15, 17, 21, 5, 38.8))
 
 Fit = tuple[list[mp.mpf], mp.mpf]
 
@@ -68,6 +69,18 @@ def tanhshrink_polynomial(precision: Precision) -> Fit:
         return (x - mp.tanh(x)) / x**3
 
     return fit(target, lambda s: 1 / target(s), mp.mpf(0), mp.mpf(1), precision.tanhshrink_degree)
+
+
+def log_softplus_polynomial(precision: Precision) -> Fit:
+    """log(log(1 + exp(x))) = P(x) for −¾ ≤ x ≤ 1. The error is relative to at least ¼."""
+
+    def target(x: mp.mpf) -> mp.mpf:
+        return mp.log(mp.log1p(mp.exp(x)))
+
+    def weight(x: mp.mpf) -> mp.mpf:
+        return 1 / max(abs(target(x)), mp.mpf(0.25))
+
+    return fit(target, weight, mp.mpf(-0.75), mp.mpf(1), precision.log_softplus_degree)
 
 
 def normal_polynomial(precision: Precision) -> Fit:
@@ -125,6 +138,7 @@ def render() -> str:
             polynomial("EXP_POLYNOMIAL", exp_polynomial),
             polynomial("LOG_POLYNOMIAL", log_polynomial),
             polynomial("TANHSHRINK_POLYNOMIAL", tanhshrink_polynomial),
+            polynomial("LOG_SOFTPLUS_POLYNOMIAL", log_softplus_polynomial),
             polynomial("NORMAL_POLYNOMIAL", normal_polynomial),
         ]
     return "".join(parts)

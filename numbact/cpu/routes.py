@@ -12,6 +12,7 @@ from numbact.cpu.launcher import Plan
 from numbact.cpu.plans import plan_for
 from numbact.definition import Activation
 from numbact.dtypes import Array, Format, converted
+from numbact.parameters import as_given
 
 # Scratch blocks of this many elements stay in the L2 cache.
 _BLOCK = 1 << 16
@@ -56,7 +57,9 @@ def run(
         scalars = [parameter.reshape(()) for parameter in parameters]
         _run_ufunc(activation, form, inputs, scalars, out)
         return
-    plan = plan_for(activation, grad_dtype, form.dtype, *(each.item() for each in parameters))
+    plan = plan_for(
+        activation, grad_dtype, form.dtype, *as_given(activation.parameters, parameters)
+    )
     if is_dense and [operand.dtype for operand in inputs] == dtypes:
         plan.run(out.size, out, inputs[0], inputs[-1])
     else:

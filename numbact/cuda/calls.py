@@ -86,11 +86,11 @@ def _parameters(
     parameters: tuple[Parameter, ...], values: Sequence[Any], form: Format, views: dict[str, View]
 ) -> Sequence[Operand]:
     operands = [
-        _operand(parameter.name, parameter.if_none if value is None else value, views)
+        None if value is None else _operand(parameter.name, value, views)
         for parameter, value in zip(parameters, values, strict=True)
     ]
     if not any(isinstance(each, View) for each in operands):
-        return _numbers(parameters, form, *(each[()] for each in operands))
+        return _numbers(parameters, form, *(None if o is None else o[()] for o in operands))
     return [
         each if isinstance(each, View) else checked_alone(parameter, each, form).item() + 0.0
         for parameter, each in zip(parameters, operands, strict=True)

@@ -17,12 +17,11 @@ from numbact.definition import Activation
 from numbact.dtypes import Format
 from numbact.elements import Codec, backward_element, forward_element, named_scalar
 from numbact.maths.conversions import unchanged
-from numbact.maths.primitives import exact, scalar, select
+from numbact.maths.primitives import NAN, scalar, select
 from numbact.parameters import Parameter
 
 # The loads and stores do the converting, so that two results can be rounded by one instruction.
 COMPUTED = Codec("computed", unchanged, unchanged)
-_NAN = exact(np.nan)
 
 
 def tuple_of(kind: Any, count: int) -> Any:
@@ -97,10 +96,12 @@ def _validity(label: str, parameters: tuple[Parameter, ...]) -> Callable[..., bo
         return _always
     earlier, last = _validity(label, parameters[:-1]), len(parameters) - 1
     holds, is_ordered = parameters[last].rule.holds, parameters[last].not_below_previous
+    unset = NAN if parameters[last].if_none is None else np.float32(parameters[last].if_none)
 
     def is_valid(values: Any) -> Any:
         is_misordered = is_ordered and values[last - 1] > values[last]
-        return earlier(values) and holds(values[last]) and not is_misordered
+        is_allowed = holds(values[last]) or values[last] == unset
+        return earlier(values) and is_allowed and not is_misordered
 
     return named_scalar(f"{label}_is_valid_{last}", is_valid)
 
@@ -123,7 +124,7 @@ def strided(activation: Activation, grad_form: Format | None, form: Format) -> B
         if thread < count:
             at = located(thread, axes, addresses)
             parameters = read(at[2:], constants)
-            store(at[0], select(is_valid(parameters), element(load(at[1]), parameters), _NAN))
+            store(at[0], select(is_valid(parameters), element(load(at[1]), parameters), NAN))
 
     def backward(count: int, axes: Any, addresses: Any, constants: Any) -> None:
         thread = thread_number()
@@ -131,7 +132,7 @@ def strided(activation: Activation, grad_form: Format | None, form: Format) -> B
             at = located(thread, axes, addresses)
             parameters = read(at[3:], constants[1:])
             result = element(read_grad(at[2:3], constants[:1])[0], load(at[1]), parameters)
-            store(at[0], select(is_valid(parameters), result, _NAN))
+            store(at[0], select(is_valid(parameters), result, NAN))
 
     kernel = forward if grad_form is None else backward
 

@@ -78,11 +78,27 @@ def times_exp(factor: float, z: float, tail: float) -> float:
 
 
 @scalar
-def expm1(z: float) -> float:
-    """exp(z) − 1 for any z ≤ SATURATION."""
+def exp_minus(z: float, integer: float) -> float:
+    """exp(z) − integer for any z ≤ SATURATION, where the integer is 1 or 2."""
     shifted, p = _reduce(at_least(z, -constant(z, SATURATION)), NO_TAIL, constant(z, _ROUNDER))
     power = low_bits_as_exponent(shifted)
-    return fma(power, p, power - ONE)
+    return fma(power, p, power - integer)
+
+
+@scalar
+def expm1(z: float) -> float:
+    """exp(z) − 1 for any z ≤ SATURATION."""
+    return exp_minus(z, ONE)
+
+
+@scalar
+def decay_and_rest(a: float) -> tuple[float, float]:
+    """(exp(−a), 1 − exp(−a)) for any a ≥ 0."""
+    z = -at_most(a, constant(a, DECAY_REACH))
+    shifted, p = _reduce(z, NO_TAIL, constant(z, _RAISED_ROUNDER))
+    raised = low_bits_as_exponent(shifted)
+    power = lowered(raised)
+    return lowered(fma(raised, p, raised)), fma(-power, p, ONE - power)
 
 
 @scalar

@@ -1,12 +1,30 @@
-"""The logarithm, over the range that the activations need."""
+"""The logarithm."""
 
-from numbact.maths.coefficients import LOG_POLYNOMIAL
-from numbact.maths.primitives import TWO, fma, mul, polynomial, scalar
+from numbact.maths.coefficients import LN2, LN2_TAIL, LOG_POLYNOMIAL
+from numbact.maths.primitives import (
+    HALF,
+    INFINITY,
+    NAN,
+    ONE,
+    TWO,
+    ZERO,
+    constant,
+    exact,
+    fma,
+    mul,
+    polynomial,
+    scalar,
+    select,
+    split_binade,
+)
+
+# Any subnormal number is below the first, and is normal once multiplied by the second.
+_TINY, _LIFT, _LIFT_EXPONENT = map(exact, (2.0**-100, 2.0**64, 64))
 
 
 @scalar
 def unit_log1p(f: float) -> float:
-    """log(1 + f) for 0 ≤ f ≤ 1.
+    """log(1 + f) for −½ ≤ f ≤ 1.
 
     It is 2·atanh(s) with s = f/(2 + f). Writing 2s as f − s·f leaves the division's rounding
     in the smaller term.
@@ -14,3 +32,27 @@ def unit_log1p(f: float) -> float:
     s = f / (TWO + f)
     square = mul(s, s)
     return fma(s, fma(square, polynomial(square, LOG_POLYNOMIAL), -f), f)
+
+
+@scalar
+def _joined(u: float, excess: float, m: float, e: float) -> float:
+    is_near = (excess >= -HALF) & (excess <= ONE)
+    f, e = select(is_near, excess, m - ONE), select(is_near, ZERO, e)
+    return fma(e, constant(u, LN2), fma(e, constant(u, LN2_TAIL), unit_log1p(f)))
+
+
+@scalar
+def normal_log(u: float, excess: float) -> float:
+    """log(u) for a positive normal u. Near 1 it uses excess = u − 1, which has more digits."""
+    m, e = split_binade(u)
+    return _joined(u, excess, m, e)
+
+
+@scalar
+def any_log(u: float, excess: float) -> float:
+    """The same for any u: −inf at 0, and NaN below."""
+    is_tiny = u < _TINY
+    m, e = split_binade(mul(u, select(is_tiny, _LIFT, ONE)))
+    regular = _joined(u, excess, m, e - select(is_tiny, _LIFT_EXPONENT, ZERO))
+    edge = select(u == ZERO, -INFINITY, select(u < ZERO, NAN, u))
+    return select((u > ZERO) & (u < INFINITY), regular, edge)

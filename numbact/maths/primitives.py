@@ -26,7 +26,7 @@ def exact(value: float) -> float:
 
 
 ZERO, HALF, ONE, TWO, THREE, FOUR, SIX = map(exact, (0, 0.5, 1, 2, 3, 4, 6))
-INFINITY = exact(np.inf)
+INFINITY, NAN = exact(np.inf), exact(np.nan)
 
 
 def scalar(function: Function) -> Function:
@@ -159,3 +159,25 @@ def low_bits_as_exponent(_: Any, x: Any) -> Any:
         return builder.bitcast(shifted, values[0].type)
 
     return x(x), generate
+
+
+@primitive
+def split_binade(_: Any, x: Any) -> Any:
+    """(m, e) with x = m·2ᵉ and ¾ ≤ m < 1½, for a positive normal x."""
+    info, word = np.finfo(x.name), ir.IntType(x.bitwidth)
+
+    def bits_of(value: float) -> int:
+        return int(np.array(value, x.name).view(f"i{x.bitwidth // 8}"))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        real, fraction_bits = values[0].type, int(info.nmant)
+        moved = builder.add(builder.bitcast(values[0], word), word(bits_of(1) - bits_of(0.75)))
+        fraction = builder.and_(moved, word((1 << fraction_bits) - 1))
+        m = builder.bitcast(builder.add(fraction, word(bits_of(0.75))), real)
+        # AVX2 cannot convert 64-bit integers, so the exponent becomes the low bits of a float.
+        biased, carrier = builder.lshr(moved, word(fraction_bits)), 2.0**fraction_bits
+        carried = builder.bitcast(builder.or_(biased, word(bits_of(carrier))), real)
+        e = builder.fsub(carried, real(carrier + info.maxexp - 1))
+        return context.make_tuple(builder, signature.return_type, [m, e])
+
+    return types.UniTuple(x, 2)(x), generate

@@ -9,7 +9,7 @@ from numbact.definition import REGISTRY
 from tests import ulps
 from tests.cuda.machine import TARGETS
 from tests.helpers import call, each_activation, each_dtype, each_pass, value_or_slope
-from tests.reference import REFERENCES, mp, mpf
+from tests.reference import REFERENCES, exactly, mp, mpf
 
 VARIATIONS = [
     pytest.param(label, parameters, id=f"{label}-{parameters}")
@@ -84,11 +84,16 @@ def test_inexact_scaling_costs_one_rounding_of_the_argument(label, name, dtype, 
 @each_activation
 def test_the_reference_slope_is_the_derivative_of_the_reference_value(label):
     reference, step = REFERENCES[label], mpf(2) ** -50
-    parameters = list(map(mpf, reference.parameters.values()))
+    parameters = exactly(reference.parameters)
     for x in map(mpf, (-7.3, -2.1, -0.8, -0.3, 0.2, 0.7, 1.9, 4.4, 6.6)):
         rise = reference.value(x + step, *parameters) - reference.value(x - step, *parameters)
         slope = reference.slope(x, *parameters)
-        assert abs(rise / (2 * step) - slope) <= mp.ldexp(abs(slope), -80)
+        if mp.isnan(rise):
+            assert mp.isnan(slope)
+        else:
+            assert abs(rise / (2 * step) - slope) <= mp.ldexp(abs(slope), -80)
+        low, high = REGISTRY[label].domain
+        assert mp.isnan(rise) == (not low < x < high)
 
 
 @pytest.mark.parametrize(
@@ -106,3 +111,9 @@ def test_the_reference_slope_is_the_derivative_of_the_reference_value(label):
 def test_the_measure_itself(x, got, error):
     x, got = np.float32([x]), np.float32([got])
     assert ulps.errors("relu", False, x, got, ulps.exact_results("relu", False, x, {})) == [error]
+
+
+def test_the_measure_at_poles_and_outside_a_domain():
+    x, got = np.float32([-1, -1, 0, 0, 0]), np.float32([np.nan, 0, -np.inf, np.inf, -3e38])
+    errors = ulps.errors("log1mexp", False, x, got, ulps.exact_results("log1mexp", False, x, {}))
+    assert errors.tolist() == [0, np.inf, 0, np.inf, np.inf]

@@ -15,7 +15,7 @@ from tests.helpers import (
     normal,
     value_or_slope,
 )
-from tests.reference import REFERENCES, mpf
+from tests.reference import REFERENCES, exactly, mpf
 from tests.ulps import compute_type, widened
 
 
@@ -71,6 +71,11 @@ def test_infinities_give_the_limits(label, dtype):
         ("threshold", {"value": -np.inf}, 0, -np.inf, 0),
         ("softshrink", {"lambd": 0}, 0, 0, 1),
         ("hardshrink", {"lambd": 0}, 0, 0, 1),
+        ("logit", {}, -0.0, -np.inf, np.inf),
+        ("logit", {"eps": 0}, np.inf, np.inf, 0),
+        ("logit", {"eps": 0.5}, 0.5, 0, 0),
+        ("log1mexp", {}, -0.0, -np.inf, np.inf),
+        ("softplus_inverse", {}, -0.0, -np.inf, np.inf),
         ("clamp", {"min": 1, "max": 1}, 1, 1, 0),
         ("clamp", {"min": np.nan, "max": 0}, 1, np.nan, np.nan),
         ("clamp", {"min": 0, "max": np.nan}, -1, np.nan, np.nan),
@@ -84,7 +89,7 @@ def test_edges_that_parameters_make(label, parameters, x, value, slope, dtype):
 
 def is_on_a_constant_piece(label, x, parameters):
     reference = REFERENCES[label]
-    values = list(map(mpf, parameters.values()))
+    values = exactly(parameters)
     slopes = [reference.slope(mpf(x) + step, *values) for step in (-1 / 64, 0, 1 / 64)]
     return slopes[1] == 0 and 0 in (slopes[0], slopes[2])
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import numbact
+from numbact.definition import REGISTRY
 from tests.helpers import assert_all, assert_same_bits, call, each_activation, each_dtype, normal
-from tests.reference import REFERENCES, mp, mpf
+from tests.reference import REFERENCES, exactly, mp
 from tests.ulps import widened
 
 SMOOTH_AT_0 = "sigmoid logsigmoid tanh tanhshrink softplus squareplus gelu silu mish hardswish"
@@ -35,10 +36,11 @@ def test_higher_orders(label, order):
     points = [-9.3, -4.1, -2.2, -0.7, -0.2, 0.3, 0.9, 2.6, 5.2, 8.4]
     points += [0.0] * (label.split("_")[0] in SMOOTH_AT_0.split())
     for parameters in (reference.parameters, *reference.variations[:2]):
-        if any(0 < abs(value) < 1e-9 or 1e9 < abs(value) < np.inf for value in parameters.values()):
+        values = exactly(parameters)
+        if any(0 < abs(value) < 1e-9 or 1e9 < abs(value) < np.inf for value in values):
             continue
-        values = list(map(mpf, parameters.values()))
         x = [point for point in points if point or parameters.get("b") != 0]
+        x = [point for point in x if mp.isfinite(reference.slope(point, *values))]
         exact = [mp.diff(lambda t: reference.slope(t, *values), at, order - 1) for at in x]  # noqa: B023
         got = derivative(partial(call, label, **parameters), order)(np.array(x))
         # Those that vanish at 0 by symmetry keep only rounding errors there.
@@ -51,11 +53,14 @@ def test_higher_orders(label, order):
 def test_higher_orders_are_finite_in_the_tails(label, dtype):
     sizes = np.array([0, 20, 100, 800, 6e4, float(ml_dtypes.finfo(dtype).max), np.inf])
     x = np.concatenate([sizes, -sizes]).astype(dtype)
+    low, high = REGISTRY[label].domain
+    x = x[((widened(x) > low) | (low == -np.inf)) & (widened(x) <= high)]
     for order in (2, 3):
         got = derivative(partial(call, label), order)(x)
         assert got.dtype == dtype
         assert np.isfinite(widened(got)).all()
-        assert_all(got[np.isinf(widened(x))], 0)
+        ends = got[np.isinf(widened(x))]
+        assert_all(ends, [2, 0] if (label, order) == ("squared_relu", 2) else 0)
 
 
 def test_a_backward_can_be_differentiated_by_its_grad():

@@ -1,0 +1,143 @@
+"""Rectifiers made of parabolas, and the ramp that is the slope of one."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from numbact.definition import define
+from numbact.dispatch import backward, forward
+from numbact.dtypes import Array
+from numbact.maths.primitives import HALF, ONE, ZERO, at_least, at_most, fma, mul, scalar, select
+
+
+@scalar
+def _squared_relu(x: float) -> float:
+    rectified = at_least(x, ZERO)
+    return mul(rectified, rectified)
+
+
+@scalar
+def _squared_relu_slope(x: float) -> float:
+    return x + x
+
+
+@scalar
+def _squared_relu_flat(x: float) -> bool:
+    return x <= ZERO
+
+
+def _squared_relu_second(grad: Array, x: Array) -> Array:
+    return np.where(x > 0, 2 * grad, 0)
+
+
+_SQUARED_RELU = define(
+    "squared_relu",
+    "max(x, 0)²",
+    value=_squared_relu,
+    slope=_squared_relu_slope,
+    second=_squared_relu_second,
+    flat=_squared_relu_flat,
+    unlike_torch="PyTorch has none.",
+)
+
+
+def squared_relu(x: ArrayLike, *, out: Array | None = None) -> Array:
+    """max(x, 0)².
+
+    >>> squared_relu([-1.0, 0.0, 3.0])
+    array([0., 0., 9.])
+    """
+    return forward(_SQUARED_RELU, x, (), out)
+
+
+def squared_relu_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+    """grad·2x where x > 0, else 0.
+
+    >>> squared_relu_backward(1.0, [-1.0, 0.0, 3.0])
+    array([0., 0., 6.])
+    """
+    return backward(_SQUARED_RELU, grad, x, (), out)
+
+
+@scalar
+def _sparse_sigmoid(x: float) -> float:
+    return fma(at_most(at_least(x, -ONE), ONE), HALF, HALF)
+
+
+@scalar
+def _sparse_sigmoid_slope(x: float) -> float:
+    return HALF
+
+
+@scalar
+def _sparse_sigmoid_flat(x: float) -> bool:
+    return abs(x) >= ONE
+
+
+_SPARSE_SIGMOID = define(
+    "sparse_sigmoid",
+    "(hardtanh(x) + 1) / 2",
+    value=_sparse_sigmoid,
+    slope=_sparse_sigmoid_slope,
+    flat=_sparse_sigmoid_flat,
+    kinks=lambda: {-1: 0, 1: 0},
+    slope_at_kinks="0 at −1 and at 1",
+    unlike_torch="PyTorch has none.",
+)
+
+
+def sparse_sigmoid(x: ArrayLike, *, out: Array | None = None) -> Array:
+    """(hardtanh(x) + 1) / 2, the slope of `sparse_plus`.
+
+    >>> sparse_sigmoid([-1.0, 0.0, 1.0])
+    array([0. , 0.5, 1. ])
+    """
+    return forward(_SPARSE_SIGMOID, x, (), out)
+
+
+def sparse_sigmoid_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+    """grad / 2 where −1 < x < 1, else 0. The slope at −1 and at 1 is 0.
+
+    >>> sparse_sigmoid_backward(1.0, [-1.0, 0.0, 1.0])
+    array([0. , 0.5, 0. ])
+    """
+    return backward(_SPARSE_SIGMOID, grad, x, (), out)
+
+
+@scalar
+def _sparse_plus(x: float) -> float:
+    ramp = _sparse_sigmoid(x)
+    return select(x >= ONE, x, mul(ramp, ramp))
+
+
+@scalar
+def _sparse_plus_flat(x: float) -> bool:
+    return x <= -ONE
+
+
+_SPARSE_PLUS = define(
+    "sparse_plus",
+    "0 if x ≤ −1, x if x ≥ 1, else (x + 1)²/4",
+    value=_sparse_plus,
+    slope=_sparse_sigmoid,
+    second=sparse_sigmoid_backward,
+    flat=_sparse_plus_flat,
+    unlike_torch="PyTorch has none.",
+)
+
+
+def sparse_plus(x: ArrayLike, *, out: Array | None = None) -> Array:
+    """0 if x ≤ −1, x if x ≥ 1, else (x + 1)²/4.
+
+    >>> sparse_plus([-1.0, 0.0, 2.0])
+    array([0.  , 0.25, 2.  ])
+    """
+    return forward(_SPARSE_PLUS, x, (), out)
+
+
+def sparse_plus_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+    """grad·sparse_sigmoid(x), and 0 where x ≤ −1.
+
+    >>> sparse_plus_backward(1.0, [-1.0, 0.0, 2.0])
+    array([0. , 0.5, 1. ])
+    """
+    return backward(_SPARSE_PLUS, grad, x, (), out)
