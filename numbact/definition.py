@@ -1,19 +1,52 @@
-"""What an activation is, and the registry that feeds every kernel, test, benchmark and table."""
+"""What a function is, and the registries that feed every kernel, test, benchmark and table."""
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypeVar
 
+import numpy as np
+
+from numbact.dtypes import Array
 from numbact.parameters import Parameter
 
 
 @dataclass(frozen=True, eq=False)
-class Activation:
-    """One elementwise function. Its scalar functions take x, then the parameters."""
+class Definition:
+    """What stands behind a public function and its backward."""
 
     name: str
     formula: str
+    _: KW_ONLY
+    parameters: tuple[Parameter, ...] = ()
+    # The arguments that pick this definition, where several share a public function.
+    options: Mapping[str, str] = field(default_factory=dict)
+    domain: tuple[float, float] = (-math.inf, math.inf)  # where the value is not NaN
+    slope_at_kinks: str = ""
+    unlike_torch: str = ""
+
+    @property
+    def label(self) -> str:
+        return "_".join((self.name, *self.options.values()))
+
+    @property
+    def inputs(self) -> int:
+        """How many arrays the forward takes."""
+        return 1
+
+    def within_domain(self, x: Array) -> Array:
+        """Numbers drawn from all the reals, moved into the domain."""
+        low, high = self.domain
+        if low == -math.inf:
+            return x
+        moved: Array = low + (abs(x) if high == math.inf else (high - low) / (1 + np.exp(-x)))
+        return moved
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(Definition):
+    """One elementwise function. Its scalar functions take x, then the parameters."""
+
     value: Callable[..., float]  # must keep a NaN in x
     slope: Callable[..., float]  # is not consulted where x is NaN or the function is flat
     # True on a piece where the function is constant: the backward is 0 there, whatever grad is.
@@ -21,21 +54,54 @@ class Activation:
     # second(grad, x, *parameters) is grad times the second derivative, where that is not always 0.
     # It is array code of operations that the tape has, which gives every higher order too.
     second: Callable[..., Any] | None = None
-    parameters: tuple[Parameter, ...] = ()
-    # The arguments that pick this definition, where several share a public function.
-    options: Mapping[str, str] = field(default_factory=dict)
     # Costly enough that a table beats it on 16-bit input, and that threads pay early.
     smooth: bool = False
-    # Where the value is not NaN, for those that draw inputs.
-    domain: tuple[float, float] = (-math.inf, math.inf)
     # Given the parameters: the slope at each kink or jump, by its x.
     kinks: Callable[..., dict[float, float]] | None = None
-    slope_at_kinks: str = ""
-    unlike_torch: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Gate(Definition):
+    """activation(a)·b, for an activation without parameters."""
+
+    activation: Activation
+    is_split: bool = False  # the public function takes b and a as the halves of one array
 
     @property
-    def label(self) -> str:
-        return "_".join((self.name, *self.options.values()))
+    def inputs(self) -> int:
+        return 1 if self.is_split else 2
+
+
+Four = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class RowPass:
+    """A row function's forward or backward, as scalar functions that a kernel runs in this order.
+
+    The kernel first finds the row's top: its largest entry, or NaN if it has one.
+    """
+
+    name: str
+    weight: Callable[[float, float], float]  # (x, top)
+    terms: Callable[[float, float], Four]  # (weight, grad); each is summed over the row
+    summarise: Callable[[float, Four], Four]  # (top, the sums)
+    finish: Callable[[float, float, Four], float]  # (the weight or x, grad, the summary)
+    sums: int  # how many of the terms count
+    finishes_weight: bool = True
+    takes_grad: bool = False
+    reduces: bool = False  # a row has one result, which `finish` takes from the summary alone
+    masked: float = 0.0  # the result at an entry that is left out
+
+
+@dataclass(frozen=True, eq=False)
+class RowFunction(Definition):
+    forward: RowPass
+    backward: RowPass
+    # For the tape: the backward as array code of (grad, y, total), where y is the softmax of
+    # sign·x, and `total` sums each row.
+    pullback: Callable[..., Any]
+    sign: float = 1.0  # x and grad are multiplied by it first
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +113,33 @@ class Partial:
     flat: Callable[[float], bool]
 
 
+Kind = TypeVar("Kind", bound=Definition)
+
+# By label: every definition, and the elementwise ones among them.
+CATALOGUE: dict[str, Definition] = {}
 REGISTRY: dict[str, Activation] = {}
 
 
+def register(definition: Kind) -> Kind:
+    if definition.label in CATALOGUE:
+        raise ValueError(f"{definition.label} is defined twice")
+    CATALOGUE[definition.label] = definition
+    if isinstance(definition, Activation):
+        REGISTRY[definition.label] = definition
+    return definition
+
+
 def define(name: str, formula: str, **fields: Any) -> Activation:
-    activation = Activation(name, formula, **fields)
-    if activation.label in REGISTRY:
-        raise ValueError(f"{activation.label} is defined twice")
-    REGISTRY[activation.label] = activation
-    return activation
+    return register(Activation(name, formula, **fields))
+
+
+def of_kind(kind: type[Kind]) -> dict[str, Kind]:
+    return {label: each for label, each in CATALOGUE.items() if isinstance(each, kind)}
+
+
+def variant(variants: Mapping[str, Kind], approximate: str) -> Kind:
+    try:
+        return variants[approximate]
+    except (KeyError, TypeError):
+        allowed = ", ".join(map(repr, variants))
+        raise ValueError(f"approximate must be one of {allowed}; got {approximate!r}") from None

@@ -62,6 +62,28 @@ def backward_element(activation: Activation, codec: Codec, grad_codec: Codec) ->
 
 
 @cache
+def gated_element(
+    activation: Activation, codec: Codec, grad_codec: Codec | None
+) -> Callable[..., Any]:
+    """`element(a, b, ())`, or given grad's codec, `element(grad, a, b, ())`, which is (da, db)."""
+    value, slope, flat = activation.value, activation.slope, activation.flat or _never
+    widen, narrow, widen_grad = codec.widen, codec.narrow, (grad_codec or codec).widen
+
+    def forward(a: Any, b: Any, parameters: tuple[()]) -> Any:
+        return narrow(mul(value(widen(a)), widen(b)))
+
+    def backward(stored_grad: Any, stored_a: Any, b: Any, parameters: tuple[()]) -> Any:
+        grad, a = widen_grad(stored_grad), widen(stored_a)
+        da = _chain(mul(grad, widen(b)), slope(a), flat(a), a)
+        return narrow(da), narrow(mul(grad, value(a)))
+
+    if grad_codec is None:
+        return named_scalar(f"gated_{activation.label}_{codec.name}", forward)
+    name = f"gated_{activation.label}_backward_{grad_codec.name}_{codec.name}"
+    return named_scalar(name, backward)
+
+
+@cache
 def partial_element(
     partial: Partial, codec: Codec, grad_codec: Codec, total: Format
 ) -> Callable[..., Any]:

@@ -32,7 +32,7 @@ def namespace(value: object) -> Any:
 
 def real_array(name: str, value: object) -> Array:
     """`value` as a plain array of a supported dtype. An array is not copied."""
-    array = value if type(value) is np.ndarray else _as_array(name, value)
+    array = value if type(value) is np.ndarray else as_array(name, value)
     if array.dtype.type not in FORMATS:
         check_real(name, array.dtype, value)
     return array
@@ -52,7 +52,7 @@ def check_real(name: str, dtype: np.dtype[Any], value: Any) -> None:
     raise TypeError(f"{name} must hold {ALLOWED_VALUES}; got {got}")
 
 
-def _as_array(name: str, value: object) -> Array:
+def as_array(name: str, value: object) -> Array:
     _refuse_masked(name, value)
     if is_on_device(value):  # Numba's arrays would copy themselves unasked
         raise TypeError(f"{name} must be on the host; got {type(value).__name__} on a CUDA device")
@@ -101,25 +101,25 @@ def check_broadcast(name: str, operand: Any, shape: Shape, owner: str = "x") -> 
         )
 
 
-def writable_out(out: object, shape: Shape, dtype: np.dtype[Any]) -> Array:
+def writable_out(out: object, shape: Shape, dtype: np.dtype[Any], name: str = "out") -> Array:
     """`out` as a plain array, if it can receive such a result."""
     if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be a NumPy array or None; got {type(out).__name__}")
-    _refuse_masked("out", out)
-    check_out(out, out.flags.writeable, shape, dtype)
+        raise TypeError(f"{name} must be a NumPy array or None; got {type(out).__name__}")
+    _refuse_masked(name, out)
+    check_out(out, out.flags.writeable, shape, dtype, name)
     return np.asarray(out)
 
 
-def check_out(out: Any, is_writable: bool, shape: Shape, dtype: np.dtype[Any]) -> None:
+def check_out(out: Any, is_writable: bool, shape: Shape, dtype: np.dtype[Any], name: str) -> None:
     if out.dtype != dtype:
-        raise TypeError(f"out must have the result's dtype, {dtype}; got {out.dtype}")
+        raise TypeError(f"{name} must have the result's dtype, {dtype}; got {out.dtype}")
     if out.shape != shape:
-        raise ValueError(f"out must have the result's shape, {shape}; got {out.shape}")
+        raise ValueError(f"{name} must have the result's shape, {shape}; got {out.shape}")
     if not is_writable:
-        raise ValueError("out must be writable; got a read-only array")
+        raise ValueError(f"{name} must be writable; got a read-only array")
     if out.size and any(n > 1 and not step for n, step in zip(shape, out.strides, strict=True)):
         raise ValueError(
-            f"out must have a place of its own for each element; got strides {out.strides}"
+            f"{name} must have a place of its own for each element; got strides {out.strides}"
         )
 
 
@@ -129,3 +129,11 @@ def checked_integer(name: str, value: object) -> int:
     if not isinstance(value, np.integer):
         raise TypeError(f"{name} must be an integer; got {value!r}")
     return int(value)
+
+
+def checked_axis(axis: object, ndim: int) -> int:
+    """Counted from the front. NumPy's `AxisError` is a `ValueError`, and what SciPy raises."""
+    if not -ndim <= (position := checked_integer("axis", axis)) < ndim:
+        allowed = f"from {-ndim} to {ndim - 1}" if ndim else "one that x has, and it has none"
+        raise np.exceptions.AxisError(f"axis must be {allowed}; got {position}")
+    return position % ndim

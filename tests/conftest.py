@@ -7,7 +7,7 @@ from hypothesis import settings
 
 import numbact
 from numbact.cuda.transfer import run_on_device
-from numbact.definition import REGISTRY
+from numbact.definition import CATALOGUE
 from tests.cuda import machine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -41,7 +41,7 @@ def _faults_of_the_emulated_device():
 def target(request, monkeypatch):
     """Run a test of the public functions on the CPU, and again with its arrays on a device."""
     if request.param == "cuda":
-        for name in {each.name + end for each in REGISTRY.values() for end in ("", "_backward")}:
+        for name in {each.name + end for each in CATALOGUE.values() for end in ("", "_backward")}:
             monkeypatch.setattr(numbact, name, run_on_device(getattr(numbact, name)))
 
 

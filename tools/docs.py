@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bench import summary
 from numbact.cli.listings import call_of
-from numbact.definition import REGISTRY
+from numbact.definition import CATALOGUE
 from tools.markdown import table, with_section
 
 ROOT = Path(__file__).parents[1]
@@ -20,7 +20,7 @@ def functions() -> str:
             "; ".join(f"`{each.name}`: {each.rule.allowed}" for each in activation.parameters),
             activation.unlike_torch,
         ]
-        for _, activation in sorted(REGISTRY.items())
+        for _, activation in sorted(CATALOGUE.items())
     ]
     return table(header, lines)
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.activations.self_gated import gated_second, held
-from numbact.definition import Activation, define
+from numbact.definition import define, variant
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
 from numbact.maths.coefficients import (
@@ -117,7 +117,7 @@ def _gelu_sigmoid_second(grad: Array, x: Array) -> Array:
     return gated_second(grad, x, GELU_SIGMOID[1], 0)
 
 
-_VARIANTS = {
+GELUS = {
     "none": define(
         "gelu",
         "x·Φ(x)",
@@ -150,14 +150,6 @@ _VARIANTS = {
 }
 
 
-def _variant(approximate: str) -> Activation:
-    try:
-        return _VARIANTS[approximate]
-    except (KeyError, TypeError):
-        allowed = ", ".join(map(repr, _VARIANTS))
-        raise ValueError(f"approximate must be one of {allowed}; got {approximate!r}") from None
-
-
 def gelu(x: ArrayLike, approximate: str = "none", *, out: Array | None = None) -> Array:
     """x·Φ(x), where Φ is the normal distribution function.
 
@@ -166,7 +158,7 @@ def gelu(x: ArrayLike, approximate: str = "none", *, out: Array | None = None) -
     >>> gelu([-1.0, 0.0, 2.0])
     array([-0.15865525,  0.        ,  1.95449974])
     """
-    return forward(_variant(approximate), x, (), out)
+    return forward(variant(GELUS, approximate), x, (), out)
 
 
 def gelu_backward(
@@ -177,4 +169,4 @@ def gelu_backward(
     >>> gelu_backward(1.0, [-1.0, 0.0, 2.0])
     array([-0.08331547,  0.5       ,  1.0852318 ])
     """
-    return backward(_variant(approximate), grad, x, (), out)
+    return backward(variant(GELUS, approximate), grad, x, (), out)

@@ -30,7 +30,7 @@ def _relu_flat(x: float) -> bool:
     return x <= ZERO
 
 
-_RELU = define(
+RELU = define(
     "relu",
     "max(x, 0)",
     value=_relu,
@@ -47,7 +47,7 @@ def relu(x: ArrayLike, *, out: Array | None = None) -> Array:
     >>> relu([-1.0, 0.0, 2.0])
     array([0., 0., 2.])
     """
-    return forward(_RELU, x, (), out)
+    return forward(RELU, x, (), out)
 
 
 def relu_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
@@ -56,7 +56,7 @@ def relu_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) ->
     >>> relu_backward(1.0, [-1.0, 0.0, 2.0])
     array([0., 0., 1.])
     """
-    return backward(_RELU, grad, x, (), out)
+    return backward(RELU, grad, x, (), out)
 
 
 @scalar

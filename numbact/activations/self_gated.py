@@ -59,7 +59,7 @@ def _silu_second(grad: Array, x: Array) -> Array:
     return gated_second(grad, x, 1, 0)
 
 
-_SILU = define(
+SILU = define(
     "silu",
     "x·σ(x)",
     value=_silu,
@@ -75,7 +75,7 @@ def silu(x: ArrayLike, *, out: Array | None = None) -> Array:
     >>> silu([-1.0, 0.0, 2.0])
     array([-0.26894142,  0.        ,  1.76159416])
     """
-    return forward(_SILU, x, (), out)
+    return forward(SILU, x, (), out)
 
 
 def silu_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
@@ -84,7 +84,7 @@ def silu_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) ->
     >>> silu_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.07232949, 0.5       , 1.09078425])
     """
-    return backward(_SILU, grad, x, (), out)
+    return backward(SILU, grad, x, (), out)
 
 
 # From here on mish is x, and its slope 1, to the last digit.

@@ -34,7 +34,7 @@ def _sigmoid_second(grad: Array, x: Array) -> Array:
     return sigmoid_backward(-grad * tanh(x / 2), x)
 
 
-_SIGMOID = define(
+SIGMOID = define(
     "sigmoid",
     "σ(x) = 1 / (1 + exp(−x))",
     value=logistic,
@@ -51,7 +51,7 @@ def sigmoid(x: ArrayLike, *, out: Array | None = None) -> Array:
     >>> sigmoid([-1.0, 0.0, 2.0])
     array([0.26894142, 0.5       , 0.88079708])
     """
-    return forward(_SIGMOID, x, (), out)
+    return forward(SIGMOID, x, (), out)
 
 
 def sigmoid_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
@@ -60,7 +60,7 @@ def sigmoid_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None)
     >>> sigmoid_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.19661193, 0.25      , 0.10499359])
     """
-    return backward(_SIGMOID, grad, x, (), out)
+    return backward(SIGMOID, grad, x, (), out)
 
 
 @scalar

@@ -5,21 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from numbact.autograd.rules import as_array, cast, sum_to, widened
-from numbact.autograd.trace import Traced, apply, current, implements
+from numbact.autograd.rules import as_array, cast, request_rule, sum_to, widened
+from numbact.autograd.trace import Traced, apply
 from numbact.definition import Activation
 from numbact.dispatch import Request, backward, forward, operand
 from numbact.operands import format_of
 
 
-@implements(Request)
+@request_rule(Request)
 def run(request: Request) -> Any:
-    activation, grad, x, parameters, out, partial, partial_shape = request
-    grad, x, out, *values = map(current, (grad, x, out, *parameters))
-    if not any(isinstance(each, Traced) for each in (grad, x, out, *values)):
-        return request._replace(grad=grad, x=x, parameters=tuple(values), out=out).run()
-    if out is not None:
-        raise TypeError(f"the tape cannot differentiate {activation.name} with out=")
+    activation, grad, x, values, _, partial, partial_shape = request
     for parameter, value in zip(activation.parameters, values, strict=True):
         if isinstance(value, Traced) and parameter.gradient is None:
             raise TypeError(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numbact.autograd.trace import Pullback, Traced, apply, implements
+from numbact.autograd.trace import Pullback, Traced, apply, current, implements
 from numbact.dtypes import FLOAT32, FORMATS, Shape
 from numbact.operands import namespace
 
@@ -38,6 +38,28 @@ def refuse(operation: str, **options: Any) -> None:
     for name, value in options.items():
         if value is not None:
             raise TypeError(f"the tape cannot differentiate {operation} with {name}=")
+
+
+def request_rule(kind: Any) -> Callable[[Callable[[Any], Any]], Callable[[Any], Any]]:
+    """Register the rule for a kind of request. It sees those with an operand still watched."""
+
+    def released(value: Any) -> Any:
+        is_sequence = type(value) in (tuple, list)
+        return type(value)(map(current, value)) if is_sequence else current(value)
+
+    def register(rule: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def run(request: Any) -> Any:
+            request = kind(*map(released, request))
+            items = [each for v in request for each in (v if type(v) in (tuple, list) else [v])]
+            if not any(isinstance(each, Traced) for each in items):
+                return request.run()
+            if request.out is not None:
+                raise TypeError(f"the tape cannot differentiate {request[0].name} with out=")
+            return rule(request)
+
+        return implements(kind)(run)
+
+    return register
 
 
 def is_16_bit(value: Any) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numbact.autograd.trace import Traced, current, plain
-from numbact.dispatch import Request
 from numbact.dtypes import Array, Shape
 
 
@@ -151,8 +150,8 @@ class Variable(Traced):
             return self._operations[function](*arguments, **keywords)
         return _off_tape(function.__name__, function, arguments, keywords)
 
-    def __numbact__(self, request: Request) -> Any:
-        return self._operations[Request](request)
+    def __numbact__(self, request: Any) -> Any:
+        return self._operations[type(request)](request)
 
 
 def _off_tape(name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:

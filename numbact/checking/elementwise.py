@@ -99,8 +99,10 @@ def _check_non_finite(context: Context, number: int) -> None:
     x, all_five = np.array([np.nan, -np.inf, np.inf, -largest(dtype), largest(dtype)]), np.arange(5)
     points = Points(context, number, x, np.zeros(5, int))
     y, slope = points.values_in(dtype)(all_five, x), points.claimed(all_five)
+    # In a·b the slope in b is a, and has no use for b.
+    is_linear = len(context.subject.inputs) > 1 and np.allclose(slope, slope[0], 0.05, 0)
     for name, results in (("forward", y), ("backward", slope)):
-        if not np.isnan(results[0]):
+        if not np.isnan(results[0]) and not (is_linear and results is slope):
             message = f"the {name} swallows NaN"
             context.doubt(
                 Finding("swallowed-nan", message, position, None, np.nan, float(results[0]))

@@ -75,6 +75,12 @@ class Points:
             moved = around_errors(lambda part: self.claimed(wrong[part], factor), off.size)[0]
             reach = found.allowed[off] + np.abs(moved - claimed[off])
             found.verdict[off[found.slopes.distance(claimed)[off] <= reach]] = pointwise.IMPRECISE
+        if len(context.subject.inputs) > 1:
+            # Another input may magnify the steps between subnormals, which no noise estimate sees.
+            is_faint = np.fmax(np.abs(found.slopes.middle), np.abs(claimed)) < smallest_normal(
+                dtype
+            )
+            found.verdict[(found.verdict == pointwise.IMPRECISE) & is_faint] = pointwise.UNRESOLVED
         if context.subject.is_taped:
             # The chain rule passes through the square of a reciprocal, as in 1/(1 + exp(−x)).
             least = 4 * np.sqrt(smallest_normal(FORMATS[dtype.type].compute))

@@ -11,7 +11,7 @@ import numpy as np
 
 from numbact.autograd.transforms import vjp
 from numbact.checking.precision import DType, rounded
-from numbact.definition import REGISTRY, Activation
+from numbact.definition import CATALOGUE, Activation, Definition
 from numbact.dtypes import FLOAT32, FLOAT64, FORMATS, Array
 from numbact.operands import real_array
 
@@ -44,11 +44,11 @@ class Subject:
         return [None if part is None else np.asarray(part).astype(np.float64) for part in parts]
 
 
-def built_in(func: Function, inputs: Sequence[Any]) -> tuple[Activation, dict[str, Any]] | None:
+def built_in(func: Function, inputs: Sequence[Any]) -> tuple[Definition, dict[str, Any]] | None:
     """The definition behind a built-in, or a `partial` of one, and its arguments by name."""
     function, keywords = (func.func, func.keywords) if isinstance(func, partial) else (func, {})
     name = getattr(function, "__name__", "")
-    candidates = [each for each in REGISTRY.values() if each.name == name]
+    candidates = [each for each in CATALOGUE.values() if each.name == name]
     if not candidates or function is not getattr(sys.modules["numbact"], name):
         return None
     if getattr(func, "args", ()):
@@ -58,9 +58,10 @@ def built_in(func: Function, inputs: Sequence[Any]) -> tuple[Activation, dict[st
     except TypeError as error:
         raise TypeError(f"{name}: {error}") from None
     bound.apply_defaults()
-    for activation in candidates:
-        if all(bound.arguments[key] == value for key, value in activation.options.items()):
-            return activation, bound.arguments
+    # The definition without options is the default, and comes last.
+    for definition in sorted(candidates, key=lambda each: not each.options):
+        if all(bound.arguments[key] == value for key, value in definition.options.items()):
+            return definition, bound.arguments
     return None
 
 
@@ -70,8 +71,10 @@ def compiled_backward(func: Function) -> Function:
     return partial(kernel, **getattr(func, "keywords", {}))
 
 
-def conventions(activation: Activation, arguments: dict[str, Any]) -> dict[float, float]:
-    """A built-in's slope at each of its kinks."""
+def conventions(activation: Definition, arguments: dict[str, Any]) -> dict[float, float]:
+    """An elementwise built-in's slope at each of its kinks."""
+    if not isinstance(activation, Activation):
+        return {}
     values = [arguments[each.name] for each in activation.parameters]
     values = [
         each.if_none if value is None else value
@@ -88,8 +91,8 @@ def subject_of(
 ) -> Subject:
     positions = [position for position, value in enumerate(inputs) if _is_float(value)] or [0]
     if backward is None and (found := built_in(func, inputs)):
-        activation, arguments = found
-        fixed = {each.name for each in activation.parameters if each.gradient is None}
+        definition, arguments = found
+        fixed = {each.name for each in definition.parameters if each.gradient is None}
         positions = [0, *(p for p in positions if p and list(arguments)[p] not in fixed)]
         if positions == [0]:  # the compiled backward itself, not the tape's use of it
             backward = first_only(compiled_backward(func), len(inputs))

@@ -24,7 +24,7 @@ from numbact.cli import UsageError, arrays, targets
 from numbact.cli.display import console, print_table
 from numbact.cuda import toolkit
 from numbact.cuda.transfer import run_on_device
-from numbact.definition import REGISTRY
+from numbact.definition import CATALOGUE
 from numbact.dtypes import FORMATS
 
 _EXIT_STATUS = {"fail": 1, "inconclusive": 3, "pass": 0}  # worst first
@@ -111,9 +111,17 @@ class _Pair:
     forward: Callable[..., Any]
     backward: Callable[..., Any] | None
     slopes: dict[float, float]
+    inputs: tuple[Any, ...]
+
+
+def _own_inputs(target: str, seed: int) -> tuple[Any, ...]:
+    rng, definition = np.random.default_rng(seed), CATALOGUE.get(target)
+    drawn = 3 * rng.standard_normal((definition.inputs if definition else 1, 16, 16))
+    return tuple(definition.within_domain(drawn) if definition else drawn)
 
 
 def _pair(target: str, arguments: argparse.Namespace, inputs: tuple[Any, ...]) -> _Pair:
+    inputs = inputs or _own_inputs(target, arguments.seed)
     function, defaults = targets.load(target)
     if defaults:  # a further input takes the place of a parameter's example
         taken = list(inspect.signature(function).parameters)[: len(inputs)]
@@ -123,15 +131,16 @@ def _pair(target: str, arguments: argparse.Namespace, inputs: tuple[Any, ...]) -
     if arguments.backward is not None:
         backward = partial(targets.load(arguments.backward)[0], **dict(arguments.param))
     if arguments.device == "cpu":
-        return _Pair(forward, backward, arguments.expect_slope)
+        return _Pair(forward, backward, arguments.expect_slope, inputs)
     # Once wrapped, a built-in is no longer recognised, so what it would bring is looked up here.
     found = built_in(forward, inputs)
-    if backward is None and (found is None or len(inputs) > 1):
-        raise UsageError("--device cuda needs --backward, or a built-in with one input")
+    if backward is None and (found is None or len(inputs) > found[0].inputs):
+        raise UsageError("--device cuda needs --backward, or a built-in with no parameter as input")
     if backward is None:
-        backward = first_only(compiled_backward(forward), 1)
+        backward = compiled_backward(forward)
+        backward = first_only(backward, 1) if len(inputs) == 1 else backward
     slopes = (conventions(*found) if found else {}) | arguments.expect_slope
-    return _Pair(run_on_device(forward), run_on_device(backward), slopes)
+    return _Pair(run_on_device(forward), run_on_device(backward), slopes, inputs)
 
 
 def _refuse_conflicts(arguments: argparse.Namespace, names: list[str]) -> None:
@@ -162,10 +171,9 @@ def _refuse_conflicts(arguments: argparse.Namespace, names: list[str]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    names = arguments.targets or sorted(REGISTRY)
+    names = arguments.targets or sorted(CATALOGUE)
     _refuse_conflicts(arguments, names)
-    own_data = 3 * np.random.default_rng(arguments.seed).standard_normal((16, 16))
-    inputs = tuple(map(arrays.read, arguments.input)) or (own_data,)
+    inputs = tuple(map(arrays.read, arguments.input))
     pairs = {name: _pair(name, arguments, inputs) for name in names}
 
     reports, bar = [], console(stderr=True)
@@ -175,7 +183,7 @@ def run(arguments: argparse.Namespace) -> int:
     ):
         report = gradcheck(
             pairs[name].forward,
-            inputs,
+            pairs[name].inputs,
             backward=pairs[name].backward,
             dtype=dtype,
             kinks=arguments.kinks,
@@ -198,7 +206,7 @@ def run(arguments: argparse.Namespace) -> int:
         from numbact.cli.plot import draw
 
         pair = pairs[names[0]]
-        draw(arguments.plot, pair.forward, pair.backward, inputs, reports[0])
+        draw(arguments.plot, pair.forward, pair.backward, pair.inputs, reports[0])
     return _EXIT_STATUS[status]
 
 

@@ -10,23 +10,24 @@ from numbact.cli.display import print_table
 from numbact.cpu import host
 from numbact.cpu.store import default_root
 from numbact.cuda import toolkit
-from numbact.definition import REGISTRY, Activation
+from numbact.definition import CATALOGUE, Definition
 
 _FEATURES = ("avx2", "avx512f", "fma", "f16c", "neon", "sve")
 
 
-def call_of(activation: Activation) -> str:
+def call_of(activation: Definition) -> str:
     """How a definition is called, with its defaults."""
     arguments = []
     for name, argument in inspect.signature(getattr(numbact, activation.name)).parameters.items():
         value = activation.options.get(name, argument.default)
         if name != "out":
+            arguments += ["*"] * (argument.kind is argument.KEYWORD_ONLY and "*" not in arguments)
             arguments.append(name if value is argument.empty else f"{name}={value!r}")
     return f"{activation.name}({', '.join(arguments)})"
 
 
 def functions(_: argparse.Namespace) -> int:
-    rows = [(call_of(a), a.formula, a.slope_at_kinks) for _, a in sorted(REGISTRY.items())]
+    rows = [(call_of(a), a.formula, a.slope_at_kinks) for _, a in sorted(CATALOGUE.items())]
     print_table(("Function", "Value", "Slope at a kink"), rows)
     return 0
 

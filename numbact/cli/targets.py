@@ -11,12 +11,12 @@ from typing import Any
 
 import numbact
 from numbact.cli import UsageError
-from numbact.definition import REGISTRY
+from numbact.definition import CATALOGUE
 
 
 def load(target: str) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The function, and for a built-in, values for the parameters that need one."""
-    if activation := REGISTRY.get(target):
+    if activation := CATALOGUE.get(target):
         examples = {p.name: p.example for p in activation.parameters if p.example is not None}
         return getattr(numbact, activation.name), {**examples, **activation.options}
     source, _, name = target.rpartition(":")

@@ -13,8 +13,9 @@ from numbact.cpu.native import (
     atomic_add,
     atomic_load,
     atomic_swap,
+    call_at,
     call_loop,
-    call_plain,
+    on_stack,
     words_at,
 )
 from numbact.maths.primitives import scalar
@@ -56,8 +57,20 @@ def _run_a_piece(board: Any) -> bool:
 
 def launch(recipe: Any, threads: int, start: int, stop: int, out: Any, grad: Any, x: Any) -> None:
     """Run the recipe's loop from start to stop, with whichever workers are present."""
+    _post(recipe, threads, start, stop, (address_of(out), address_of(grad), address_of(x)))
+
+
+def launch_five(
+    recipe: Any, threads: int, start: int, stop: int, a: Any, b: Any, c: Any, d: Any, e: Any
+) -> None:
+    """The same for five arrays. In place of x, the loop gets the list of their addresses."""
+    listed = on_stack((address_of(a), address_of(b), address_of(c), address_of(d), address_of(e)))
+    _post(recipe, threads, start, stop, (0, 0, listed))
+
+
+@scalar
+def _post(recipe: Any, threads: int, start: int, stop: int, arrays: tuple[int, int, int]) -> None:
     board, length = words_at(recipe[BOARD]), stop - start
-    arrays = address_of(out), address_of(grad), address_of(x)
     # While another caller has the board the cores are in use anyway.
     if threads < 2 or atomic_swap(board, _TAKEN, 1):
         _run(recipe[LOOP], start, stop, arrays[0], arrays[1], arrays[2], recipe[CONSTANTS])
@@ -76,7 +89,7 @@ def launch(recipe: Any, threads: int, start: int, stop: int, out: Any, grad: Any
     while _run_a_piece(board):
         pass
     while atomic_load(board, _UNFINISHED):
-        call_plain(board[YIELD])
+        call_at(board[YIELD], ())
     atomic_swap(board, _TAKEN, 0)
 
 
@@ -87,7 +100,7 @@ def attend(board: Any) -> None:
     while idle < _PATIENCE:
         if atomic_load(board, _TICKETS) <= 0:
             idle += 1
-            call_plain(board[YIELD])
+            call_at(board[YIELD], ())
         elif atomic_load(board, PRESENT) <= atomic_load(board, _WELCOME):
             _run_a_piece(board)
             idle = 0

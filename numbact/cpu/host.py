@@ -24,6 +24,10 @@ def has_features(*wanted: str) -> bool:
     return all(f"+{feature}" in features for feature in wanted)
 
 
+def vector_bytes() -> int:
+    return 64 if has_features("avx512f", "avx512bw") else 32 if has_features("avx") else 16
+
+
 # A processor passes a NaN's payload on, or makes an empty one. So where every NaN comes from
 # bfloat16 data or is NumPy's own, narrowing needs no guard, which is a fifth of a piecewise loop.
 _ALL_BFLOAT16 = Codec(

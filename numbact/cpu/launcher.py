@@ -15,7 +15,7 @@ from numbact.cpu.thread_count import get_num_threads
 from numbact.dtypes import Array
 
 # Compiled code cannot be interrupted, so a long run returns to Python this often for Ctrl-C.
-_LONGEST_RUN = 1 << 26
+_LONGEST_RUN, _FEWEST_STEPS = 1 << 26, 64
 
 _WORDS, _BYTES = Elements(types.int64), Elements(types.uint8)
 _board = np.zeros(board.BOARD_WORDS, np.int64)
@@ -37,9 +37,10 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _launch() -> Kernel:
-    signature = types.none(_WORDS, *[types.int64] * 3, *[_BYTES] * 3)
-    return jitted("launch", board.launch, signature)
+def _launch(arrays: int) -> Kernel:
+    launch: Kernel = board.launch if arrays == 3 else board.launch_five
+    signature = types.none(_WORDS, *[types.int64] * 3, *[_BYTES] * arrays)
+    return jitted(f"launch_{arrays}", launch, signature)
 
 
 @cache
@@ -52,22 +53,33 @@ class Plan:
 
     The loop is the address of a C function `(start, stop, out, grad, x, constants)`. Whoever runs
     it vouches that the three arrays are C-contiguous, long enough and of the loop's dtypes.
-    A forward ignores grad.
+    A forward ignores grad. A loop may instead have five arrays, whose addresses it finds at `x`.
     """
 
-    __slots__ = ("_constants", "_grain", "_launch", "_recipe", "run_alone", "shared_from")
+    __slots__ = (
+        "_constants",
+        "_grain",
+        "_launch",
+        "_longest",
+        "_recipe",
+        "run_alone",
+        "shared_from",
+    )
 
-    def __init__(self, loop: int, constants: Array, grain: int) -> None:
-        """`grain` is the least length worth a thread of its own."""
-        self._launch, self._constants, self._grain = _launch(), constants, grain
+    def __init__(
+        self, loop: int, constants: Array, grain: int, arrays: int = 3, unit: int = 1
+    ) -> None:
+        """`grain` is the least length worth a thread, and `unit` the elements in one step."""
+        self._launch, self._constants, self._grain = _launch(arrays), constants, grain
+        self._longest = max(_LONGEST_RUN // unit, _FEWEST_STEPS)
         self._recipe = np.array([loop, constants.ctypes.data, _board.ctypes.data, grain], np.int64)
         # Below this length `run` is `run_alone`, which costs no Python frame.
         self.shared_from = 2 * grain
         self.run_alone = partial(self._launch, self._recipe, 1, 0)
 
-    def run(self, length: int, out: Array, grad: Array, x: Array) -> None:
+    def run(self, length: int, *arrays: Array) -> None:
         if length < self.shared_from:
-            self.run_alone(length, out, grad, x)
+            self.run_alone(length, *arrays)
             return
         threads, start = get_num_threads(), 0
         if threads * self._grain > length:
@@ -75,6 +87,6 @@ class Plan:
         while start < length:
             if (present := _board_words[board.PRESENT]) < threads - 1:
                 pool.invite(_attendance(), threads - 1, present)
-            stop = length if length - start <= _LONGEST_RUN else start + _LONGEST_RUN
-            self._launch(self._recipe, threads, start, stop, out, grad, x)
+            stop = length if length - start <= self._longest else start + self._longest
+            self._launch(self._recipe, threads, start, stop, *arrays)
             start = stop

@@ -29,6 +29,10 @@ def computing_loop(activation: Activation, grad_form: Format | None, form: Forma
     return loop_over(element, grad_form, form, form.compute, len(activation.parameters))
 
 
+def mapping_for(grad_form: Format | None, form: Format) -> Kernel:
+    return map_pairs if form is BFLOAT16 and grad_form in (None, form) else map_elements
+
+
 @scalar
 def _whole(constants: Any, like: Any) -> Any:
     return constants
@@ -45,14 +49,14 @@ def loop_over(
     if constants_count is None and grad_form is None:
         mapping = map_pairs_unvectorised
     else:
-        mapping = map_pairs if form is BFLOAT16 and grad_form in (None, form) else map_elements
+        mapping = mapping_for(grad_form, form)
     read, like = _whole if constants_count is None else first_values, (0,) * (constants_count or 0)
 
     def forward(start: int, stop: int, out: Any, grad: Any, x: Any, constants: Any) -> None:
-        mapping(element, start, stop, (out, x), read(constants, like))
+        mapping(element, start, stop, (out,), (x,), read(constants, like))
 
     def backward(start: int, stop: int, out: Any, grad: Any, x: Any, constants: Any) -> None:
-        mapping(element, start, stop, (out, grad, x), read(constants, like))
+        mapping(element, start, stop, (out,), (grad, x), read(constants, like))
 
     dtypes = form.storage, (grad_form or form).storage, form.storage, constants_dtype
     return compile_loop(

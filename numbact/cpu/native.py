@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from numbact.maths.primitives import primitive
 
@@ -55,20 +56,48 @@ def words_at(_: Any, address: Any) -> Any:
     return types.CPointer(_WORD)(_WORD), generate
 
 
+@primitive
+def pointer_at(_: Any, address: Any, like: Any) -> Any:
+    """`address` as a pointer of the type of `like`."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], values[1].type)
+
+    return like(_WORD, like), generate
+
+
+@primitive
+def on_stack(_: Any, words: Any) -> Any:
+    """The address of a copy of a tuple, which lasts until the caller returns."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once_value(builder, values[0]), ir.IntType(64))
+
+    return _WORD(words), generate
+
+
+@primitive
+def advanced(_: Any, pointer: Any, count: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.gep(values[0], [values[1]])
+
+    return pointer(pointer, _WORD), generate
+
+
 def _call_address(builder: Any, address: Any, arguments: list[Any]) -> None:
     kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
 
 
 @primitive
-def call_plain(_: Any, address: Any) -> Any:
-    """Call the C function at `address`, which takes nothing."""
+def call_at(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at `address`. The tuple's types must be those that it takes."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        _call_address(builder, values[0], [])
+        _call_address(builder, values[0], cgutils.unpack_tuple(builder, values[1]))
         return context.get_dummy_value()
 
-    return types.none(_WORD), generate
+    return types.none(_WORD, arguments), generate
 
 
 @primitive

@@ -9,7 +9,7 @@ from numbact.cpu import tables
 from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import computing_loop
 from numbact.definition import Activation
-from numbact.dtypes import FORMATS
+from numbact.dtypes import FORMATS, Format
 from numbact.parameters import are_plain, checked
 
 # A plan may own a table of 256 KiB, so this holds the tables to 32 MiB.
@@ -18,6 +18,11 @@ MAX_PLANS = 128
 # The least bytes of result worth a thread of their own: a few microseconds of work.
 _SMOOTH_GRAIN_BYTES = 1 << 15
 _PIECEWISE_GRAIN_BYTES = 1 << 16
+
+
+def grain_of(activation: Activation, form: Format) -> int:
+    size = _SMOOTH_GRAIN_BYTES if activation.smooth else _PIECEWISE_GRAIN_BYTES
+    return size // form.dtype.itemsize
 
 
 @lru_cache(MAX_PLANS, typed=True)
@@ -39,7 +44,7 @@ def plan_for(
     parameters = np.array(checked(activation.parameters, values, form, ()), form.compute)
     parameters[parameters == 0] = 0  # -0.0 finds the plan of 0.0, so both must give the same
     parameters[np.isnan(parameters)] = np.nan  # without a payload, as `loop_codec` needs
-    grain = (_SMOOTH_GRAIN_BYTES if activation.smooth else _PIECEWISE_GRAIN_BYTES) // dtype.itemsize
+    grain = grain_of(activation, form)
     if activation.smooth and form.is_16_bit:
         build = tables.value_table if grad_form is None else tables.slope_table
         if (table := build(activation, form, parameters)) is not None:

@@ -1,21 +1,19 @@
 """Run a checked call: resolve overlap, choose a route for the layout, and share out the work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from numbact.cpu import pool, ufuncs
-from numbact.cpu.blocks import Blocks
+from numbact.cpu import ufuncs
 from numbact.cpu.float_mode import ieee_mode
 from numbact.cpu.launcher import Plan
 from numbact.cpu.plans import plan_for
+from numbact.cpu.staging import clear_of, fill_blocks, in_memory_order
 from numbact.definition import Activation
 from numbact.dtypes import Array, Format, converted
 from numbact.parameters import as_given
 
-# Scratch blocks of this many elements stay in the L2 cache.
-_BLOCK = 1 << 16
 # Up to this size a ufunc is done before a block is staged.
 _SMALL = 256
 
@@ -42,16 +40,16 @@ def run(
 ) -> None:
     if out.size == 0:
         return
-    inputs = [_clear_of(out, operand) for operand in (grad, x) if operand is not None]
+    inputs = [clear_of(operand, out) for operand in (grad, x) if operand is not None]
     if any(parameter.size > 1 for parameter in parameters):
-        parameters = [_clear_of(out, parameter) for parameter in parameters]
+        parameters = [clear_of(parameter, out) for parameter in parameters]
         _run_ufunc(activation, form, inputs, parameters, out)
         return
 
     # grad is read as it is if it has x's type, and otherwise in the compute type.
     grad_dtype = None if grad is None else form.dtype if grad.dtype == form.dtype else form.compute
     dtypes = [dtype for dtype in (grad_dtype, form.dtype) if dtype is not None]
-    out, *inputs = _in_memory_order(out, inputs)
+    out, *inputs = in_memory_order(out, inputs)
     is_dense = all(operand.flags.c_contiguous for operand in (out, *inputs))
     if not is_dense and out.size <= _SMALL:
         scalars = [parameter.reshape(()) for parameter in parameters]
@@ -66,27 +64,6 @@ def run(
         _run_staged(plan, inputs, dtypes, out)
 
 
-def _clear_of(out: Array, operand: Array) -> Array:
-    """`operand`, copied if writing one element of `out` could change another's input."""
-    if operand is out or not np.may_share_memory(operand, out):
-        return operand
-    layouts = [
-        (each.ctypes.data, each.itemsize, each.shape, each.strides) for each in (operand, out)
-    ]
-    return operand if layouts[0] == layouts[1] else operand.copy(order="K")
-
-
-def _in_memory_order(out: Array, operands: Sequence[Array]) -> list[Array]:
-    """Views of one shape, with at least one axis, and with axes in the order of out's strides."""
-    views = [out, *(o if o.shape == out.shape else np.broadcast_to(o, out.shape) for o in operands)]
-    if out.ndim == 0:
-        return [view.reshape(1) for view in views]
-    if out.flags.c_contiguous:
-        return views
-    order = sorted(range(out.ndim), key=lambda axis: -abs(out.strides[axis]))
-    return [view.transpose(order) for view in views]
-
-
 def _run_staged(
     plan: Plan, inputs: Sequence[Array], dtypes: Sequence[np.dtype[Any]], out: Array
 ) -> None:
@@ -96,7 +73,7 @@ def _run_staged(
         staged = list(map(converted, blocks, dtypes))
         plan.run_alone(result.size, result, staged[0], staged[-1])
 
-    _fill_blocks(fill, out, *inputs)
+    fill_blocks(fill, [out], inputs)
 
 
 def _run_ufunc(
@@ -115,20 +92,5 @@ def _run_ufunc(
         with ieee_mode():
             ufuncs.apply(activation, form, inputs, parameters, out)
     else:
-        _fill_blocks(fill, *_in_memory_order(out, [*inputs, *parameters]))
-
-
-def _fill_blocks(fill: Callable[..., None], out: Array, *operands: Array) -> None:
-    """Call `fill` with a C-contiguous result and the operands' blocks, on several threads."""
-    blocks = Blocks(out.shape, _BLOCK)
-
-    def fill_numbered(number: int) -> None:
-        index = blocks[number]
-        target = out[index]
-        result = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
-        with ieee_mode():
-            fill(result, *(operand[index] for operand in operands))
-        if result is not target:
-            target[...] = result
-
-    pool.share(fill_numbered, len(blocks))
+        out, *operands = in_memory_order(out, [*inputs, *parameters])
+        fill_blocks(fill, [out], operands)

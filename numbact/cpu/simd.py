@@ -1,12 +1,13 @@
-"""The one SIMD loop, built in LLVM's own terms because it needs two hints that Python cannot give.
+"""SIMD loops, built in LLVM's own terms because they need hints that Python cannot give.
 
-Its iterations are declared independent. Otherwise LLVM checks for overlap at run time, and
-drops to scalar code when the result is written in place. And it works on several vectors at
+Their iterations are declared independent. Otherwise LLVM checks for overlap at run time, and
+drops to scalar code when the result is written in place. And they work on several vectors at
 once, to fill the pipeline during a polynomial's chain of dependent operations.
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -16,8 +17,12 @@ from numbact.maths.primitives import primitive
 
 _I16, _I32 = ir.IntType(16), ir.IntType(32)
 
-Emitter = Callable[..., Any]
 Hints = dict[str, int]
+
+
+class Emitter(NamedTuple):
+    results: int  # so many of the arrays are written, and the rest read
+    emit: Callable[..., list[Any]]
 
 
 class _DistinctNode(ir.values.MDValue):  # type: ignore[misc]
@@ -47,80 +52,132 @@ def _add_hints(module: Any, blocks: list[Any], back_edge: Any, hints: Hints) -> 
     back_edge.set_metadata("llvm.loop", loop)
 
 
-def _emit_loop(
-    builder: Any, count: Any, out: Any, inputs: list[Any], compute: Emitter, hints: Hints
-) -> None:
+def _emit_loop(builder: Any, count: Any, emit_step: Callable[[Any], None], hints: Hints) -> None:
     with cgutils.for_range(builder, count) as loop:
         body, known = builder.block, len(builder.function.blocks)
-        loaded = [builder.load(builder.gep(each, [loop.index]), align=1) for each in inputs]
-        builder.store(compute(*loaded), builder.gep(out, [loop.index]), align=1)
+        emit_step(loop.index)
         latch = builder.block
     blocks = [body, *builder.function.blocks[known:]]
     _add_hints(builder.module, blocks, latch.terminator, hints)
 
 
+def _emit_element(builder: Any, index: Any, pointers: list[Any], compute: Emitter) -> None:
+    places = [builder.gep(each, [index]) for each in pointers]
+    loaded = [builder.load(each, align=1) for each in places[compute.results :]]
+    for place, result in zip(places, compute.emit(*loaded), strict=False):
+        builder.store(result, place, align=1)
+
+
 def _emit_singly(
     builder: Any, count: Any, pointers: list[Any], compute: Emitter, hints: Hints
 ) -> None:
-    _emit_loop(builder, count, pointers[0], pointers[1:], compute, hints)
+    _emit_loop(builder, count, lambda i: _emit_element(builder, i, pointers, compute), hints)
 
 
 def _emit_paired(
     builder: Any, count: Any, pointers: list[Any], compute: Emitter, hints: Hints
 ) -> None:
-    def compute_pair(*words: Any) -> Any:
-        low = compute(*(builder.trunc(word, _I16) for word in words))
-        high = compute(*(builder.trunc(builder.lshr(word, _I32(16)), _I16) for word in words))
-        return builder.or_(builder.zext(low, _I32), builder.shl(builder.zext(high, _I32), _I32(16)))
+    def emit_pair(*words: Any) -> list[Any]:
+        lows = compute.emit(*(builder.trunc(word, _I16) for word in words))
+        highs = compute.emit(*(builder.trunc(builder.lshr(w, _I32(16)), _I16) for w in words))
+        return [
+            builder.or_(builder.zext(low, _I32), builder.shl(builder.zext(high, _I32), _I32(16)))
+            for low, high in zip(lows, highs, strict=True)
+        ]
 
     one = count.type(1)
-    out, *inputs = (builder.bitcast(pointer, _I32.as_pointer()) for pointer in pointers)
-    _emit_loop(builder, builder.lshr(count, one), out, inputs, compute_pair, hints)
+    words = [builder.bitcast(pointer, _I32.as_pointer()) for pointer in pointers]
+    _emit_singly(builder, builder.lshr(count, one), words, compute._replace(emit=emit_pair), hints)
     with builder.if_then(builder.trunc(count, ir.IntType(1))):
-        out, *inputs = (builder.gep(pointer, [builder.sub(count, one)]) for pointer in pointers)
-        builder.store(compute(*(builder.load(each, align=1) for each in inputs)), out, align=1)
+        _emit_element(builder, builder.sub(count, one), pointers, compute)
 
 
-def _mapping(emit: Emitter, hints: Hints, typing: Any, *kinds: Any) -> Any:
-    element, _, _, (out, *inputs), constants = kinds
+def _mapping(emit: Callable[..., None], hints: Hints, typing: Any, *kinds: Any) -> Any:
+    element, _, _, outs, inputs, constants = kinds
     call = typing.resolve_function_type(element, (*(kind.dtype for kind in inputs), constants), {})
-    if call.return_type != out.dtype:
-        raise TypeError(f"{element} gives {call.return_type} where {out.dtype} is due")
+    returned = list(call.return_type) if len(outs) > 1 else [call.return_type]
+    if returned != [out.dtype for out in outs]:
+        raise TypeError(f"{element} gives {call.return_type} for {outs}")
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        _, start, stop, arrays, extra = values
-        pointers = [builder.gep(each, [start]) for each in cgutils.unpack_tuple(builder, arrays)]
+        _, start, stop, *groups, extra = values
+        arrays = [each for group in groups for each in cgutils.unpack_tuple(builder, group)]
         function = context.get_function(element, call)
-        count = builder.sub(stop, start)
-        emit(builder, count, pointers, lambda *loaded: function(builder, [*loaded, extra]), hints)
+
+        def emit_call(*loaded: Any) -> list[Any]:
+            result = function(builder, [*loaded, extra])
+            return cgutils.unpack_tuple(builder, result) if len(outs) > 1 else [result]
+
+        pointers = [builder.gep(each, [start]) for each in arrays]
+        emit(builder, builder.sub(stop, start), pointers, Emitter(len(outs), emit_call), hints)
         return context.get_dummy_value()
 
     return types.none(*kinds), generate
 
 
 @primitive
-def map_elements(typing: Any, element: Any, start: Any, stop: Any, arrays: Any, extra: Any) -> Any:
-    """With arrays = (out, a, b): out[i] = element(a[i], b[i], extra) for i in range(start, stop).
+def map_elements(
+    typing: Any, element: Any, start: Any, stop: Any, outs: Any, inputs: Any, extra: Any
+) -> Any:
+    """out[i] = element(a[i], b[i], extra) for i in range(start, stop), with inputs = (a, b).
 
-    `out` may be one of the inputs, but must not overlap one otherwise. Nothing need be aligned.
+    For several `outs` the element gives a tuple. An out may be one of the inputs, but must not
+    overlap one otherwise. Nothing need be aligned.
     """
     return _mapping(
-        _emit_singly, {"interleave.count": 4}, typing, element, start, stop, arrays, extra
+        _emit_singly, {"interleave.count": 4}, typing, element, start, stop, outs, inputs, extra
     )
 
 
 @primitive
-def map_pairs(typing: Any, element: Any, start: Any, stop: Any, arrays: Any, extra: Any) -> Any:
+def map_pairs(
+    typing: Any, element: Any, start: Any, stop: Any, outs: Any, inputs: Any, extra: Any
+) -> Any:
     """The same for 16-bit arrays, read as 32-bit words: bfloat16 then widens without shuffles."""
     return _mapping(
-        _emit_paired, {"interleave.count": 2}, typing, element, start, stop, arrays, extra
+        _emit_paired, {"interleave.count": 2}, typing, element, start, stop, outs, inputs, extra
     )
 
 
 @primitive
 def map_pairs_unvectorised(
-    typing: Any, element: Any, start: Any, stop: Any, arrays: Any, extra: Any
+    typing: Any, element: Any, start: Any, stop: Any, outs: Any, inputs: Any, extra: Any
 ) -> Any:
     """For a bare table lookup, where single loads beat a vector's gather."""
     hints = {"interleave.count": 4, "vectorize.width": 1}
-    return _mapping(_emit_paired, hints, typing, element, start, stop, arrays, extra)
+    return _mapping(_emit_paired, hints, typing, element, start, stop, outs, inputs, extra)
+
+
+@cache
+def folder(width: int, interleave: int) -> Callable[..., Any]:
+    """`fold(step, count, state, extra)`: state = step(i, state, extra) for i in range(count).
+
+    A step may touch no memory that another writes. The state may hold running maxima by `larger`
+    and sums by `add_in_any_order`.
+    """
+    hints = {"vectorize.width": width, "interleave.count": interleave}
+
+    def definition(typing: Any, step: Any, count: Any, state: Any, extra: Any) -> Any:
+        state = types.unliteral(state)
+        call = typing.resolve_function_type(step, (types.int64, state, extra), {})
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            function = context.get_function(step, call)
+            held = cgutils.alloca_once_value(builder, values[2])
+
+            def emit_step(index: Any) -> None:
+                result = function(builder, [index, builder.load(held), values[3]])
+                builder.store(context.cast(builder, result, call.return_type, state), held)
+
+            _emit_loop(builder, values[1], emit_step, hints)
+            return builder.load(held)
+
+        return state(step, types.int64, state, extra), generate
+
+    return primitive(definition)
+
+
+@primitive
+def add_in_any_order(_: Any, a: Any, b: Any) -> Any:
+    """A sum that LLVM may spread over vector lanes."""
+    return a(a, a), lambda _, builder, __, values: builder.fadd(*values, flags=["reassoc"])

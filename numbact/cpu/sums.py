@@ -13,29 +13,20 @@ import numpy as np
 from numbact.cpu.host import codec_for
 from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import compile_loop
+from numbact.cpu.simd import add_in_any_order
 from numbact.definition import Partial
 from numbact.dtypes import FLOAT64, Array, Format, converted
 from numbact.elements import partial_element
-from numbact.maths.primitives import primitive, scalar
+from numbact.maths.primitives import compensated, scalar, two_sum
 
 _RUN = 256
 _SHORTEST_PIECE, _MOST_PIECES = 1 << 14, 32
 
 
-@primitive
-def _add_in_any_order(_: Any, a: Any, b: Any) -> Any:
-    """A sum that LLVM may spread over vector lanes."""
-    return a(a, a), lambda _, builder, __, values: builder.fadd(*values, flags=["reassoc"])
-
-
 @scalar
 def _accumulate(totals: Any, place: int, error_place: int, term: float) -> None:
-    """Knuth's two-sum: what the total loses is gathered in a second place."""
-    before = totals[place]
-    total = before + term
-    kept = total - before
-    totals[error_place] += (before - (total - kept)) + (term - kept)
-    totals[place] = total
+    totals[place], lost = two_sum(totals[place], term)
+    totals[error_place] += lost
 
 
 @cache
@@ -59,7 +50,7 @@ def _summing_loop(partial: Partial, grad_form: Format, form: Format) -> int:
                 else:
                     length, run = min(stop - start, inner - offset, _RUN), 0.0
                     for i in range(start, start + length):
-                        run = _add_in_any_order(run, element(grad[i], x[i]))
+                        run = add_in_any_order(run, element(grad[i], x[i]))
                     _accumulate(totals, slot, slot + places, run)
                     offset += length
                     if offset == inner:
@@ -80,9 +71,7 @@ def _combine(first: int, end: int, sums: Any, totals: Any, _: Any, constants: An
             slot = 2 * places * piece + place
             _accumulate(totals, place, places + place, totals[slot])
             totals[places + place] += totals[slot + places]
-        total, error = totals[place], totals[places + place]
-        # An infinite total leaves NaN in its error.
-        sums[place] = total + error if math.isfinite(total) else total
+        sums[place] = compensated(totals[place], totals[places + place])
 
 
 class _Reduction(NamedTuple):

@@ -128,13 +128,14 @@ def _store_lanes(
 
 
 def vector_mapper(form: Format, sources: Sequence[Format], in_pairs: bool) -> Callable[..., None]:
-    """`map_vector(element, out, inputs, parameters)`, which fills 16 bytes at `out`.
+    """`map_vector(element, outs, inputs, parameters)`, which fills 16 bytes at each of `outs`.
 
-    Each lane is `element(*its inputs, parameters)`. All addresses are aligned to 16 bytes.
+    Each lane is `element(*its inputs, parameters)`, a tuple if there are several `outs`.
+    All addresses are aligned to 16 bytes.
     """
     count, real = VECTOR_BYTES // form.dtype.itemsize, real_type(form)
 
-    def definition(typing: Any, element: Any, out: Any, inputs: Any, parameters: Any) -> Any:
+    def definition(typing: Any, element: Any, outs: Any, inputs: Any, parameters: Any) -> Any:
         call = typing.resolve_function_type(element, (*[real] * len(sources), parameters), {})
 
         def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
@@ -145,9 +146,11 @@ def vector_mapper(form: Format, sources: Sequence[Format], in_pairs: bool) -> Ca
             ]
             function = context.get_function(element, call)
             lanes = [function(builder, [*lane, values[3]]) for lane in zip(*loaded, strict=True)]
-            _store_lanes(builder, form, values[1], lanes, in_pairs)
+            for number, out in enumerate(cgutils.unpack_tuple(builder, values[1])):
+                own = [builder.extract_value(e, number) if len(outs) > 1 else e for e in lanes]
+                _store_lanes(builder, form, out, own, in_pairs)
 
-        return types.none(element, out, inputs, parameters), generate
+        return types.none(element, outs, inputs, parameters), generate
 
     return primitive(definition)
 

@@ -5,38 +5,20 @@ multiplier and the shift divide by the length, which a GPU has no instruction fo
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from numbact.dtypes import Shape
+from numbact.layout import Axis
 from numbact.maths.primitives import primitive
 
 # The axes that one launch can follow. Each costs kernel arguments; an unused one, no time.
 RANK = 4
 
 _I64 = ir.IntType(64)
-
-
-class Axis(NamedTuple):
-    length: int
-    strides: Shape  # one for each operand
-
-
-def merged_axes(shape: Shape, strides: Sequence[Shape], order: Sequence[int]) -> list[Axis]:
-    """The axes in `order`, innermost first, joined wherever every operand allows."""
-    axes: list[Axis] = []
-    for axis in reversed(order):
-        length, steps = shape[axis], tuple(each[axis] for each in strides)
-        if length < 2:
-            continue
-        if axes and steps == tuple(axes[-1].length * step for step in axes[-1].strides):
-            axes[-1] = Axis(axes[-1].length * length, axes[-1].strides)
-        else:
-            axes.append(Axis(length, steps))
-    return axes
 
 
 def axes_type(operands: int, rank: int = RANK) -> Any:

@@ -57,7 +57,7 @@ def dense(activation: Activation, grad_form: Format | None, form: Format) -> Blu
             i = thread + vectors * (lanes - 1)
             if thread < vectors:
                 at = thread * VECTOR_BYTES
-                map_vector(element, out + at, (x + at,), parameters)
+                map_vector(element, (out + at,), (x + at,), parameters)
             elif i < count:
                 store(out + i * size, element(load(x + i * size), parameters))
 
@@ -69,7 +69,7 @@ def dense(activation: Activation, grad_form: Format | None, form: Format) -> Blu
             if thread < vectors:
                 at = thread * VECTOR_BYTES
                 map_vector(
-                    element, out + at, (grad + thread * lanes * grad_size, x + at), parameters
+                    element, (out + at,), (grad + thread * lanes * grad_size, x + at), parameters
                 )
             elif i < count:
                 inputs = load_grad(grad + i * grad_size), load(x + i * size)

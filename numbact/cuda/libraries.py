@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbact.cuda import driver, toolkit
-from numbact.cuda.views import View, dense_strides
+from numbact.cuda.views import View
 from numbact.dtypes import BFLOAT16, FORMATS, Shape
+from numbact.layout import dense_strides
 from numbact.operands import ALLOWED_VALUES, check_real
 
 DType = np.dtype[Any]

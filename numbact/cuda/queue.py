@@ -8,8 +8,9 @@ import numpy as np
 from numbact.cuda import driver
 from numbact.cuda.compiler import Blueprint, launcher_for
 from numbact.cuda.libraries import library_of
-from numbact.cuda.views import View, dense_strides
+from numbact.cuda.views import View
 from numbact.dtypes import Shape
+from numbact.layout import dense_strides
 
 
 class Queue:
@@ -18,7 +19,8 @@ class Queue:
     __slots__ = ("_device", "_has_entered", "_like", "_other_streams", "_stream")
 
     def __init__(self, operands: Mapping[str, View]) -> None:
-        self._like, device, owner, streams = operands["x"].array, None, "", []
+        """Results are arrays of the first operand's kind."""
+        self._like, device, owner, streams = next(iter(operands.values())).array, None, "", []
         for name, view in operands.items():
             if device is None:
                 device, owner = view.device, name
@@ -54,7 +56,7 @@ class Queue:
             driver.leave()
 
     def empty(self, shape: Shape, dtype: np.dtype[Any], order: Shape | None = None) -> View:
-        """An array of x's kind. Each library reuses freed memory only behind pending work."""
+        """Each library reuses freed memory only behind pending work."""
         like = self._like
         array, address = library_of(like).empty(
             like, shape, dtype, order, self._device, self._stream

@@ -1,7 +1,8 @@
 """Run a checked call: stage what no kernel can read, and choose the kernel for the layout."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -9,11 +10,12 @@ from typing import Any, NamedTuple
 from numbact.cuda import kernels
 from numbact.cuda.access import VECTOR_BYTES
 from numbact.cuda.compiler import Blueprint
-from numbact.cuda.indexing import RANK, Axis, described, merged_axes
+from numbact.cuda.indexing import RANK, described
 from numbact.cuda.queue import Queue
-from numbact.cuda.views import View, by_stride, memory_order
+from numbact.cuda.views import View, memory_order
 from numbact.definition import Activation
 from numbact.dtypes import FORMATS, Format, Shape
+from numbact.layout import Axis, by_stride, merged_axes
 
 # A number is rounded to the compute type, and travels as an argument.
 Operand = View | float
@@ -26,13 +28,30 @@ def grad_format(grad: Operand | None, form: Format) -> Format | None:
     return form.computing if isinstance(grad, View) and grad.dtype != form.dtype else form
 
 
-def readable(queue: Queue, view: View, form: Format, out: View | None = None) -> View:
-    """`view`, or a copy if it is not aligned, in `form`, and safe from writes to `out`."""
-    if view.dtype == form.dtype and view.is_aligned and not (out and view.is_disturbed_by(out)):
+def readable(queue: Queue, view: View, form: Format, *outs: View) -> View:
+    """`view`, or a copy if it is not aligned, in `form`, and safe from writes to `outs`."""
+    if view.dtype == form.dtype and view.is_aligned and not any(map(view.is_disturbed_by, outs)):
         return view
     staged = queue.empty(view.shape, form.dtype, memory_order(view.shape, view.strides))
     copy(queue, view, staged)
     return staged
+
+
+@contextmanager
+def aligned(queue: Queue, *outs: View) -> Iterator[list[View]]:
+    """Places that a kernel can write to, whose contents end up in `outs`."""
+    results = [out if out.is_aligned else queue.empty(out.shape, out.dtype) for out in outs]
+    yield results
+    for result, out in zip(results, outs, strict=True):
+        if result is not out:
+            copy(queue, result, out)
+
+
+def gathered(queue: Queue, view: View, shape: Shape, order: Shape, form: Format) -> View:
+    """A dense copy of `view`, broadcast to `shape`, with its axes in `order`."""
+    dense = queue.empty(shape, form.dtype, order)
+    copy(queue, view, dense)
+    return dense
 
 
 def copy(queue: Queue, source: View, out: View) -> None:
@@ -56,13 +75,13 @@ def run(
     if _try_dense(queue, activation, grad, x, parameters, out, written):
         return
     if not out.is_aligned:
-        aligned = queue.empty(out.shape, out.dtype)
-        run(queue, activation, form, grad, x, parameters, aligned, True)
-        copy(queue, aligned, out)
+        with aligned(queue, out) as (result,):
+            run(queue, activation, form, grad, x, parameters, result, True)
         return
 
     def staged(operand: Any, wanted: Format) -> Any:
-        return readable(queue, operand, wanted, written) if type(operand) is View else operand
+        outs = () if is_fresh else (out,)
+        return readable(queue, operand, wanted, *outs) if type(operand) is View else operand
 
     grad_form = grad_format(grad, form)
     x, grad = staged(x, form), staged(grad, grad_form or form)
@@ -156,7 +175,19 @@ def _launch_strided(
 ) -> None:
     assert isinstance(operands[0], View)
     addresses, strides = addresses_and_strides(operands, operands[0].shape)
-    count, axes, outer = _walk(operands[0].shape, *strides)
+    launch_over(queue, blueprint, operands[0].shape, addresses, strides, constants)
+
+
+def launch_over(
+    queue: Queue,
+    blueprint: Blueprint,
+    shape: Shape,
+    addresses: Sequence[int],
+    strides: Sequence[Shape],
+    constants: Sequence[float],
+) -> None:
+    """A thread to each index of `shape`, for a kernel of (count, axes, addresses, constants)."""
+    count, axes, outer = _walk(shape, *strides)
     for index in product(*(range(axis.length) for axis in outer)):
         moved = [
             address + sum(i * axis.strides[number] for i, axis in zip(index, outer, strict=True))

@@ -16,21 +16,20 @@ from numbact.cuda.access import loader, reader, real_type, storer
 from numbact.cuda.compiler import Blueprint
 from numbact.cuda.indexing import (
     RANK,
-    Axis,
     axes_type,
     described,
     located,
-    merged_axes,
     thread_number,
 )
 from numbact.cuda.kernels import COMPUTED, tuple_of
 from numbact.cuda.queue import Queue
 from numbact.cuda.routes import Operand
-from numbact.cuda.views import View, by_stride
+from numbact.cuda.views import View
 from numbact.definition import Partial
 from numbact.dtypes import Format, Shape
 from numbact.elements import partial_element
-from numbact.maths.primitives import INFINITY, constant, scalar, select
+from numbact.layout import Axis, by_stride, merged_axes
+from numbact.maths.primitives import compensated, constant, scalar, two_sum
 
 _RUN = 64
 
@@ -67,14 +66,10 @@ def summing(partial: Partial, grad_form: Format, form: Format) -> Blueprint:
         total = error = constant(grad[0], 0.0)
         while number < terms:
             at = located(number, summed, starts)
-            term, before = term_of(read_grad(at[1:], grad)[0], load(at[0])), total
-            total = before + term
-            taken = total - before  # Knuth's two-sum
-            error += (before - (total - taken)) + (term - taken)
+            total, lost = two_sum(total, term_of(read_grad(at[1:], grad)[0], load(at[0])))
+            error += lost
             number += runs
-        # An infinite total leaves NaN in its error.
-        total = select(abs(total) < INFINITY, total + error, total)
-        store(totals + (place * runs + run) * size, total)
+        store(totals + (place * runs + run) * size, compensated(total, error))
 
     signature = (
         *(tuple_of(types.int64, 3), types.int64, axes_type(2, 2), axes_type(2), axes_type(2)),
@@ -95,8 +90,9 @@ def parameter_gradient(
     summed = by_stride([axis for axis in range(x.ndim) if axis not in kept], x.strides)
     if max(map(len, _axes(x, grad, kept, summed))) > RANK:
         order = (*kept, *summed)
-        grad = _gathered(queue, grad.broadcast_to(x.shape), order) if type(grad) is View else grad
-        x = _gathered(queue, x, order)
+        if isinstance(grad, View):
+            grad = routes.gathered(queue, grad, x.shape, order, grad_form)
+        x = routes.gathered(queue, x, x.shape, order, form)
 
     places, blueprint = out.size, summing(partial, grad_form, form)
     while True:
@@ -117,12 +113,6 @@ def parameter_gradient(
 def _axes(x: View, grad: Operand, *groups: Sequence[int]) -> list[list[Axis]]:
     _, strides = routes.addresses_and_strides((x, grad), x.shape)
     return [merged_axes(x.shape, strides, group) for group in groups]
-
-
-def _gathered(queue: Queue, view: View, order: Shape) -> View:
-    dense = queue.empty(view.shape, view.dtype, order)
-    routes.copy(queue, view, dense)
-    return dense
 
 
 def _add_runs(

@@ -1,13 +1,14 @@
 """Where a device array's elements are. Nothing here touches them."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbact.dtypes import Shape
+from numbact.dtypes import Array, Shape
+from numbact.layout import broadcast_strides, by_stride, overlap
 
 
 class View(NamedTuple):
@@ -44,15 +45,31 @@ class View(NamedTuple):
     def broadcast_to(self, shape: Shape) -> "View":
         if shape == self.shape:
             return self
-        own = (step if n > 1 else 0 for n, step in zip(self.shape, self.strides, strict=True))
-        return self._replace(shape=shape, strides=(*[0] * (len(shape) - self.ndim), *own))
+        return self._replace(
+            shape=shape, strides=broadcast_strides(self.shape, self.strides, len(shape))
+        )
+
+    def part(self, axis: int, start: int, length: int) -> "View":
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        return self._replace(address=self.address + start * self.strides[axis], shape=shape)
 
     def is_disturbed_by(self, out: "View") -> bool:
         """Whether writing one element of `out` may change what another is computed from."""
         if self[:3] == out[:3] and self.dtype.itemsize == out.dtype.itemsize:
             return False
-        (start, end), (out_start, out_end) = self._extent(), out._extent()
-        return start < out_end and out_start < end
+        return self.overlaps(out)
+
+    def overlaps(self, other: "View") -> bool:
+        (start, end), (other_start, other_end) = self._extent(), other._extent()
+        if end <= other_start or other_end <= start or not (self.size and other.size):
+            return False
+        return overlap(self._outline(), other._outline())
+
+    def _outline(self) -> Array:
+        """A NumPy array at the same addresses, for its layout alone. It must never be read."""
+        layout = {"shape": self.shape, "strides": self.strides, "data": (self.address, True)}
+        interface = {**layout, "version": 3, "typestr": f"|V{self.dtype.itemsize}"}
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
 
     def _extent(self) -> tuple[int, int]:
         below, above = _reach(self.shape, self.strides)
@@ -66,23 +83,9 @@ def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
 
 
 @lru_cache(256)
-def dense_strides(shape: Shape, itemsize: int, order: Shape | None = None) -> Shape:
-    """Those of a contiguous array whose axes lie in `order`, outermost first; by default C's."""
-    strides = [0] * len(shape)
-    for axis in reversed(range(len(shape)) if order is None else order):
-        strides[axis] = itemsize
-        itemsize *= max(shape[axis], 1)
-    return tuple(strides)
-
-
-@lru_cache(256)
 def memory_order(shape: Shape, strides: Shape) -> Shape | None:
     """The order of axes that a result takes from its input. None is C's."""
     steps = [abs(step) for length, step in zip(shape, strides, strict=True) if length > 1]
     if 0 in steps or steps == sorted(steps, reverse=True):
         return None
     return by_stride(range(len(shape)), strides)
-
-
-def by_stride(axes: Sequence[int], strides: Shape) -> Shape:
-    return tuple(sorted(axes, key=lambda axis: -abs(strides[axis])))

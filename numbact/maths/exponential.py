@@ -20,12 +20,14 @@ from numbact.maths.primitives import (
     polynomial,
     scalar,
     select,
+    two_sum,
 )
 
 # Adding this rounds a number to an integer n, and leaves n's biased exponent in the low bits.
 _ROUNDER = (1.5 * 2**23 + 127, 1.5 * 2**52 + 1023)
 # A "raised" value is 2⁴⁸ or 2⁹⁶ times too large, which keeps it clear of the subnormals.
 _RAISED_ROUNDER = (_ROUNDER[0] + 48, _ROUNDER[1] + 96)
+RAISED_ONE = (2.0**48, 2.0**96)
 _LOWERING = (2.0**-48, 2.0**-96)
 
 # The raised exponential is normal down to here, and anything it scales has long rounded to 0.
@@ -67,6 +69,20 @@ def lowered(raised: float) -> float:
 def raised_decay(a: float) -> float:
     """exp(−a), raised, for any a ≥ 0."""
     return raised_exp(-at_most(a, constant(a, DECAY_REACH)), NO_TAIL)
+
+
+@scalar
+def raised_share(x: float, top: float) -> float:
+    """exp(x − top), raised, for any x ≤ top. The difference is rounded."""
+    z = x - top
+    return select(z < -constant(z, DECAY_REACH), ZERO, raised_exp(z, NO_TAIL))
+
+
+@scalar
+def exact_raised_share(x: float, top: float) -> float:
+    """The same, without that rounding."""
+    z, tail = two_sum(x, -top)
+    return select(z < -constant(z, DECAY_REACH), ZERO, raised_exp(z, tail))
 
 
 @scalar

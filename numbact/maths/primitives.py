@@ -181,3 +181,33 @@ def split_binade(_: Any, x: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, [m, e])
 
     return types.UniTuple(x, 2)(x), generate
+
+
+@_real_primitive
+def larger(_: Any, a: Any, b: Any) -> Any:
+    """max(a, b), but NaN if either is. LLVM can spread a running one over vector lanes."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        a, b = values
+        if builder.module.triple.startswith("nvptx"):
+            is_nan = builder.fcmp_unordered("uno", b, b)
+            return builder.select(builder.or_(builder.fcmp_ordered(">", b, a), is_nan), b, a)
+        result = _call(builder, f"llvm.maximum.{a.type.intrinsic_name}", values)
+        result.fastmath.add("nsz")
+        return result
+
+    return a(a, a), generate
+
+
+@scalar
+def two_sum(a: float, b: float) -> tuple[float, float]:
+    """(a + b, what its rounding lost), after Knuth. If the first is infinite the second is NaN."""
+    total = a + b
+    taken = total - a
+    return total, (a - (total - taken)) + (b - taken)
+
+
+@scalar
+def compensated(total: float, error: float) -> float:
+    """The sum of what `two_sum` has gathered."""
+    return select(abs(total) < INFINITY, total + error, total)

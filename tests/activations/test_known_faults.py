@@ -21,7 +21,30 @@ def filled(value, dtype):
     return [np.full(length, value, dtype) for length in LENGTHS]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['function']}: {case['fault']}")
+def each_case(kind):
+    cases = [case for case in CASES if isinstance(case["x"], kind)]
+    return pytest.mark.parametrize("case", cases, ids=lambda c: f"{c['function']}: {c['fault']}")
+
+
+@each_case(list)
+def test_row_case(case):
+    row, expected = (
+        np.tile(np.array(case[key], float), case.get("repeat", 1)) for key in ("x", "expected")
+    )
+    dtype, name = np.dtype(case["dtype"]), case["function"]
+    for rows, axis in [(1, 1), (40, 1), (40, 0)]:
+        x = np.moveaxis(np.tile(row, (rows, 1)), 1, axis).astype(dtype, order="C")
+        if case["pass"] == "forward":
+            got = getattr(numbact, name)(x, axis)
+            got = got if got.ndim == 2 else np.expand_dims(got, axis)
+        else:
+            got = getattr(numbact, f"{name}_backward")(1, x, axis)
+        allowed = 2 * float(ml_dtypes.finfo(dtype).eps) * (dtype.itemsize > 2)
+        got = ulps.widened(np.moveaxis(got, axis, 1))
+        np.testing.assert_allclose(got, np.tile(expected, (rows, 1)), allowed, strict=True)
+
+
+@each_case(float | str)
 def test_case(case):
     label, dtype, is_backward = case["function"], np.dtype(case["dtype"]), case["pass"] != "forward"
     function = getattr(numbact, f"{label}_backward" if is_backward else label)

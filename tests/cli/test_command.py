@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from numbact.cli.main import main
-from numbact.definition import REGISTRY
+from numbact.definition import CATALOGUE
 from tests.helpers import ROOT, run_python
 
 OPS = """
@@ -48,7 +48,7 @@ def test_every_built_in_passes_and_a_pipe_gets_plain_text(run):
     status, out, err = run("gradcheck")
     assert (status, err, out.isascii(), "\x1b" in out) == (0, "", True, False)
     assert [line.split()[:3] for line in out.splitlines()[1:]] == [
-        [label, "float64", "pass"] for label in sorted(REGISTRY)
+        [label, "float64", "pass"] for label in sorted(CATALOGUE)
     ]
 
 

@@ -1,10 +1,12 @@
 """The PTX runner catches what it is there to catch."""
 
+import re
+
 import numpy as np
 import pytest
 
-from numbact.cuda import kernels
-from numbact.definition import REGISTRY
+from numbact.cuda import kernels, rows
+from numbact.definition import CATALOGUE, REGISTRY
 from numbact.dtypes import FLOAT32
 from tests.cuda.emulator.runner import Kernel
 from tools.device_code import ptx_of
@@ -50,12 +52,47 @@ def test_a_misaligned_vector_is_caught(ptx):
         ("mul.rn.f32", "mul.f32"),
         ("mul.rn.f32", "mul.rn.ftz.f32"),
         ("mul.rn.f32", "fma.rn.f32"),
-        ("ld.global", "ld.shared"),
+        ("ld.global", "ld.const"),
         ("%tid.x", "%tid.y"),
-        ("ret;", "bar.sync 0;"),
+        ("ret;", "bar.arrive 0, 32;"),
         ("ret;", ".local .b8 depot[8];"),
     ],
 )
 def test_what_it_does_not_know_is_refused(ptx, right, planted):
     with pytest.raises(NotImplementedError, match="unknown"):
         Kernel(ptx.replace(right, planted))
+
+
+@pytest.fixture(scope="module")
+def row_ptx():
+    return ptx_of(rows.kernel(CATALOGUE["softmax"].forward, FLOAT32, FLOAT32))
+
+
+def is_softmax_right(ptx):
+    """In place, on a row that takes a whole block."""
+    x = np.linspace(-3, 3, 2000, dtype=np.float32)
+    expected = np.exp(x) / np.exp(x).sum()
+    _, layout = rows._launch_for(x.shape, (0,), *[(4,), (0,), (0,), (4,)])
+    start, one = x.ctypes.data, 0x3F80_0000
+    arguments = [*(word % 2**64 for word in layout), start, 0, 0, start, one, 0]
+    Kernel(ptx).run(range(1), 256, arguments, [(start, start + x.nbytes)])
+    return np.allclose(x, expected, 1e-5, 0)
+
+
+def test_a_missing_barrier_spoils_the_result(row_ptx):
+    assert is_softmax_right(row_ptx)
+    after_a_store, before_one = r"(st\.shared[^;]*;)\s*bar\.sync\s+0;", r"bar\.sync\s+0;(\s*st)"
+    assert not is_softmax_right(re.sub(after_a_store, r"\1", row_ptx))
+    assert not is_softmax_right(re.sub(before_one, r"\1", row_ptx))
+
+
+@pytest.mark.parametrize(("instruction", "first_skipping"), [("bar.sync", 32), ("shfl.sync", 31)])
+def test_threads_that_skip_a_meeting_are_caught(row_ptx, instruction, first_skipping):
+    guard = f".reg .pred %q<1>; setp.lt.u32 %q0, %tid.x, {first_skipping}; @%q0 {instruction}"
+    with pytest.raises(MemoryError, match="diverge"):
+        is_softmax_right(row_ptx.replace(instruction, guard))
+
+
+def test_shared_memory_has_bounds(row_ptx):
+    with pytest.raises(MemoryError, match="out of bounds"):
+        is_softmax_right(row_ptx.replace("[1024];", "[1020];"))

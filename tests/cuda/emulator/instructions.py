@@ -35,6 +35,8 @@ EXPRESSIONS = {
     r"not\.(?P<t>pred)": ("!{a}", None),
     rf"shl\.{INTEGER}": ("(u32){B} < 64 ? {A} << (u32){B} : 0", None),
     r"shr\.(?P<t>[ub](16|32|64))": ("(u32){B} < 64 ? (u64){a} >> (u32){B} : 0", None),
+    r"shr\.(?P<t>s(32|64))": ("(s64){a} >> ((u32){B} < 64 ? (u32){B} : 63)", None),
+    r"max\.(?P<t>[us](32|64))": ("{a} > {b} ? {a} : {b}", None),
     r"bfe\.(?P<t>u32)": ("{a} >> {b} & (1ull << {c}) - 1", None),
     r"bfi\.(?P<t>b32|b64)": (
         "{b} & ~((1ull << {D}) - 1 << {C}) | ({a} & (1ull << {D}) - 1) << {C}",
@@ -93,16 +95,17 @@ def _computation(opcode, operands):
     raise NotImplementedError(f"unknown instruction {opcode} {', '.join(operands)}")
 
 
-def _access(is_load, kind, place, registers):
+def _access(is_load, space, kind, place, registers):
     base, _, offset = place.partition("+")
     cell, size = kind.replace("f", "u"), int(kind[1:]) // 8 * len(registers)
     moves = [
         f"{raw(each)} = cells[{lane}];" if is_load else f"cells[{lane}] = {raw(each)};"
         for lane, each in enumerate(registers)
     ]
+    origin, regions = ("shared[0]", "shared") if space == "shared" else (0, "regions")
     return (
-        f"{cell} *cells = (void *)({raw(base)} + {raw(offset or '0')});"
-        f"int status = refusal((u64)cells, {size}, regions); if (status) return status;"
+        f"{cell} *cells = (void *)({origin} + {raw(base)} + {raw(offset or '0')});"
+        f"int status = refusal((u64)cells, {size}, {regions}); if (status) return status;"
         + "".join(moves)
     )
 
@@ -124,15 +127,24 @@ def statement(opcode, text, parameters):
     operands = re.findall(r"[^\s,{}\[\]]+", text)
     if opcode == "ret":
         return "return DONE;"
+    if (opcode, operands) == ("bar.sync", ["0"]):
+        return "WAIT(AT_BARRIER)"
+    if opcode == "shfl.sync.bfly.b32":
+        (target, is_valid), (value, distance, last, lanes) = operands[0].split("|"), operands[1:]
+        return (
+            f"if ((u32){raw(last)} != 31 || (s32){raw(lanes)} != -1) return DIVERGED;"
+            f"self->offered = {raw(value)}; self->distance = {raw(distance)}; WAIT(AT_SHUFFLE)"
+            f"{raw(target)} = self->received; {raw(is_valid)} = 1;"
+        )
     if opcode in ("bra", "bra.uni"):
         return f"goto {operands[0].lstrip('$')};"
     if re.fullmatch(rf"ld\.param\.{NUMBER}", opcode):
         kind = opcode.rpartition(".")[2].replace("f", "u")
         return assignment(operands[0], kind, f"arguments[{parameters.index(operands[1])}]")
-    if match := re.fullmatch(rf"(ld|st)\.global(\.v[24])?\.{NUMBER}", opcode):
+    if match := re.fullmatch(rf"(ld|st)\.(global|shared)(\.v[24])?\.{NUMBER}", opcode):
         if match[1] == "ld":
-            return _access(True, match["t"], operands[-1], operands[:-1])
-        return _access(False, match["t"], operands[0], operands[1:])
+            return _access(True, match[2], match["t"], operands[-1], operands[:-1])
+        return _access(False, match[2], match["t"], operands[0], operands[1:])
     if opcode in ("mov.b32", "mov.b64") and len(operands) == 3:
         return _packing(int(opcode[-2:]) // 2, text, operands)
     return _computation(opcode, operands)

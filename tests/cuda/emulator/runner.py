@@ -1,7 +1,7 @@
-"""Execute a kernel's PTX on the CPU, as C, one thread after another.
+"""Execute a kernel's PTX on the CPU, as C, with a block's threads as coroutines.
 
-Every access to memory is checked for alignment and against the regions given. Barriers, shuffles
-and shared memory are unknown, and so refused.
+Every access to memory is checked for alignment and against the regions given. All of a warp must
+reach the same shuffle, and all of a block the same barrier.
 """
 
 import ctypes
@@ -13,7 +13,28 @@ from pathlib import Path
 from tests.cuda.emulator.instructions import raw, statement
 
 HERE = Path(__file__).parent
-FAULTS = {1: "a misaligned access", 2: "an access out of bounds"}
+FAULTS = {1: "a misaligned access", 2: "an access out of bounds", 3: "threads that diverge"}
+SOURCE = """
+#define KEPT_REGISTERS {kept}
+#define SHARED_BYTES {shared_bytes}
+#include "scheduler.h"
+#if KEPT_REGISTERS
+#define RESUME if (self->resume) goto *self->resume;
+#else
+#define RESUME
+#endif
+#define WAIT(status) {{ __label__ next; self->resume = &&next; return status; next:; }}
+{macros}
+static int thread(u64 tid, Thread *self, Block *block) {{
+    u64 ntid = block->ntid, ctaid = block->ctaid;
+    const u64 *arguments = block->arguments, *regions = block->regions;
+    const u64 shared[] = {{(u64)block->shared, (u64)block->shared + SHARED_BYTES, 0, 0}};
+    {variables}
+    RESUME
+    {body}
+    return DONE;
+}}
+"""
 
 
 def built(source, *options):
@@ -24,8 +45,8 @@ def built(source, *options):
         return ctypes.CDLL(str(path))
 
 
-def _lines(body, parameters):
-    declared = set()
+def _lines(body, parameters, declared):
+    """Adds the registers' names to `declared`."""
     # A scope of its own only ever holds a scratch register.
     body = re.sub(r"\{\s*(\.reg \.b\d+ tmp;[^;]+;)\s*\}", r"\1", body)
     for text in map(str.strip, re.sub(r"^(\$\w+:)", r"\1;", body, flags=re.MULTILINE).split(";")):
@@ -33,8 +54,7 @@ def _lines(body, parameters):
             yield f"{label[1]}:;"
         elif registers := re.fullmatch(r"\.reg \.\w+\s+(?:(%\w+)<(\d+)>|tmp)", text):
             names = {f"{registers[1]}{n}" for n in range(int(registers[2] or 0))} or {"tmp"}
-            yield from (f"u64 {raw(name)} = 0;" for name in sorted(names - declared))
-            declared |= names
+            declared |= set(map(raw, names))
         elif parts := re.fullmatch(r"(?:@(!?)(%\w+)\s+)?([a-z][\w.]*)\s*(.*)", text, re.DOTALL):
             guard = f"if ({parts[1]}{raw(parts[2])}) " if parts[2] else ""
             yield f"{guard}{{ {statement(parts[3], parts[4], parameters)} }}"
@@ -44,20 +64,26 @@ def _lines(body, parameters):
 
 class Kernel:
     def __init__(self, ptx):
-        entry = re.search(
-            r"\.entry \S+\((.*?)\)[^{]*\{(.*)\}", re.sub("//.*", "", ptx), flags=re.DOTALL
-        )
+        ptx, shared_bytes = re.sub("//.*", "", ptx), 0
+        if shared := re.search(r"(?:\.weak )?\.shared \.align \d+ \.b8 (\w+)\[(\d+)\];", ptx):
+            ptx, shared_bytes = ptx.replace(shared[0], "").replace(shared[1], "0"), shared[2]
+        entry = re.search(r"\.entry \S+\((.*?)\)[^{]*\{(.*)\}", ptx, flags=re.DOTALL)
         declared = re.findall(r"\.param \.[usbf](\d+) ([\w$]+)", entry[1])
         if len(declared) != entry[1].count(".param"):
             raise NotImplementedError(f"unknown parameters {entry[1]}")
         self.argument_sizes = [int(bits) // 8 for bits, _ in declared]
-        lines = _lines(entry[2], [name for _, name in declared])
-        source = (
-            '#include "runtime.h"\nstatic int thread(u64 tid, u64 ntid, u64 ctaid, '
-            "const u64 *arguments, const u64 *regions) {\n" + "\n".join(lines) + "\nreturn DONE; }"
+        registers = set()
+        body = "\n".join(_lines(entry[2], [name for _, name in declared], registers))
+        kept = sorted(registers) if "WAIT(" in body else []
+        source = SOURCE.format(
+            kept=len(kept),
+            shared_bytes=shared_bytes,
+            macros="".join(f"#define {name} self->registers[{n}]\n" for n, name in enumerate(kept)),
+            variables="".join(f"u64 {name} = 0;" for name in sorted(registers - set(kept))),
+            body=body,
         )
         exact = ("-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing")
-        self._run = built(source, "-O1", "-march=native", *exact, "-lm").run_blocks
+        self._run = built(source, "-O1", "-w", "-march=native", *exact, "-lm").run_blocks
 
     def run(self, blocks, threads, arguments, regions):
         """`arguments` are raw bits, and `regions` the (start, end) that may be touched."""
@@ -66,6 +92,7 @@ class Kernel:
             return (ctypes.c_uint64 * len(values))(*values)
 
         bounds = [*(end for region in regions for end in region), 0, 0]
+        assert threads % 32 == 0
         counts = map(ctypes.c_uint64, (blocks.start, blocks.stop, threads))
         if status := self._run(*counts, words(arguments), words(bounds)):
             raise MemoryError(FAULTS[status])

@@ -11,7 +11,7 @@ typedef int32_t s32;
 typedef int64_t s64;
 typedef _Bool pred;
 
-enum { DONE, MISALIGNED, OUT_OF_BOUNDS };
+enum { DONE, MISALIGNED, OUT_OF_BOUNDS, DIVERGED, AT_SHUFFLE, AT_BARRIER };
 
 static inline float f32(u64 bits) { return (union { u32 raw; float real; }){bits}.real; }
 static inline double f64(u64 bits) { return (union { u64 raw; double real; }){bits}.real; }
@@ -45,15 +45,4 @@ static inline int refusal(u64 address, u64 size, const u64 *regions) {
     for (; regions[1]; regions += 2)
         if (regions[0] <= address && address < regions[1] && size <= regions[1] - address) return DONE;
     return OUT_OF_BOUNDS;
-}
-
-static int thread(u64 tid, u64 ntid, u64 ctaid, const u64 *arguments, const u64 *regions);
-
-int run_blocks(u64 first, u64 end, u64 ntid, const u64 *arguments, const u64 *regions) {
-    for (u64 ctaid = first; ctaid < end; ctaid++)
-        for (u64 tid = 0; tid < ntid; tid++) {
-            int status = thread(tid, ntid, ctaid, arguments, regions);
-            if (status) return status;
-        }
-    return DONE;
 }

@@ -1,10 +1,11 @@
-"""A call with device arrays: check the arguments, then queue the work."""
+"""An elementwise call with device arrays: check the arguments, then queue the work."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from numbact.cuda import routes, sums
+from numbact.cuda.call import mixed, on_device
 from numbact.cuda.libraries import mark_written, view_of
 from numbact.cuda.queue import Queue
 from numbact.cuda.routes import Operand
@@ -24,7 +25,7 @@ def run(
     partial: Partial | None,
     partial_shape: Shape,
 ) -> Any:
-    x = _on_device("x", x)
+    x = on_device("x", x)
     form, views = format_of(x), {"x": x}
     if grad is not None:
         grad = _operand("grad", grad, views)
@@ -34,8 +35,8 @@ def run(
     else:
         parameters = _parameters(activation.parameters, values, form, views)
     if out is not None:
-        result = views["out"] = _on_device("out", out)
-        check_out(result, result.is_writable, x.shape, form.dtype)
+        result = views["out"] = on_device("out", out)
+        check_out(result, result.is_writable, x.shape, form.dtype, "out")
 
     with Queue(views) as queue:
         if out is None:
@@ -52,19 +53,6 @@ def run(
     return result.array if partial is None else (result.array, total.array)
 
 
-def _mixed(name: str, value: Any) -> TypeError:
-    return TypeError(
-        f"{name} must be a CUDA array, as another operand is; got {type(value).__name__}, "
-        "on the host: nothing is copied between the two unasked"
-    )
-
-
-def _on_device(name: str, value: Any) -> View:
-    if not is_on_device(value):
-        raise _mixed(name, value)
-    return view_of(name, value)
-
-
 def _operand(name: str, value: Any, views: dict[str, View]) -> Any:
     """A view that fits x, which joins `views`, or a host array of one number."""
     if is_on_device(value):
@@ -72,7 +60,7 @@ def _operand(name: str, value: Any, views: dict[str, View]) -> Any:
         check_broadcast(name, views[name], views["x"].shape)
         return views[name]
     if (array := real_array(name, value)).ndim:
-        raise _mixed(name, value)
+        raise mixed(name, value)
     return array
 
 

@@ -1,21 +1,19 @@
-"""The way from a public function to a kernel: check the arguments, choose the target, run."""
+"""Calls of elementwise functions."""
 
-from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from numbact.cpu import routes, sums
+from numbact.cpu.call import fresh_like
 from numbact.cpu.plans import plan_for
 from numbact.definition import Activation, Partial
-from numbact.dtypes import Array, Format, Shape, converted
+from numbact.dispatch.targets import cuda, operand, submit
+from numbact.dtypes import Array, Shape, converted
 from numbact.operands import (
-    USUAL_TYPES,
     check_broadcast,
     format_of,
     is_on_device,
-    namespace,
     real_array,
     writable_out,
 )
@@ -65,26 +63,8 @@ def backward(
     return cast(Array, Request(activation, operand("grad", grad), x, parameters, out).submit())
 
 
-def _has_hook(value: Any) -> bool:
-    return type(value) not in USUAL_TYPES and hasattr(type(value), "__numbact__")
-
-
-def operand(name: str, value: Any) -> Any:
-    """`value` as something that has a shape, as NumPy's arrays do, wherever its elements are."""
-    if _has_hook(value):
-        return value
-    if not is_on_device(value):
-        return real_array(name, value)
-    return _cuda().view_of(name, value) if namespace(value) is np else value
-
-
-@cache
-def _cuda() -> Any:
-    return import_module("numbact.cuda.calls")
-
-
 class Request(NamedTuple):
-    """A call of any kind. Without `grad` it is the forward."""
+    """Without `grad` it is the forward."""
 
     activation: Activation
     grad: Any
@@ -96,22 +76,20 @@ class Request(NamedTuple):
     partial_shape: Shape = ()
 
     def submit(self) -> Any:
-        """Run it, or hand it to the first operand that has a `__numbact__(request)` method."""
-        for value in (self.x, self.grad, *self.parameters, self.out):
-            if _has_hook(value):
-                return value.__numbact__(self)
-        return self.run()
+        return submit(self, self.x, self.grad, *self.parameters, self.out)
 
     def run(self) -> Any:
         activation, grad, x, values, out, partial, partial_shape = self
         if is_on_device(x) or any(map(is_on_device, (grad, *values, out))):
-            return _cuda().run(*self)
+            return cuda("elementwise").run(*self)
         x = real_array("x", x)
         form = format_of(x)
         if grad is not None:
             check_broadcast("grad", grad := real_array("grad", grad), x.shape)
         parameters = checked(activation.parameters, values, form, x.shape)
-        result = _fresh_result(x, form) if out is None else writable_out(out, x.shape, form.dtype)
+        result = (
+            fresh_like(x, form.dtype) if out is None else writable_out(out, x.shape, form.dtype)
+        )
         if partial is not None:  # first, because the result may overwrite x or grad
             total = sums.parameter_gradient(partial, form, grad, x, parameters[0].shape)
         routes.run(activation, form, grad, x, parameters, result)
@@ -119,9 +97,3 @@ class Request(NamedTuple):
         if partial is None:
             return returned
         return returned, converted(total, form.dtype).reshape(partial_shape)[()]
-
-
-def _fresh_result(x: Array, form: Format) -> Array:
-    # An axis that x only repeats would count as its innermost.
-    repeats = 0 in x.strides and not x.flags.forc
-    return np.empty_like(x, form.dtype, "C" if repeats else "K")

@@ -1,0 +1,54 @@
+"""The rules of row functions. A watched backward is spelled out in operations that have rules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numbact.activations.softmax import softmax
+from numbact.autograd.rules import as_array, cast, request_rule, widened
+from numbact.autograd.trace import Traced, apply, plain
+from numbact.dispatch import operand, rows
+from numbact.dispatch.rows import RowRequest, check_mask, checked_axes
+from numbact.layout import with_ones
+from numbact.operands import check_broadcast, format_of
+
+
+@request_rule(RowRequest)
+def _row(request: RowRequest) -> Any:
+    function, grad, x, axis, where, keepdims, _ = request
+    if isinstance(where, Traced):
+        check_mask(where, where.shape)
+    if grad is not None:
+        return _spelled_out(request._replace(x=operand("x", x)))
+
+    def pullback(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
+        return [rows.call(function, g, widened(operands[0]), axis, where, keepdims, None)]
+
+    return apply(lambda x: rows.call(function, None, x, axis, where, keepdims, None), pullback, x)
+
+
+def _spelled_out(request: RowRequest) -> Any:
+    function, grad, x, _, where, _, _ = request
+    form, axes = format_of(x), checked_axes(request.axis, x.ndim)
+    check_broadcast("grad", grad, request.forward_shape(x.shape, axes), "the result")
+    grad, x = (cast(as_array(each), form.compute) for each in (grad, x))
+    if (dropped := request.dropped(axes)) and grad.ndim:
+        grad = grad.reshape(with_ones(grad.shape, dropped, x.ndim))
+    if where is not None:
+        check_mask(where := as_array(where), x.shape)
+    if function.forward.reduces:  # a row of −inf is like one that is left out
+        is_live = plain(x) != -np.inf
+        is_live = is_live if where is None else is_live & where
+        has_any = is_live.any(axes, keepdims=True)
+        where = has_any if where is None else has_any & where
+
+    def kept(value: Any) -> Any:
+        return value if where is None else np.where(where, value, 0)
+
+    def total(terms: Any) -> Any:
+        return np.broadcast_to(terms, x.shape).sum(axes, keepdims=True)
+
+    with np.errstate(all="ignore"):
+        y = softmax(function.sign * x, axes, where=where)
+        return cast(kept(function.pullback(kept(function.sign * grad), y, total)), form.dtype)

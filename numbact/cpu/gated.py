@@ -1,0 +1,111 @@
+"""Gated functions: one SIMD loop over rows that may lie apart, as the halves of an array do."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from numbact.cpu.host import codec_for, loop_codec
+from numbact.cpu.launcher import Plan
+from numbact.cpu.loops import compile_loop, mapping_for
+from numbact.cpu.native import pointer_at
+from numbact.cpu.plans import grain_of
+from numbact.cpu.staging import clear_of, fill_blocks, in_memory_order
+from numbact.definition import Activation
+from numbact.dtypes import FORMATS, Array, Format, Shape, converted
+from numbact.elements import gated_element
+from numbact.layout import merged_axes
+from numbact.maths.primitives import scalar
+
+_WORDS = np.dtype(np.int64)
+# A shorter row would run in scalar code, and is better gathered.
+_SHORTEST_ROW = 16
+_ENDLESS = 1 << 62
+
+
+@scalar
+def _row_of(addresses: Any, layout: Any, array: int, row: int, like: Any) -> Any:
+    return pointer_at(addresses[array] + row * layout[1 + array], like)
+
+
+@cache
+def _loop(activation: Activation, grad_form: Format | None, form: Format) -> int:
+    """Its arrays are (y, a, b), or (da, db, grad, a, b). Its constants: a row's length, strides."""
+    element = gated_element(
+        activation, loop_codec(grad_form, form), grad_form and codec_for(grad_form)
+    )
+    mapping, is_forward = mapping_for(grad_form, form), grad_form is None
+
+    def loop(start: int, stop: int, like: Any, like_grad: Any, at: Any, layout: Any) -> None:
+        length = layout[0]
+        for row in range(start // length, (stop - 1) // length + 1):
+            first, end = max(start - row * length, 0), min(stop - row * length, length)
+            p, q = _row_of(at, layout, 0, row, like), _row_of(at, layout, 1, row, like)
+            r = _row_of(at, layout, 2, row, like_grad)
+            if is_forward:
+                mapping(element, first, end, (p,), (q, r), ())
+            else:
+                a, b = _row_of(at, layout, 3, row, like), _row_of(at, layout, 4, row, like)
+                mapping(element, first, end, (p, q), (r, a, b), ())
+
+    dtypes = form.storage, (grad_form or form).storage, _WORDS, _WORDS
+    return compile_loop(element.__name__, loop, *dtypes)
+
+
+@lru_cache(128)
+def plan_for(
+    activation: Activation,
+    grad_dtype: np.dtype[Any] | None,
+    dtype: np.dtype[Any],
+    rows: Shape = (_ENDLESS, 0, 0, 0, 0, 0),
+) -> Plan | None:
+    """By default for contiguous arrays. None where the loop cannot read these dtypes."""
+    form = FORMATS.get(dtype.type)
+    if form is None or dtype != form.dtype:
+        return None
+    if grad_dtype is not None and grad_dtype not in (dtype, form.compute):
+        return None
+    loop = _loop(activation, None if grad_dtype is None else FORMATS[grad_dtype.type], form)
+    return Plan(loop, np.array(rows, _WORDS), grain_of(activation, form), arrays=5)
+
+
+@lru_cache(128)
+def _as_rows(shape: Shape, sizes: Shape, *strides: Shape) -> Shape | None:
+    """(the length of a row, each array's stride from row to row), if that describes them."""
+    axes = merged_axes(shape, strides, range(len(shape)))
+    if len(axes) not in (1, 2) or axes[0].strides != sizes or axes[0].length < _SHORTEST_ROW:
+        return None
+    return axes[0].length, *axes[-1].strides
+
+
+def _five(arrays: Sequence[Array]) -> Sequence[Array]:
+    return (*arrays, *arrays)[:5]
+
+
+def run(
+    activation: Activation, form: Format, grad: Array | None, a: Array, b: Array, *outs: Array
+) -> None:
+    if a.size == 0:
+        return
+    inputs = [clear_of(each, *outs) for each in (grad, a, b) if each is not None]
+    views = in_memory_order(outs[0], [*outs[1:], *inputs])
+    grad_dtype = None if grad is None else form.dtype if grad.dtype == form.dtype else form.compute
+    dtypes = [each for each in (grad_dtype, form.dtype, form.dtype) if each is not None]
+
+    arrays = _five(views)
+    rows = _as_rows(views[0].shape, tuple(v.itemsize for v in arrays), *(v.strides for v in arrays))
+    if rows and [each.dtype for each in inputs] == dtypes:
+        plan = plan_for(activation, grad_dtype, form.dtype, rows)
+        assert plan is not None
+        plan.run(a.size, *arrays)
+        return
+
+    dense = plan_for(activation, grad_dtype, form.dtype)
+    assert dense is not None
+
+    def fill(*blocks: Array) -> None:
+        staged = map(converted, blocks[len(outs) :], dtypes)
+        dense.run_alone(blocks[0].size, *_five([*blocks[: len(outs)], *staged]))
+
+    fill_blocks(fill, views[: len(outs)], views[len(outs) :])

@@ -1,0 +1,140 @@
+"""From a checked call to the launches of its loop, worked out once for each layout."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from numbact.cpu.launcher import Plan
+from numbact.cpu.rows import loop, movers
+from numbact.cpu.rows.tiling import count_of, padded, tiling
+from numbact.cpu.staging import clear_of
+from numbact.cpu.thread_count import get_num_threads
+from numbact.definition import RowFunction, RowPass
+from numbact.dtypes import FORMATS, Array, Format, Shape, converted
+from numbact.layout import broadcast_strides, dense_strides, with_ones
+
+# The least entries worth a thread of their own.
+_GRAIN = 1 << 12
+# Keeps the x and the grad of one entry from sharing a place in a page, which stalls loads.
+_STAGGER = 96
+
+
+class Job:
+    def __init__(
+        self,
+        own: RowPass,
+        sign: float,
+        forms: tuple[Format, Format],
+        is_masked: bool,
+        shape: Shape,
+        axes: Shape,
+        strides: tuple[Shape, ...],
+    ) -> None:
+        """`forms` are x's and grad's, and `strides` those of x, grad, the mask and the result."""
+        (form, grad_form), real = forms, forms[0].computing
+        cuts = tiling(shape, axes, strides, real.dtype.itemsize)
+        lanes = padded(cuts.width if cuts.is_across else cuts.lines)
+        tile_size = cuts.lines * padded(cuts.width) + _STAGGER
+        self._tasks, self._unit = cuts.groups * cuts.segments, cuts.lines * cuts.width
+        self._unit *= cuts.pieces // cuts.segments
+        self._grain = -(-_GRAIN // self._unit)
+        self._loop = loop.row_loop(own, real, cuts.is_across)
+        self._findings = (cuts.segments > 1) * self._tasks * loop.FINDING_WORDS * lanes * 8
+        self._slot = loop.slot_bytes(1 + own.takes_grad, tile_size, lanes, real.dtype.itemsize)
+        self._launches: dict[int, tuple[list[Plan], int]] = {}
+
+        layout = self._layout = [0] * (loop.TABLES + 4)
+        layout[loop.SIGN], layout[loop.SLOT_BYTES] = int(sign), self._slot
+        layout[loop.TILE_SIZE], layout[loop.LANES] = tile_size, lanes
+        layout[loop.LINES], layout[loop.ALL_LINES] = cuts.lines, count_of(cuts.line_axes)
+        layout[loop.WIDTH], layout[loop.LENGTH] = cuts.width, cuts.inner.length
+        layout[loop.PIECES], layout[loop.SEGMENTS] = cuts.pieces, cuts.segments
+        layout[loop.MOVERS : loop.TABLES] = (
+            movers.gatherer(form, real),
+            own.takes_grad and movers.gatherer(grad_form, real),
+            is_masked and movers.blanker(real),
+            movers.scatterer(form),
+        )
+        for operand in range(4):
+            layout[loop.TABLES + operand] = len(layout)
+            layout += movers.table_of(cuts, operand)
+
+    def _prepare(self, slots: int) -> tuple[list[Plan], int]:
+        """(a plan for each phase, the bytes of the workspace)."""
+        first_slot, plans = slots * loop.LINE_BYTES + self._findings, []
+        for phase in (loop.TOPS, loop.SUMS, loop.RESULTS) if self._findings else (loop.ALL,):
+            layout = np.array(self._layout, np.int64)
+            layout[[loop.PHASE, loop.SLOTS, loop.FIRST_SLOT]] = phase, slots, first_slot
+            plans.append(Plan(self._loop, layout, self._grain, arrays=5, unit=self._unit))
+        self._launches[slots] = plans, loop.LINE_BYTES + first_slot + slots * self._slot
+        return self._launches[slots]
+
+    def run(self, out: Array, grad: Array, x: Array, mask: Array) -> None:
+        """The arrays have the layouts that the job was made for. Absent ones are ignored."""
+        most = self._tasks // self._grain
+        slots = 1 if most < 2 else min(most, get_num_threads())
+        plans, size = self._launches.get(slots) or self._prepare(slots)
+        workspace = np.empty(size, np.uint8)
+        if slots > 1:
+            workspace[: slots * loop.LINE_BYTES] = 0
+        for plan in plans:
+            (plan.run if slots > 1 else plan.run_alone)(self._tasks, x, grad, mask, out, workspace)
+
+
+_job = lru_cache(128)(Job)
+
+
+@lru_cache(128)
+def dense_job(
+    function: RowFunction,
+    grad_like: tuple[Shape, np.dtype[Any]] | None,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    axis: int,
+) -> tuple[Job, Shape] | None:
+    """(the job, its result's shape) for C-contiguous arrays, or None if there is more to check."""
+    form, ndim = FORMATS.get(dtype.type), len(shape)
+    if form is None or dtype != form.dtype or not all(shape) or not -ndim <= axis < ndim:
+        return None
+    axes = (axis % ndim,) * function.forward.reduces
+    reduced = tuple(length for each, length in enumerate(shape) if each not in axes)
+    if not reduced or grad_like not in (None, (reduced, dtype)):
+        return None
+    full = dense_strides(shape, dtype.itemsize)
+    few = with_ones(dense_strides(reduced, dtype.itemsize), axes, ndim, 0)
+    own, strides = function.forward, (full, full, full, few)
+    if grad_like:
+        own, strides, reduced = function.backward, (full, few, full, full), shape
+    return Job(own, function.sign, (form, form), False, shape, (axis % ndim,), strides), reduced
+
+
+def _readable(array: Array, form: Format, out: Array) -> Array:
+    if array.dtype != form.dtype:
+        return converted(array, form.dtype)
+    return clear_of(array, out) if array.flags.aligned else array.copy(order="K")
+
+
+def run(
+    own: RowPass,
+    sign: float,
+    form: Format,
+    axes: Shape,
+    out: Array,
+    grad: Array | None,
+    x: Array,
+    mask: Array | None,
+) -> None:
+    """`out` has x's axes. `grad` and `mask` broadcast to x."""
+    if x.size == 0:
+        out[...] = -np.inf  # only a sum of nothing has a result
+        return
+    grad_form = form if grad is None else FORMATS.get(grad.dtype.type, form.computing)
+    x, result = _readable(x, form, out), out if out.flags.aligned else np.empty_like(out)
+    grad = x if grad is None else _readable(grad, grad_form, out)
+    arrays = x, grad, x if mask is None else clear_of(mask, out), result
+    strides = tuple(broadcast_strides(each.shape, each.strides, x.ndim) for each in arrays)
+    job = _job(own, sign, (form, grad_form), mask is not None, x.shape, axes, strides)
+    job.run(result, grad, x, arrays[2])
+    if result is not out:
+        out[...] = result

@@ -1,0 +1,138 @@
+"""Copy between an operand and a tile. The row loops call these by address, to serve every dtype.
+
+An operand's table holds its stride along a line, the ranks of the line axes and of the outer axes,
+and then the length and stride of each of those.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from numbact.cpu.compiler import c_function
+from numbact.cpu.host import codec_for, vector_bytes
+from numbact.cpu.memory import pointer_to
+from numbact.cpu.native import address_of, advanced, pointer_at
+from numbact.cpu.rows.tiling import Tiling
+from numbact.cpu.simd import folder
+from numbact.dtypes import Format
+from numbact.elements import named_scalar
+from numbact.maths.primitives import mul, scalar, select
+
+_STEP, _LINE_RANK, _OUTER_RANK, _AXES = range(4)
+
+
+def table_of(tiling: Tiling, operand: int) -> list[int]:
+    axes = tiling.line_axes + tiling.outer_axes
+    pairs = [word for axis in axes for word in (axis.length, axis.strides[operand])]
+    return [tiling.inner.strides[operand], len(tiling.line_axes), len(tiling.outer_axes), *pairs]
+
+
+@scalar
+def _offset(axes: Any, rank: int, index: int) -> int:
+    offset: int = 0
+    for axis in range(rank - 1):
+        offset += index % axes[2 * axis] * axes[2 * axis + 1]
+        index //= axes[2 * axis]
+    if rank:
+        offset += index * axes[2 * rank - 1]
+    return offset
+
+
+def _mover(
+    name: str, move: Callable[..., None], storage: np.dtype[Any], real: Format, pads: bool = False
+) -> int:
+    """`move(line, i, element, factor)` serves line[i]."""
+    size, fold_strided = storage.itemsize, folder(1, 4)
+    fold = folder(vector_bytes() // real.dtype.itemsize, 2)
+    move = named_scalar(name, move)
+
+    def dense_step(i: int, state: int, extra: Any) -> int:
+        line, elements, factor = extra
+        move(line, i, advanced(elements, i), factor)
+        return state
+
+    def strided_step(i: int, state: int, extra: Any) -> int:
+        line, like, address, step, factor = extra
+        move(line, i, pointer_at(address + i * step, like), factor)
+        return state
+
+    def repeated_step(i: int, state: int, extra: Any) -> int:
+        line, element, factor = extra
+        move(line, i, element, factor)
+        return state
+
+    dense, strided = (
+        named_scalar(f"{name}_dense", dense_step),
+        named_scalar(f"{name}_strided", strided_step),
+    )
+    repeated = named_scalar(f"{name}_repeated", repeated_step)
+
+    def mover(
+        array: Any,
+        table: Any,
+        tile: Any,
+        first: int,
+        lines: int,
+        outer: int,
+        start: int,
+        width: int,
+        pitch: int,
+        factor: Any,
+        padding: Any,
+    ) -> None:
+        step, rank, axes = table[_STEP], table[_LINE_RANK], advanced(table, _AXES)
+        corner = address_of(array) + start * step
+        corner += _offset(advanced(axes, 2 * rank), table[_OUTER_RANK], outer)
+        for number in range(lines):
+            line, address = (
+                advanced(tile, number * pitch),
+                corner + _offset(axes, rank, first + number),
+            )
+            if step == size:
+                fold(dense, width, 0, (line, pointer_at(address, array), factor))
+            elif pads and step == 0:
+                fold(repeated, width, 0, (line, pointer_at(address, array), factor))
+            else:
+                fold_strided(strided, width, 0, (line, array, address, step, factor))
+            if pads:
+                for i in range(width, pitch):
+                    line[i] = padding
+
+    tile = pointer_to(real.dtype)
+    pointers = pointer_to(storage), types.CPointer(types.int64), tile
+    return c_function(
+        f"{name}_tile", mover, types.none(*pointers, *[types.int64] * 6, tile.dtype, tile.dtype)
+    )
+
+
+@cache
+def gatherer(form: Format, real: Format) -> int:
+    widen, converted = codec_for(form).widen, real.dtype.type
+
+    def gather(line: Any, i: int, element: Any, sign: float) -> None:
+        line[i] = mul(converted(widen(element[0])), sign)
+
+    return _mover(f"gather_{form.name}_as_{real.name}", gather, form.storage, real, pads=True)
+
+
+@cache
+def scatterer(form: Format) -> int:
+    narrow = codec_for(form).narrow
+
+    def scatter(line: Any, i: int, element: Any, unused: float) -> None:
+        element[0] = narrow(line[i])
+
+    return _mover(f"scatter_{form.name}", scatter, form.storage, form.computing)
+
+
+@cache
+def blanker(real: Format) -> int:
+    """Its operand is a mask."""
+
+    def blank(line: Any, i: int, element: Any, blank: float) -> None:
+        line[i] = select(element[0] != 0, line[i], blank)
+
+    return _mover(f"blank_{real.name}", blank, np.dtype(np.uint8), real)

@@ -1,0 +1,54 @@
+"""Bring operands into a state that a loop can take: clear of the results, and in dense blocks."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from numbact.cpu import pool
+from numbact.cpu.blocks import Blocks
+from numbact.cpu.float_mode import ieee_mode
+from numbact.dtypes import Array
+from numbact.layout import by_stride, overlap
+
+# Scratch blocks of this many elements stay in the L2 cache.
+_BLOCK = 1 << 16
+
+
+def clear_of(operand: Array, *outs: Array) -> Array:
+    """`operand`, copied if writing one element of an out could change another's input."""
+    for out in outs:
+        if operand is not out and overlap(operand, out) and _layout(operand) != _layout(out):
+            return operand.copy(order="K")
+    return operand
+
+
+def _layout(array: Array) -> object:
+    return array.ctypes.data, array.itemsize, array.shape, array.strides
+
+
+def in_memory_order(out: Array, operands: Sequence[Array]) -> list[Array]:
+    """Views of one shape, with at least one axis, and with axes in the order of out's strides."""
+    views = [out, *(o if o.shape == out.shape else np.broadcast_to(o, out.shape) for o in operands)]
+    if out.ndim == 0:
+        return [view.reshape(1) for view in views]
+    if out.flags.c_contiguous:
+        return views
+    order = by_stride(range(out.ndim), out.strides)
+    return [view.transpose(order) for view in views]
+
+
+def fill_blocks(fill: Callable[..., None], outs: Sequence[Array], inputs: Sequence[Array]) -> None:
+    """Call `fill` with C-contiguous results and the inputs' blocks, on several threads."""
+    blocks = Blocks(outs[0].shape, _BLOCK)
+
+    def fill_numbered(number: int) -> None:
+        index = blocks[number]
+        targets = [out[index] for out in outs]
+        results = [t if t.flags.c_contiguous else np.empty(t.shape, t.dtype) for t in targets]
+        with ieee_mode():
+            fill(*results, *(each[index] for each in inputs))
+        for target, result in zip(targets, results, strict=True):
+            if result is not target:
+                target[...] = result
+
+    pool.share(fill_numbered, len(blocks))

@@ -1,0 +1,120 @@
+"""Gated functions: 128 bits to a thread where the rows allow it, and otherwise one element."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba import types
+
+from numbact.cuda import routes
+from numbact.cuda.access import VECTOR_BYTES, loader, reader, real_type, storer, vector_mapper
+from numbact.cuda.compiler import Blueprint
+from numbact.cuda.indexing import axes_type, located, thread_number
+from numbact.cuda.kernels import COMPUTED, tuple_of
+from numbact.cuda.queue import Queue
+from numbact.cuda.routes import Operand
+from numbact.cuda.views import View
+from numbact.definition import Activation
+from numbact.dtypes import Format
+from numbact.elements import gated_element
+from numbact.layout import by_stride, merged_axes
+
+
+def _blueprint(
+    manner: str, element: Any, grad_form: Format | None, form: Format, *sources: Callable[..., None]
+) -> Blueprint:
+    """The operands are (y, a, b), or (da, db, grad, a, b). The constant is a grad at address 0."""
+    count = 3 if grad_form is None else 5
+    constants = tuple_of(real_type(form), 1)
+    signature = types.int64, axes_type(count), tuple_of(types.int64, count), constants
+    name = f"{element.__name__}_{(grad_form or form).name}_{form.name}_{manner}"
+    return Blueprint(name, signature, *sources)
+
+
+@cache
+def vectors(activation: Activation, grad_form: Format | None, form: Format) -> Blueprint:
+    element = gated_element(activation, COMPUTED, grad_form and COMPUTED)
+    inputs = [each for each in (grad_form, form, form) if each]
+
+    def source(in_pairs: bool) -> Callable[..., None]:
+        map_vector = vector_mapper(form, inputs, in_pairs)
+
+        def forward(count: int, axes: Any, addresses: Any, constants: Any) -> None:
+            thread = thread_number()
+            if thread < count:
+                at = located(thread, axes, addresses)
+                map_vector(element, at[:1], at[1:], ())
+
+        def backward(count: int, axes: Any, addresses: Any, constants: Any) -> None:
+            thread = thread_number()
+            if thread < count:
+                at = located(thread, axes, addresses)
+                map_vector(element, at[:2], at[2:], ())
+
+        return forward if grad_form is None else backward
+
+    return _blueprint("vectors", element, grad_form, form, source(True), source(False))
+
+
+@cache
+def singles(activation: Activation, grad_form: Format | None, form: Format) -> Blueprint:
+    element = gated_element(activation, COMPUTED, grad_form and COMPUTED)
+    load, store, read_grad = loader(form.dtype), storer(form), reader(grad_form or form)
+
+    def forward(count: int, axes: Any, addresses: Any, constants: Any) -> None:
+        thread = thread_number()
+        if thread < count:
+            at = located(thread, axes, addresses)
+            store(at[0], element(load(at[1]), load(at[2]), ()))
+
+    def backward(count: int, axes: Any, addresses: Any, constants: Any) -> None:
+        thread = thread_number()
+        if thread < count:
+            at = located(thread, axes, addresses)
+            da, db = element(read_grad(at[2:3], constants)[0], load(at[3]), load(at[4]), ())
+            store(at[0], da)
+            store(at[1], db)
+
+    kernel = forward if grad_form is None else backward
+    return _blueprint("singles", element, grad_form, form, kernel)
+
+
+def run(
+    queue: Queue,
+    activation: Activation,
+    form: Format,
+    grad: Operand | None,
+    a: View,
+    b: View,
+    *outs: View,
+) -> None:
+    if not a.size:
+        return
+    grad_form = routes.grad_format(grad, form)
+    with routes.aligned(queue, *outs) as results:
+        if isinstance(grad, View):
+            grad = routes.readable(queue, grad, grad_form or form, *results)
+        pair = [routes.readable(queue, each, form, *results) for each in (a, b)]
+        operands = [*results, *([] if grad is None else [grad]), *pair]
+        addresses, strides = routes.addresses_and_strides(operands, a.shape)
+        axes = merged_axes(a.shape, strides, by_stride(range(a.ndim), strides[0]))
+        constants = (grad if isinstance(grad, float) else 0.0,)
+        inner, steps = axes[0] if axes else (1, (0,) * len(operands))
+        outer = axes[:0:-1]
+
+        def launch(kernel: Any, start: int, count: int, lanes: int) -> None:
+            """So many runs of `lanes` elements in each row, from its element `start`."""
+            shape = (*(axis.length for axis in outer), count)
+            own = [(*(axis.strides[n] for axis in outer), lanes * s) for n, s in enumerate(steps)]
+            moved = [address + start * s for address, s in zip(addresses, steps, strict=True)]
+            if count:
+                blueprint = kernel(activation, grad_form, form)
+                routes.launch_over(queue, blueprint, shape, moved, own, constants)
+
+        sizes = tuple(each.dtype.itemsize for each in operands if isinstance(each, View))
+        spacing = math.gcd(*addresses, *(stride for axis in outer for stride in axis.strides))
+        lanes = VECTOR_BYTES // form.dtype.itemsize
+        whole = inner // lanes if steps == sizes and spacing % VECTOR_BYTES == 0 else 0
+        launch(vectors, 0, whole, lanes)
+        launch(singles, whole * lanes, inner - whole * lanes, 1)

@@ -1,0 +1,103 @@
+"""Gated and row functions on the tape, against the same functions spelled out in NumPy."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import numbact
+from numbact.definition import CATALOGUE, REGISTRY
+from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
+from tests.row_reference import call_row, each_row_function
+
+X = normal((4, 6), np.float64) / 2
+MASK = np.array([True, False, True, True, False, True])
+
+
+def log_total(x, axis=-1):
+    return np.log(np.exp(x).sum(axis, keepdims=True))
+
+
+PAIRS = {
+    "swiglu": (lambda x: numbact.swiglu(x, x[::-1]), lambda x: numbact.silu(x) * x[::-1]),
+    "reglu": (lambda x: numbact.reglu(X, x), lambda x: numbact.relu(X) * x),
+    "geglu": (lambda x: numbact.geglu(x, X, "tanh"), lambda x: numbact.gelu(x, "tanh") * X),
+    "glu": (partial(numbact.glu, axis=0), lambda x: x[:2] * numbact.sigmoid(x[2:])),
+    "softmax": (partial(numbact.softmax, axis=0), lambda x: np.exp(x - log_total(x, 0))),
+    "softmin": (partial(numbact.softmin, axis=None), lambda x: np.exp(-x - log_total(-x, None))),
+    "log_softmax": (
+        lambda x: numbact.log_softmax(x, where=MASK)[:, MASK],
+        lambda x: x[:, MASK] - log_total(x[:, MASK]),
+    ),
+    "logsumexp": (partial(numbact.logsumexp, where=MASK), lambda x: log_total(x[:, MASK])[:, 0]),
+    "keepdims": (partial(numbact.logsumexp, axis=0, keepdims=True), partial(log_total, axis=0)),
+}
+
+
+def derivative(f, order):
+    if order == 0:
+        return f
+    return numbact.grad(lambda x: np.sin(derivative(f, order - 1)(x)).sum())
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.parametrize("name", PAIRS)
+def test_any_order(name, order):
+    got, expected = (derivative(f, order)(X) for f in PAIRS[name])
+    np.testing.assert_allclose(got, expected, 1e-10, 1e-12)
+
+
+@each_dtype
+@each_row_function
+def test_the_first_order_of_a_row_function_is_its_backward(name, dtype):
+    x = X.astype(dtype)
+    y, pullback = numbact.vjp(partial(call_row, name), x)
+    grad = normal(y.shape, dtype, 1)
+    assert_same_bits(pullback(grad)[0], call_row(name, x, grad))
+
+
+@each_dtype
+def test_a_gated_backward_has_the_same_bits_on_the_tape(dtype):
+    a, b, grad = normal((3, 50), dtype)
+    expected = numbact.swiglu_backward(grad, a, b)
+    with numbact.Tape() as tape:
+        watched = numbact.swiglu_backward(grad, tape.watch(a), b)
+    for got in (numbact.vjp(numbact.swiglu, a, b)[1](grad), [each.value for each in watched]):
+        for own, wanted in zip(got, expected, strict=True):
+            assert_same_bits(own, wanted)
+
+
+@each_row_function
+def test_what_is_left_out_stays_out_of_the_second_order(name):
+    x, where = X.copy(), np.array([MASK, MASK, MASK, [False] * 6])
+    x[~where] = np.nan
+
+    def loss(x):
+        y = call_row(name, x, where=where)
+        return (np.where(np.isfinite(y.value), y, 0) ** 2).sum()
+
+    second = derivative(numbact.grad(loss), 1)(x)
+    assert np.isfinite(second).all()
+    assert_all(second[~where], 0)
+
+
+def test_a_row_of_minus_infinity_has_no_second_derivative_either():
+    x = np.array([[-np.inf, -np.inf], [0, -np.inf]])
+    assert_all(derivative(numbact.elementwise_grad(numbact.logsumexp), 1)(x), 0)
+
+
+@pytest.mark.parametrize(
+    "f", [numbact.softmax, numbact.glu, lambda x, out: numbact.reglu(x, x, out=out)]
+)
+def test_out_is_refused(f):
+    with pytest.raises(TypeError, match=r"cannot differentiate .* with out="):
+        numbact.vjp(partial(f, out=np.empty_like(X)), X)
+
+
+@each_dtype
+@pytest.mark.parametrize("label", [label for label in CATALOGUE if label not in REGISTRY])
+def test_gradcheck_passes_to_the_second_order(label, dtype):
+    definition = CATALOGUE[label]
+    function = partial(getattr(numbact, definition.name), **definition.options)
+    inputs = (X, X[::-1] + 1)[: definition.inputs]
+    assert numbact.gradcheck(function, inputs, dtype=dtype, order=2, strict=True)
