@@ -1,7 +1,7 @@
 """The calls that race in one cell of the benchmark. Each allocates and returns its results."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import jax
@@ -9,52 +9,70 @@ import numpy as np
 import torch
 
 import numbact
+from bench.composite_peers import gated_peers, row_peers
 from bench.peers import PEERS, Peers
-from numbact.definition import Activation
+from numbact.definition import Definition, Gate, RowFunction
 
 Contestant = Callable[[], Any]
+Shape = tuple[int, ...]
 
 
-class Inputs:
-    """Seeded x and grad, once in each library's own kind of array."""
-
-    def __init__(self, dtype: str, size: int) -> None:
-        rng = np.random.default_rng(0)
-        self.numpy = [(scale * rng.standard_normal(size)).astype(dtype) for scale in (2, 1)]
-        self.torch = [
-            torch.from_numpy(array.astype(np.float64)).to(getattr(torch, dtype), copy=True)
-            for array in self.numpy
-        ]
-        self.jax = [jax.numpy.array(array) for array in self.numpy]
+@lru_cache(4)
+def _drawn(shape: Shape, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(shape)
 
 
-def contestants(activation: Activation, inputs: Inputs, both: bool) -> dict[str, Contestant]:
-    """For the forward, or for `both` passes. An activation without peers is timed alone."""
-    x, grad = inputs.numpy
-    field = {"numbact": _numbact(activation, x, grad, both)}
-    if peers := PEERS.get(activation.label):
-        field["torch"] = _pair(peers.torch_forward, peers.torch_backward, *inputs.torch, both)
-        field["jax"] = _jax(activation, peers, *inputs.jax, both)
-        field["numpy"] = _pair(peers.numpy_forward, peers.numpy_backward, x, grad, both)
-    field["copy"] = (lambda: (x.copy(), grad.copy())) if both else x.copy
+@lru_cache(4)
+def _operand(dtype: str, shape: Shape, seed: int, bounded: Definition | None) -> dict[str, Any]:
+    """Seeded numbers in each library's own kind of array. Seed 0 is grad's."""
+    numbers = (2 if seed else 1) * _drawn(shape, seed)
+    array = np.asarray(bounded.within_domain(numbers) if bounded else numbers).astype(dtype)
+    tensor = torch.from_numpy(array.astype(np.float64)).to(getattr(torch, dtype), copy=True)
+    return {"numpy": array, "torch": tensor, "jax": jax.numpy.array(array)}
+
+
+@cache
+def _peers(definition: Definition, axis: int) -> Peers | None:
+    if isinstance(definition, RowFunction):
+        return row_peers(definition.name, axis)
+    return gated_peers(definition) if isinstance(definition, Gate) else PEERS.get(definition.label)
+
+
+def contestants(
+    definition: Definition, dtype: str, shape: Shape, axis: int, both: bool
+) -> dict[str, Contestant]:
+    """For the forward, or for `both` passes. A function without peers is timed alone."""
+    bounded = definition if np.isfinite(definition.domain).any() else None
+    inputs = [_operand(dtype, shape, 1 + number, bounded) for number in range(definition.inputs)]
+    forward, backward = (getattr(numbact, definition.name + end) for end in ("", "_backward"))
+    given = (
+        *(each["numpy"] for each in inputs),
+        *(each.example for each in definition.parameters if each.example is not None),
+        *definition.options.values(),
+        *[axis] * isinstance(definition, RowFunction),
+    )
+    grad = _operand(dtype, forward(*given).shape, 0, None)
+    with_grad = grad["numpy"], *given
+
+    def operands(library: str) -> list[Any]:
+        return [each[library] for each in (grad, *inputs)]
+
+    field: dict[str, Contestant] = {"numbact": lambda: forward(*given)}
+    if both:
+        field["numbact"] = lambda: (forward(*given), backward(*with_grad))
+    if peers := _peers(definition, axis):
+        field["torch"] = _pair(peers.torch_forward, peers.torch_backward, both, *operands("torch"))
+        field["jax"] = _jax(definition, peers, both, *operands("jax"))
+        field["numpy"] = _pair(peers.numpy_forward, peers.numpy_backward, both, *operands("numpy"))
+    x = given[0]
+    field["copy"] = (lambda: (x.copy(), with_grad[0].copy())) if both else x.copy
     return field
 
 
-def _numbact(activation: Activation, x: Any, grad: Any, both: bool) -> Contestant:
-    forward = getattr(numbact, activation.name)
-    backward = getattr(numbact, f"{activation.name}_backward")
-    examples = [each.example for each in activation.parameters if each.example is not None]
-    given = (*examples, *activation.options.values())
-    forward_arguments, backward_arguments = (x, *given), (grad, x, *given)
+def _pair(forward: Any, backward: Any, both: bool, grad: Any, *inputs: Any) -> Contestant:
     if both:
-        return lambda: (forward(*forward_arguments), backward(*backward_arguments))
-    return lambda: forward(*forward_arguments)
-
-
-def _pair(forward: Any, backward: Any, x: Any, grad: Any, both: bool) -> Contestant:
-    if both:
-        return lambda: (y := forward(x), backward(grad, x, y))
-    return lambda: forward(x)
+        return lambda: (y := forward(*inputs), backward(grad, *inputs, y))
+    return lambda: forward(*inputs)
 
 
 @cache
@@ -66,14 +84,15 @@ def _jitted(forward: Any, both: bool) -> Any:
     return jax.jit(with_gradient if both else forward)
 
 
-def _jax(activation: Activation, peers: Peers, x: Any, grad: Any, both: bool) -> Contestant:
+def _jax(definition: Definition, peers: Peers, both: bool, grad: Any, *inputs: Any) -> Contestant:
     function = _jitted(peers.jax_forward, both)
-    operands = (x, jax.numpy.array(0.25, x.dtype)) if activation.name == "prelu" else (x,)
+    if definition.name == "prelu":
+        inputs += (jax.numpy.array(0.25, grad.dtype),)
     if not both:
-        return lambda: function(*operands).block_until_ready()
+        return lambda: function(*inputs).block_until_ready()
 
     def call() -> Any:
-        results = function(grad, *operands)
+        results = function(grad, *inputs)
         results[-1].block_until_ready()
         return results
 

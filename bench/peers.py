@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
 import torch
-from scipy.special import expit, log_expit, ndtr
+from scipy.special import expit, log_expit, logit, ndtr
 from torch.nn import functional
 
 jax.config.update("jax_enable_x64", True)
@@ -255,5 +256,54 @@ PEERS = {
         jax.nn.mish,
         lambda x: x * np.tanh(np.logaddexp(0, x)),
         _numpy_mish_backward,
+    ),
+    "squared_relu": Peers(
+        lambda x: torch.relu(x).square_(),
+        lambda g, x, y: torch.relu(x).mul_(g).mul_(2),
+        lambda x: jnp.square(jax.nn.relu(x)),
+        lambda x: np.maximum(x, 0) ** 2,
+        lambda g, x, y: 2 * g * np.maximum(x, 0),
+    ),
+    "sparse_plus": Peers(
+        lambda x: torch.where(x >= 1, x, (x + 1).relu_().square_().mul_(0.25)),
+        lambda g, x, y: native.hardtanh(x).add_(1).mul_(0.5).mul_(g),
+        jax.nn.sparse_plus,
+        lambda x: np.where(x >= 1, x, np.maximum(x + 1, 0) ** 2 / 4),
+        lambda g, x, y: g * np.clip((x + 1) / 2, 0, 1),
+    ),
+    "sparse_sigmoid": Peers(
+        lambda x: native.hardtanh(x).add_(1).mul_(0.5),
+        lambda g, x, y: aten.hardtanh_backward(g, x, -1, 1).mul_(0.5),
+        jax.nn.sparse_sigmoid,
+        lambda x: np.clip((x + 1) / 2, 0, 1),
+        lambda g, x, y: g * (abs(x) < 1) / 2,
+    ),
+    "logit": Peers(
+        torch.logit,
+        lambda g, x, y: aten.logit_backward(g, x),
+        jax.scipy.special.logit,
+        logit,
+        lambda g, x, y: g / (x * (1 - x)),
+    ),
+    "log_softplus": Peers(
+        lambda x: (inner := native.softplus(x), inner.log()),
+        lambda g, x, y: aten.softplus_backward(g / y[0], x, 1, 20),
+        lambda x: jnp.log(jax.nn.softplus(x)),
+        lambda x: np.log(np.logaddexp(0, x)),
+        lambda g, x, y: g * expit(x) * np.exp(-y),
+    ),
+    "softplus_inverse": Peers(
+        lambda x: x.expm1().log_(),
+        lambda g, x, y: (x - y).exp_().mul_(g),
+        lambda x: jnp.log(jnp.expm1(x)),
+        lambda x: np.log(np.expm1(x)),
+        lambda g, x, y: g * np.exp(x - y),
+    ),
+    "log1mexp": Peers(
+        lambda x: x.neg().expm1_().neg_().log_(),
+        lambda g, x, y: g / x.expm1(),
+        jax.nn.log1mexp,
+        lambda x: np.log(-np.expm1(-x)),
+        lambda g, x, y: g / np.expm1(x),
     ),
 }

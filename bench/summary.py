@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import geometric_mean
 
+from numbact.definition import Activation, Gate, RowFunction, of_kind
 from tools.markdown import table
 
 Row = dict[str, str]
+_KINDS = {"Elementwise": Activation, "Gated": Gate, "Row": RowFunction}
 
 
 def read(path: Path) -> list[Row]:
@@ -60,12 +62,13 @@ def _by(rows: list[Row], *columns: str) -> str:
 def render(rows: list[Row]) -> str:
     """How many times faster numbact is, as geometric means. Rows without peers are left out."""
     machine = f"Measured on {rows[0]['hardware']}, with {rows[0]['versions']}."
-    raced = [row for row in rows if row["torch_us"]]
-    if not raced:
-        return machine
+    parts = [machine]
     caption = "Against the faster of PyTorch and JAX, with the worst cell in brackets:"
-    tables = _by(raced, "size", "passes"), _by(raced, "function")
-    return "\n\n".join([machine, _overall(raced), caption, *tables])
+    for title, kind in _KINDS.items():
+        if raced := [row for row in rows if row["torch_us"] and row["function"] in of_kind(kind)]:
+            tables = _by(raced, "size", "passes"), _by(raced, "function")
+            parts += [f"### {title} functions", _overall(raced), caption, *tables]
+    return "\n\n".join(parts)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,7 @@ def exact(name, x, grad, axis, where):
         if name == "log_softmax":
             return np.where(where, shifted - log, -np.inf), log - shifted
         return np.where(where, y, 0), y
+    where = np.broadcast_to(where, x.shape)
     grad = np.where(where, sign * np.asarray(grad).astype(np.float64).astype(wide), 0)
     if name == "logsumexp":
         result, size = grad * y, abs(grad) * y

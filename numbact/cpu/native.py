@@ -6,7 +6,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from numbact.maths.primitives import primitive
+from numbact.maths.primitives import primitive, scalar
+
+LINE_BYTES = 64  # of the cache
 
 _WORD = types.int64
 _POINTER = ir.IntType(8).as_pointer()
@@ -82,6 +84,28 @@ def advanced(_: Any, pointer: Any, count: Any) -> Any:
         return builder.gep(values[0], [values[1]])
 
     return pointer(pointer, _WORD), generate
+
+
+@primitive
+def _prefetch(_: Any, address: Any) -> Any:
+    """Ask for the memory at any address to be brought into the L2 cache."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        options = [ir.IntType(32)(each) for each in (0, 2, 1)]  # a read, locality, data
+        kind = ir.FunctionType(ir.VoidType(), [_POINTER, *(each.type for each in options)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(values[0], _POINTER), *options])
+        return context.get_dummy_value()
+
+    return types.none(_WORD), generate
+
+
+@scalar
+def prefetch_range(address: int, size: int) -> None:
+    end = address + size
+    while address < end:
+        _prefetch(address)
+        address += LINE_BYTES
 
 
 def _call_address(builder: Any, address: Any, arguments: list[Any]) -> None:

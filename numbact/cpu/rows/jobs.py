@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from numbact.cpu.launcher import Plan
+from numbact.cpu.native import LINE_BYTES
 from numbact.cpu.rows import loop, movers
 from numbact.cpu.rows.tiling import count_of, padded, tiling
 from numbact.cpu.staging import clear_of
@@ -56,18 +57,20 @@ class Job:
             is_masked and movers.blanker(real),
             movers.scatterer(form),
         )
-        for operand in range(4):
+        for operand, size in enumerate(
+            (form.dtype.itemsize, grad_form.dtype.itemsize, 1, form.dtype.itemsize)
+        ):
             layout[loop.TABLES + operand] = len(layout)
-            layout += movers.table_of(cuts, operand)
+            layout += movers.table_of(cuts, operand, size)
 
     def _prepare(self, slots: int) -> tuple[list[Plan], int]:
         """(a plan for each phase, the bytes of the workspace)."""
-        first_slot, plans = slots * loop.LINE_BYTES + self._findings, []
+        first_slot, plans = slots * LINE_BYTES + self._findings, []
         for phase in (loop.TOPS, loop.SUMS, loop.RESULTS) if self._findings else (loop.ALL,):
             layout = np.array(self._layout, np.int64)
             layout[[loop.PHASE, loop.SLOTS, loop.FIRST_SLOT]] = phase, slots, first_slot
             plans.append(Plan(self._loop, layout, self._grain, arrays=5, unit=self._unit))
-        self._launches[slots] = plans, loop.LINE_BYTES + first_slot + slots * self._slot
+        self._launches[slots] = plans, LINE_BYTES + first_slot + slots * self._slot
         return self._launches[slots]
 
     def run(self, out: Array, grad: Array, x: Array, mask: Array) -> None:
@@ -77,7 +80,7 @@ class Job:
         plans, size = self._launches.get(slots) or self._prepare(slots)
         workspace = np.empty(size, np.uint8)
         if slots > 1:
-            workspace[: slots * loop.LINE_BYTES] = 0
+            workspace[: slots * LINE_BYTES] = 0
         for plan in plans:
             (plan.run if slots > 1 else plan.run_alone)(self._tasks, x, grad, mask, out, workspace)
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from numbact.cpu.loops import compile_loop
-from numbact.cpu.native import advanced, atomic_swap, call_at, pointer_at, words_at
+from numbact.cpu.native import LINE_BYTES, advanced, atomic_swap, call_at, pointer_at, words_at
 from numbact.cpu.rows import sweeps
+from numbact.cpu.rows.movers import stream_of
 from numbact.cpu.rows.sweeps import Lanes, add_to_total, four_at, put_four, whole
 from numbact.cpu.rows.tiling import PAD
 from numbact.definition import RowPass
@@ -29,7 +30,6 @@ X, GRAD, MASK, OUT, WORKSPACE = range(5)
 ) = range(14)  # fmt: skip
 TABLES = MOVERS + 4
 
-LINE_BYTES = 64
 # The workspace: a cache line for each slot's flag, the segments' findings, then the slots.
 # A finding is a top and four sums, in float64. A slot is a thread's tiles and `Lanes`.
 FINDING_WORDS = 5
@@ -56,6 +56,14 @@ def _move(operand: int, call: Any, tile: Any, place: Any, factor: float, padding
         table = advanced(layout, layout[TABLES + operand])
         pointers = words_at(arrays[operand]), table, tile
         call_at(layout[MOVERS + operand], pointers + place + (factor, padding))
+
+
+@scalar
+def _stream(operand: int, call: Any, place: Any, is_wanted: bool) -> tuple[int, int, int]:
+    arrays, layout = call
+    if not is_wanted:
+        return 0, 0, 0
+    return stream_of(arrays[operand], advanced(layout, layout[TABLES + operand]), place)
 
 
 @scalar
@@ -122,6 +130,14 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
             _move(MASK, call, grad, place, zero, zero)
         return place
 
+    def ahead(call: Any, group: int, piece: int, place: Any, is_last_pass: bool) -> Any:
+        """The next tile's inputs, and this one's results if they are written next."""
+        layout = call[1]
+        group, piece = (group, piece + 1) if piece + 1 < layout[PIECES] else (group + 1, 0)
+        then = _tile_of(layout, piece, group) if is_across else _tile_of(layout, group, piece)
+        out = _stream(OUT, call, place, is_last_pass and not reduces)
+        return _stream(X, call, then, True), _stream(GRAD, call, then, takes_grad), out
+
     def put_reduced(call: Any, x: Any, group: int, lanes: Lanes) -> None:
         layout = call[1]
         place = _tile_of(layout, 0, group) if is_across else _tile_of(layout, group, 0)
@@ -133,6 +149,7 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
 
     summarise_step = named_scalar(f"{name}_summarise", summarise_step)
     fetch = named_scalar(f"{name}_fetch", fetch)
+    ahead = named_scalar(f"{name}_ahead", ahead)
     put_reduced = named_scalar(f"{name}_put_reduced", put_reduced)
 
     def loop(first: int, end: int, like: Any, like_total: Any, arrays: Any, layout: Any) -> None:
@@ -166,7 +183,14 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
             for piece in range(start, start if phase == RESULTS else stop):
                 if pieces > 1:
                     place = fetch(call, x, grad, group, piece, True)
-                add_terms(x, grad, place[1], place[5], lanes)
+                add_terms(
+                    x,
+                    grad,
+                    place[1],
+                    place[5],
+                    lanes,
+                    ahead(call, group, piece, place, pieces == 1),
+                )
             if phase == SUMS:
                 for each in range(4 * count):
                     found[count + each] = _total_at(lanes, each)
@@ -180,7 +204,14 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
                 if pieces > 1:
                     place = fetch(call, x, grad, group, piece, True)
                     if finishes_weight:
-                        weigh(x, grad, place[1], place[5], lanes)
+                        weigh(
+                            x,
+                            grad,
+                            place[1],
+                            place[5],
+                            lanes,
+                            ahead(call, group, piece, place, True),
+                        )
                 finish(x, grad, place[1], place[5], lanes)
                 _move(MASK, call, x, place, masked, masked)
                 _move(OUT, call, x, place, zero, zero)

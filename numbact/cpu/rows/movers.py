@@ -1,7 +1,7 @@
 """Copy between an operand and a tile. The row loops call these by address, to serve every dtype.
 
-An operand's table holds its stride along a line, the ranks of the line axes and of the outer axes,
-and then the length and stride of each of those.
+An operand's table holds its stride along a line, its two strides for `stream_of`, the ranks of the
+line axes and of the outer axes, and then the length and stride of each of those.
 """
 
 from collections.abc import Callable
@@ -14,20 +14,27 @@ from numba import types
 from numbact.cpu.compiler import c_function
 from numbact.cpu.host import codec_for, vector_bytes
 from numbact.cpu.memory import pointer_to
-from numbact.cpu.native import address_of, advanced, pointer_at
+from numbact.cpu.native import LINE_BYTES, address_of, advanced, pointer_at, prefetch_range
 from numbact.cpu.rows.tiling import Tiling
 from numbact.cpu.simd import folder
 from numbact.dtypes import Format
 from numbact.elements import named_scalar
 from numbact.maths.primitives import mul, scalar, select
 
-_STEP, _LINE_RANK, _OUTER_RANK, _AXES = range(4)
+_STEP, _STREAM_PITCH, _STREAM_STEP, _LINE_RANK, _OUTER_RANK, _AXES = range(6)
+# The processor does not foresee short lines that lie a page apart.
+_PAGE, _LINES_AHEAD = 4096, 6
 
 
-def table_of(tiling: Tiling, operand: int) -> list[int]:
+def table_of(tiling: Tiling, operand: int, itemsize: int) -> list[int]:
     axes = tiling.line_axes + tiling.outer_axes
     pairs = [word for axis in axes for word in (axis.length, axis.strides[operand])]
-    return [tiling.inner.strides[operand], len(tiling.line_axes), len(tiling.outer_axes), *pairs]
+    step, pitch, stream = tiling.inner.strides[operand], pairs[1] if axes else 0, (0, 0)
+    if step == itemsize:
+        stream = pitch, step
+    elif (pitch, step) == (itemsize, tiling.lines * itemsize):  # short rows, turned
+        stream = tiling.width * itemsize, itemsize
+    return [step, *stream, len(tiling.line_axes), len(tiling.outer_axes), *pairs]
 
 
 @scalar
@@ -41,12 +48,27 @@ def _offset(axes: Any, rank: int, index: int) -> int:
     return offset
 
 
+@scalar
+def _corner(address: int, table: Any, outer: int, start: int) -> int:
+    outer_axes = advanced(table, _AXES + 2 * table[_LINE_RANK])
+    corner: int = address + start * table[_STEP] + _offset(outer_axes, table[_OUTER_RANK], outer)
+    return corner
+
+
+@scalar
+def stream_of(address: int, table: Any, place: Any) -> tuple[int, int, int]:
+    """(a, b, c), where a + line·b + i·c runs through a tile's memory. c is 0 if it is scattered."""
+    first, _, outer, start, _, _ = place
+    address += _offset(advanced(table, _AXES), table[_LINE_RANK], first)
+    return _corner(address, table, outer, start), table[_STREAM_PITCH], table[_STREAM_STEP]
+
+
 def _mover(
     name: str, move: Callable[..., None], storage: np.dtype[Any], real: Format, pads: bool = False
 ) -> int:
     """`move(line, i, element, factor)` serves line[i]."""
     size, fold_strided = storage.itemsize, folder(1, 4)
-    fold = folder(vector_bytes() // real.dtype.itemsize, 2)
+    fold = folder(vector_bytes() // real.dtype.itemsize, 1)
     move = named_scalar(name, move)
 
     def dense_step(i: int, state: int, extra: Any) -> int:
@@ -84,14 +106,19 @@ def _mover(
         padding: Any,
     ) -> None:
         step, rank, axes = table[_STEP], table[_LINE_RANK], advanced(table, _AXES)
-        corner = address_of(array) + start * step
-        corner += _offset(advanced(axes, 2 * rank), table[_OUTER_RANK], outer)
+        corner = _corner(address_of(array), table, outer, start)
+        if rank == 1 and width == pitch and axes[1] == width * step:  # the lines adjoin
+            corner, first = corner + first * axes[1], 0
+            width = pitch = lines * width
+            lines = 1
         for number in range(lines):
             line, address = (
                 advanced(tile, number * pitch),
                 corner + _offset(axes, rank, first + number),
             )
             if step == size:
+                if number + _LINES_AHEAD < lines and abs(axes[1]) >= _PAGE > width * size:
+                    prefetch_range(address + _LINES_AHEAD * axes[1], width * size + LINE_BYTES - 1)
                 fold(dense, width, 0, (line, pointer_at(address, array), factor))
             elif pads and step == 0:
                 fold(repeated, width, 0, (line, pointer_at(address, array), factor))

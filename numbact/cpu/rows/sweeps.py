@@ -1,13 +1,14 @@
 """A row pass's arithmetic on one tile, along the rows or across them.
 
 Each sweep takes (the x tile, the grad tile, the lines, their pitch, the `Lanes`). A lane is a row.
+Those with an exponential also take streams of memory to prefetch, which hides the wait for it.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numbact.cpu.host import vector_bytes
-from numbact.cpu.native import advanced
+from numbact.cpu.native import advanced, prefetch_range
 from numbact.cpu.rows.tiling import PAD
 from numbact.cpu.simd import add_in_any_order, folder
 from numbact.definition import Four, RowPass
@@ -65,6 +66,12 @@ def add_to_total(lanes: Lanes, place: int, term: float) -> None:
 
 
 @scalar
+def _prefetch(streams: Any, line: int, start: int, count: int) -> None:
+    for corner, pitch, step in streams:
+        prefetch_range(corner + line * pitch + start * step, count * step)
+
+
+@scalar
 def _plus(a: Four, b: Four) -> Four:
     add = add_in_any_order
     return add(a[0], b[0]), add(a[1], b[1]), add(a[2], b[2]), add(a[3], b[3])
@@ -115,13 +122,14 @@ def along(own: RowPass, real: Format) -> Sweeps:
         return _plus(sums, terms(share, grad[i]))
 
     @named
-    def add_terms(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes) -> None:
+    def add_terms(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes, ahead: Any) -> None:
         for row in range(lines):
             top, end = lanes.tops[row], (row + 1) * pitch
             zero = constant(top, 0.0)
             for start in range(row * pitch, end, _RUN_ALONG):
                 run = advanced(x, start), advanced(grad, start), top
                 length = whole(min(end - start, _RUN_ALONG))
+                _prefetch(ahead, row, start - row * pitch, length)
                 sums = fold(add_step, length, (zero, zero, zero, zero), run)
                 for k in range(count):
                     add_to_total(lanes, k * lanes.count + row, float(sums[k]))
@@ -132,9 +140,12 @@ def along(own: RowPass, real: Format) -> Sweeps:
         return top
 
     @named
-    def weigh(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes) -> None:
+    def weigh(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes, ahead: Any) -> None:
         for row in range(lines):
-            fold(weigh_step, whole(pitch), lanes.tops[row], advanced(x, row * pitch))
+            for start in range(0, pitch, _RUN_ALONG):
+                length = whole(min(pitch - start, _RUN_ALONG))
+                _prefetch(ahead, row, start, length)
+                fold(weigh_step, length, lanes.tops[row], advanced(x, row * pitch + start))
 
     @named
     def finish_step(i: int, summary: Four, extra: Any) -> Four:
@@ -176,9 +187,10 @@ def across(own: RowPass, real: Format) -> Sweeps:
         return state
 
     @named
-    def add_terms(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes) -> None:
+    def add_terms(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes, ahead: Any) -> None:
         for line in range(lines):
             start = line * pitch
+            _prefetch(ahead, line, 0, pitch)
             fold(add_step, whole(pitch), 0, (advanced(x, start), advanced(grad, start), lanes))
             if line == lines - 1 or line % _RUN_ACROSS == _RUN_ACROSS - 1:
                 fold_totals(_close_run, whole(count * lanes.count), 0, lanes)
@@ -190,8 +202,9 @@ def across(own: RowPass, real: Format) -> Sweeps:
         return state
 
     @named
-    def weigh(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes) -> None:
+    def weigh(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes, ahead: Any) -> None:
         for line in range(lines):
+            _prefetch(ahead, line, 0, pitch)
             fold(weigh_step, whole(pitch), 0, (advanced(x, line * pitch), lanes.tops))
 
     @named

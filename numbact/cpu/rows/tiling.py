@@ -14,7 +14,7 @@ _SMALL_TILE, _LARGE_TILE = 1 << 13, 1 << 18
 # Shorter rows are turned to lie across a tile, if there are enough of them to fill the lanes.
 _SHORT_ROW, _ENOUGH_ROWS = 64, 12
 _NARROWEST_BYTES, _WIDEST_BYTES = 256, 1024
-_STREAMING_BYTES = 4096
+_STREAMING_BYTES = 2048
 # Where there are few groups of rows, each is cut into segments, to make about this many tasks.
 _TASKS, _SHORTEST_SEGMENT = 32, 1 << 15
 
@@ -71,6 +71,8 @@ def tiling(shape: Shape, axes: Shape, strides: Sequence[Shape], itemsize: int) -
     blocks, spans = -(-count // lines), count_of(outer_axes) * -(-inner.length // width)
     groups, pieces = (spans, blocks) if is_across else (blocks, spans)
     segments = min(_TASKS // groups, pieces, pieces * lines * width // _SHORTEST_SEGMENT)
+    # Each segment reads what all the others found.
+    segments = min(segments, math.isqrt(count // 128)) if is_across else segments
     return Tiling(
         is_across, inner, line_axes, outer_axes, lines, width, groups, pieces, max(segments, 1)
     )
