@@ -1,8 +1,9 @@
 """Row functions on the CPU.
 
 Data passes through tiles of scratch in the compute type, so that the arithmetic is compiled once
-for every dtype, stride and mask. A tile has lines, and lies either along the rows (a line is a row,
-or a piece of one) or across them (a line is one entry of many rows).
+for every dtype, stride and mask. Data that is dense and of that type is used where it lies.
+A tile has lines, and lies either along the rows (a line is a row, or a piece of one) or across them
+(a line is one entry of many rows).
 """
 
 from numbact.cpu.rows.jobs import dense_job, run

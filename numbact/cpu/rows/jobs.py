@@ -45,6 +45,11 @@ class Job:
         self._slot = loop.slot_bytes(1 + own.takes_grad, tile_size, lanes, real.dtype.itemsize)
         self._launches: dict[int, tuple[list[Plan], int]] = {}
 
+        steps, size = cuts.inner.strides, real.dtype.itemsize
+        is_plain = form is real and sign == 1 and not is_masked and cuts.suits_direct_use
+        is_direct = is_plain and steps[loop.X] == size and (own.reduces or steps[loop.OUT] == size)
+        is_grad_direct = is_direct and grad_form is real and steps[loop.GRAD] == size
+
         layout = self._layout = [0] * (loop.TABLES + 4)
         layout[loop.SIGN], layout[loop.SLOT_BYTES] = int(sign), self._slot
         layout[loop.TILE_SIZE], layout[loop.LANES] = tile_size, lanes
@@ -52,10 +57,10 @@ class Job:
         layout[loop.WIDTH], layout[loop.LENGTH] = cuts.width, cuts.inner.length
         layout[loop.PIECES], layout[loop.SEGMENTS] = cuts.pieces, cuts.segments
         layout[loop.MOVERS : loop.TABLES] = (
-            movers.gatherer(form, real),
-            own.takes_grad and movers.gatherer(grad_form, real),
+            not is_direct and movers.gatherer(form, real),
+            own.takes_grad and not is_grad_direct and movers.gatherer(grad_form, real),
             is_masked and movers.blanker(real),
-            movers.scatterer(form),
+            (own.reduces or not is_direct) and movers.scatterer(form),
         )
         for operand, size in enumerate(
             (form.dtype.itemsize, grad_form.dtype.itemsize, 1, form.dtype.itemsize)

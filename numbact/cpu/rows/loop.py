@@ -10,10 +10,18 @@ from typing import Any
 import numpy as np
 
 from numbact.cpu.loops import compile_loop
-from numbact.cpu.native import LINE_BYTES, advanced, atomic_swap, call_at, pointer_at, words_at
+from numbact.cpu.native import (
+    LINE_BYTES,
+    address_of,
+    advanced,
+    atomic_swap,
+    call_at,
+    pointer_at,
+    words_at,
+)
 from numbact.cpu.rows import sweeps
 from numbact.cpu.rows.movers import stream_of
-from numbact.cpu.rows.sweeps import Lanes, add_to_total, four_at, put_four, whole
+from numbact.cpu.rows.sweeps import Lanes, Line, Tile, add_to_total, four_at, put_four, whole
 from numbact.cpu.rows.tiling import PAD
 from numbact.definition import RowPass
 from numbact.dtypes import Format
@@ -24,6 +32,7 @@ ALL, TOPS, SUMS, RESULTS = range(4)
 X, GRAD, MASK, OUT, WORKSPACE = range(5)
 
 # The words of the loop's constants. Each operand then has a mover, and the place of its table.
+# Without a mover it is absent, or is used where it lies.
 (
     PHASE, SIGN, SLOTS, SLOT_BYTES, FIRST_SLOT, TILE_SIZE, LANES, LINES, ALL_LINES, WIDTH, LENGTH,
     PIECES, SEGMENTS, MOVERS,
@@ -67,6 +76,15 @@ def _stream(operand: int, call: Any, place: Any, is_wanted: bool) -> tuple[int, 
 
 
 @scalar
+def _lines(operand: int, call: Any, scratch: Any, place: Any, size: int) -> tuple[Any, int]:
+    """(the operand's first line of a tile, the pitch), in scratch if it has a mover."""
+    if call[1][MOVERS + operand]:
+        return scratch, place[5]
+    corner, pitch, _ = _stream(operand, call, place, True)
+    return pointer_at(corner, scratch), pitch // size
+
+
+@scalar
 def _claim_slot(flags: Any, slots: int) -> int:
     slot = 0
     while slots > 1 and atomic_swap(flags, slot * (LINE_BYTES // 8), 1):
@@ -90,6 +108,14 @@ def _total_at(lanes: Lanes, place: int) -> float:
 
 
 @scalar
+def _record(lanes: Lanes, found: Any, phase: int) -> None:
+    for lane in range(lanes.count if phase == TOPS else 0):
+        found[lane] = lanes.tops[lane]
+    for place in range(4 * lanes.count if phase == SUMS else 0):
+        found[lanes.count + place] = _total_at(lanes, place)
+
+
+@scalar
 def _recall(lanes: Lanes, findings: Any, segments: int, phase: int) -> None:
     """Combine what a group's segments found in earlier phases."""
     for segment in range(segments):
@@ -102,12 +128,14 @@ def _recall(lanes: Lanes, findings: Any, segments: int, phase: int) -> None:
 
 @cache
 def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
-    find_tops, add_terms, weigh, finish = (sweeps.across if is_across else sweeps.along)(own, real)
+    find_tops, add_terms, finish, finish_afresh = (sweeps.across if is_across else sweeps.along)(
+        own, real
+    )
     name = f"{own.name}_{real.name}_{'across' if is_across else 'along'}"
     number, fold = real.dtype.type, sweeps.fold_for(real)
     summarise, last, takes_grad, reduces = own.summarise, own.finish, own.takes_grad, own.reduces
     masked, zero, absent = number(own.masked), number(0), number(-np.inf)
-    finishes_weight = own.finishes_weight
+    finishes_weight, size = own.finishes_weight, real.dtype.itemsize
 
     def summarise_step(lane: int, state: int, lanes: Lanes) -> int:
         count = lanes.count
@@ -120,48 +148,55 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
         put_four(lanes, lane, summarise(lanes.tops[lane], sums))
         return state
 
-    def fetch(call: Any, x: Any, grad: Any, group: int, piece: int, with_grad: bool) -> Any:
-        sign = number(call[1][SIGN])
-        place = _tile_of(call[1], piece, group) if is_across else _tile_of(call[1], group, piece)
-        _move(X, call, x, place, sign, absent)
-        _move(MASK, call, x, place, absent, absent)
+    def place_of(layout: Any, group: int, piece: int) -> Any:
+        return _tile_of(layout, piece, group) if is_across else _tile_of(layout, group, piece)
+
+    def fetch(call: Any, scratch: Any, place: Any, with_grad: bool) -> Tile:
+        layout, (own_x, own_grad) = call[1], scratch
+        sign = number(layout[SIGN])
+        _move(X, call, own_x, place, sign, absent)
+        _move(MASK, call, own_x, place, absent, absent)
         if takes_grad and with_grad:
-            _move(GRAD, call, grad, place, sign, zero)
-            _move(MASK, call, grad, place, zero, zero)
-        return place
+            _move(GRAD, call, own_grad, place, sign, zero)
+            _move(MASK, call, own_grad, place, zero, zero)
+        x, grad = _lines(X, call, own_x, place, size), _lines(GRAD, call, own_grad, place, size)
+        out = kept = _lines(OUT, call, own_x, place, size)
+        if layout[PIECES] > 1 or (takes_grad and address_of(out[0]) == address_of(grad[0])):
+            kept = own_x, place[5]
+        first, pitches = Line(x[0], grad[0], kept[0], out[0]), (x[1], grad[1], kept[1], out[1])
+        return Tile(place[1], place[5] if layout[MOVERS + X] else place[4], first, pitches)
 
-    def ahead(call: Any, group: int, piece: int, place: Any, is_last_pass: bool) -> Any:
-        """The next tile's inputs, and this one's results if they are written next."""
+    def ahead(call: Any, place: Any, then: Any) -> Any:
+        """What the next loads and stores will wait for. A sweep's own streams need no help."""
         layout = call[1]
-        group, piece = (group, piece + 1) if piece + 1 < layout[PIECES] else (group + 1, 0)
-        then = _tile_of(layout, piece, group) if is_across else _tile_of(layout, group, piece)
-        out = _stream(OUT, call, place, is_last_pass and not reduces)
-        return _stream(X, call, then, True), _stream(GRAD, call, then, takes_grad), out
+        is_out_next = layout[MOVERS + OUT] != 0 or not finishes_weight
+        return (
+            _stream(X, call, then, True),
+            _stream(GRAD, call, then, takes_grad and layout[MOVERS + GRAD] != 0),
+            _stream(OUT, call, place, is_out_next and layout[PIECES] == 1 and not reduces),
+        )
 
-    def put_reduced(call: Any, x: Any, group: int, lanes: Lanes) -> None:
-        layout = call[1]
-        place = _tile_of(layout, 0, group) if is_across else _tile_of(layout, group, 0)
+    def put_reduced(call: Any, results: Any, place: Any, lanes: Lanes) -> None:
         first, lines, outer, start, width, _ = place
         for lane in range(width if is_across else lines):
-            x[lane] = last(zero, zero, four_at(lanes, lane))
+            results[lane] = last(zero, zero, four_at(lanes, lane))
         lines, width = (1, width) if is_across else (lines, 1)
-        _move(OUT, call, x, (first, lines, outer, start, width, width), zero, zero)
+        _move(OUT, call, results, (first, lines, outer, start, width, width), zero, zero)
 
-    summarise_step = named_scalar(f"{name}_summarise", summarise_step)
-    fetch = named_scalar(f"{name}_fetch", fetch)
-    ahead = named_scalar(f"{name}_ahead", ahead)
-    put_reduced = named_scalar(f"{name}_put_reduced", put_reduced)
+    summarise_step, place_of, fetch, ahead, put_reduced = (
+        named_scalar(f"{name}_{each.__name__}", each)
+        for each in (summarise_step, place_of, fetch, ahead, put_reduced)
+    )
 
     def loop(first: int, end: int, like: Any, like_total: Any, arrays: Any, layout: Any) -> None:
         call, phase, count = (arrays, layout), layout[PHASE], layout[LANES]
         pieces, segments = layout[PIECES], layout[SEGMENTS]
         base = (arrays[WORKSPACE] + LINE_BYTES - 1) & -LINE_BYTES
         slot = _claim_slot(words_at(arrays[WORKSPACE]), layout[SLOTS])
-        scratch = base + layout[FIRST_SLOT] + slot * layout[SLOT_BYTES]
-        tops = pointer_at(scratch + 8 * count * 8, like)
-        lanes = Lanes(count, tops, advanced(tops, count), pointer_at(scratch, like_total))
-        x = advanced(tops, 5 * count)
-        grad = advanced(x, layout[TILE_SIZE] if takes_grad else 0)
+        own = base + layout[FIRST_SLOT] + slot * layout[SLOT_BYTES]
+        tops = pointer_at(own + 8 * count * 8, like)
+        lanes = Lanes(count, tops, advanced(tops, count), pointer_at(own, like_total))
+        scratch = advanced(tops, 5 * count), advanced(tops, 5 * count + layout[TILE_SIZE])
         findings = pointer_at(base + layout[SLOTS] * LINE_BYTES, like_total)
 
         for task in range(first, end):
@@ -169,52 +204,35 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
             start, stop = pieces * segment // segments, pieces * (segment + 1) // segments
             found = advanced(findings, task * FINDING_WORDS * count)
             _clear(lanes)
-            place = 0, 0, 0, 0, 0, 0
-            if phase <= TOPS:
-                for piece in range(start, stop):
-                    place = fetch(call, x, grad, group, piece, pieces == 1)
-                    find_tops(x, grad, place[1], place[5], lanes)
-            else:
+            if phase > TOPS:
                 _recall(lanes, advanced(found, -segment * FINDING_WORDS * count), segments, phase)
-            if phase == TOPS:
-                for lane in range(count):
-                    found[lane] = lanes.tops[lane]
-                continue
-            for piece in range(start, start if phase == RESULTS else stop):
-                if pieces > 1:
-                    place = fetch(call, x, grad, group, piece, True)
-                add_terms(
-                    x,
-                    grad,
-                    place[1],
-                    place[5],
-                    lanes,
-                    ahead(call, group, piece, place, pieces == 1),
-                )
-            if phase == SUMS:
-                for each in range(4 * count):
-                    found[count + each] = _total_at(lanes, each)
-                continue
-            fold(summarise_step, whole(count), 0, lanes)
-            if reduces:
-                if segment == 0:
-                    put_reduced(call, x, group, lanes)
-                continue
-            for piece in range(start, stop):
-                if pieces > 1:
-                    place = fetch(call, x, grad, group, piece, True)
-                    if finishes_weight:
-                        weigh(
-                            x,
-                            grad,
-                            place[1],
-                            place[5],
-                            lanes,
-                            ahead(call, group, piece, place, True),
-                        )
-                finish(x, grad, place[1], place[5], lanes)
-                _move(MASK, call, x, place, masked, masked)
-                _move(OUT, call, x, place, zero, zero)
+            # A lone tile is fetched once, and goes through every phase in one step.
+            is_lone = pieces == 1
+            last_step = phase if phase != ALL else TOPS if is_lone else RESULTS
+            for step in range(max(phase, TOPS), last_step + 1):
+                for piece in range(start, start + 1 if reduces and step == RESULTS else stop):
+                    place = place_of(layout, group, piece)
+                    tile = fetch(call, scratch, place, is_lone or step > TOPS)
+                    if step == TOPS:
+                        find_tops(tile, lanes)
+                    if is_lone or step == SUMS:
+                        then = (group, piece + 1) if piece + 1 < pieces else (group + 1, 0)
+                        add_terms(tile, lanes, ahead(call, place, place_of(layout, *then)))
+                    if not is_lone and step != RESULTS:
+                        continue
+                    if piece == start:
+                        fold(summarise_step, whole(count), 0, lanes)
+                    if reduces:
+                        if piece == 0:
+                            put_reduced(call, scratch[0], place, lanes)
+                        continue
+                    if finishes_weight and not is_lone:
+                        finish_afresh(tile, lanes)
+                    else:
+                        finish(tile, lanes)
+                    _move(MASK, call, scratch[0], place, masked, masked)
+                    _move(OUT, call, scratch[0], place, zero, zero)
+            _record(lanes, found, phase)
         if layout[SLOTS] > 1:
             atomic_swap(words_at(arrays[WORKSPACE]), slot * (LINE_BYTES // 8), 0)
 

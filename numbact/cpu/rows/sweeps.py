@@ -1,7 +1,7 @@
 """A row pass's arithmetic on one tile, along the rows or across them.
 
-Each sweep takes (the x tile, the grad tile, the lines, their pitch, the `Lanes`). A lane is a row.
-Those with an exponential also take streams of memory to prefetch, which hides the wait for it.
+Each sweep takes a `Tile` and the `Lanes`. `add_terms` also takes streams of memory to prefetch,
+because its exponentials hide the wait for them.
 """
 
 from collections.abc import Callable
@@ -20,8 +20,24 @@ from numbact.maths.primitives import constant, larger, scalar, two_sum
 _RUN_ALONG, _RUN_ACROSS = 256, 16
 
 
+class Line(NamedTuple):
+    """Pointers into scratch, or into the operands themselves. Several may be the same."""
+
+    x: Any
+    grad: Any
+    kept: Any  # the weights, from one sweep to the next
+    out: Any
+
+
+class Tile(NamedTuple):
+    lines: int
+    width: int
+    first: Line
+    pitches: tuple[int, int, int, int]  # in elements, from each of a line's pointers to the next's
+
+
 class Lanes(NamedTuple):
-    """What is known of each row of a group. Member k of a row's four is at k·count + lane."""
+    """What is known of a group's rows, one to a lane. Member k of a four is at k·count + lane."""
 
     count: Any
     tops: Any
@@ -31,9 +47,9 @@ class Lanes(NamedTuple):
 
 class Sweeps(NamedTuple):
     find_tops: Callable[..., None]
-    add_terms: Callable[..., None]  # leaves the weights in the x tile, if `finish` reads those
-    weigh: Callable[..., None]
+    add_terms: Callable[..., None]
     finish: Callable[..., None]
+    finish_afresh: Callable[..., None]  # where the weights could not be kept
 
 
 def fold_for(real: Format) -> Callable[..., Any]:
@@ -45,6 +61,17 @@ def fold_for(real: Format) -> Callable[..., Any]:
 def whole(count: int) -> int:
     """A multiple of PAD, in a form that lets LLVM see so."""
     return count & -PAD
+
+
+@scalar
+def _at(tile: Tile, line: int, start: int) -> Line:
+    (x, grad, kept, out), pitches = tile.first, tile.pitches
+    return Line(
+        advanced(x, line * pitches[0] + start),
+        advanced(grad, line * pitches[1] + start),
+        advanced(kept, line * pitches[2] + start),
+        advanced(out, line * pitches[3] + start),
+    )
 
 
 @scalar
@@ -108,58 +135,54 @@ def along(own: RowPass, real: Format) -> Sweeps:
     keeps_weight = own.finishes_weight
 
     @named
-    def find_tops(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes) -> None:
-        for row in range(lines):
-            line = advanced(x, row * pitch)
-            lanes.tops[row] = fold(_top_along, whole(pitch), lanes.tops[row], line)
+    def find_tops(tile: Tile, lanes: Lanes) -> None:
+        for row in range(tile.lines):
+            lanes.tops[row] = fold(_top_along, tile.width, lanes.tops[row], _at(tile, row, 0).x)
 
     @named
     def add_step(i: int, sums: Four, extra: Any) -> Four:
-        x, grad, top = extra
-        share = weight(x[i], top)
+        line, top = extra
+        share = weight(line.x[i], top)
         if keeps_weight:
-            x[i] = share
-        return _plus(sums, terms(share, grad[i]))
+            line.kept[i] = share
+        return _plus(sums, terms(share, line.grad[i]))
 
     @named
-    def add_terms(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes, ahead: Any) -> None:
-        for row in range(lines):
-            top, end = lanes.tops[row], (row + 1) * pitch
+    def add_terms(tile: Tile, lanes: Lanes, ahead: Any) -> None:
+        for row in range(tile.lines):
+            top = lanes.tops[row]
             zero = constant(top, 0.0)
-            for start in range(row * pitch, end, _RUN_ALONG):
-                run = advanced(x, start), advanced(grad, start), top
-                length = whole(min(end - start, _RUN_ALONG))
-                _prefetch(ahead, row, start - row * pitch, length)
-                sums = fold(add_step, length, (zero, zero, zero, zero), run)
+            for start in range(0, tile.width, _RUN_ALONG):
+                length = min(tile.width - start, _RUN_ALONG)
+                _prefetch(ahead, row, start, length)
+                sums = fold(
+                    add_step, length, (zero, zero, zero, zero), (_at(tile, row, start), top)
+                )
                 for k in range(count):
                     add_to_total(lanes, k * lanes.count + row, float(sums[k]))
 
     @named
-    def weigh_step(i: int, top: float, x: Any) -> float:
-        x[i] = weight(x[i], top)
-        return top
-
-    @named
-    def weigh(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes, ahead: Any) -> None:
-        for row in range(lines):
-            for start in range(0, pitch, _RUN_ALONG):
-                length = whole(min(pitch - start, _RUN_ALONG))
-                _prefetch(ahead, row, start, length)
-                fold(weigh_step, length, lanes.tops[row], advanced(x, row * pitch + start))
-
-    @named
-    def finish_step(i: int, summary: Four, extra: Any) -> Four:
-        x, grad = extra
-        x[i] = last(x[i], grad[i], summary)
+    def finish_step(i: int, summary: Four, line: Line) -> Four:
+        line.out[i] = last(line.kept[i] if keeps_weight else line.x[i], line.grad[i], summary)
         return summary
 
     @named
-    def finish(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes) -> None:
-        for row in range(lines):
-            line = advanced(x, row * pitch), advanced(grad, row * pitch)
-            fold(finish_step, whole(pitch), four_at(lanes, row), line)
+    def finish(tile: Tile, lanes: Lanes) -> None:
+        for row in range(tile.lines):
+            fold(finish_step, tile.width, four_at(lanes, row), _at(tile, row, 0))
 
-    return Sweeps(find_tops, add_terms, weigh, finish)
+    @named
+    def afresh_step(i: int, summary: Four, extra: Any) -> Four:
+        line, top = extra
+        line.out[i] = last(weight(line.x[i], top), line.grad[i], summary)
+        return summary
+
+    @named
+    def finish_afresh(tile: Tile, lanes: Lanes) -> None:
+        for row in range(tile.lines):
+            fold(afresh_step, tile.width, four_at(lanes, row), (_at(tile, row, 0), lanes.tops[row]))
+
+    return Sweeps(find_tops, add_terms, finish, finish_afresh)
 
 
 def across(own: RowPass, real: Format) -> Sweeps:
@@ -168,17 +191,17 @@ def across(own: RowPass, real: Format) -> Sweeps:
     keeps_weight, fold_totals = own.finishes_weight, folder(vector_bytes() // 8, 2)
 
     @named
-    def find_tops(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes) -> None:
-        for line in range(lines):
-            fold(_top_across, whole(pitch), 0, (advanced(x, line * pitch), lanes.tops))
+    def find_tops(tile: Tile, lanes: Lanes) -> None:
+        for line in range(tile.lines):
+            fold(_top_across, tile.width, 0, (_at(tile, line, 0).x, lanes.tops))
 
     @named
     def add_step(i: int, state: int, extra: Any) -> int:
-        x, grad, lanes = extra
-        share = weight(x[i], lanes.tops[i])
+        line, lanes = extra
+        share = weight(line.x[i], lanes.tops[i])
         if keeps_weight:
-            x[i] = share
-        added = terms(share, grad[i])
+            line.kept[i] = share
+        added = terms(share, line.grad[i])
         lanes.fours[i] += added[0]
         lanes.fours[lanes.count + i] += added[1]
         if count > 2:
@@ -187,36 +210,34 @@ def across(own: RowPass, real: Format) -> Sweeps:
         return state
 
     @named
-    def add_terms(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes, ahead: Any) -> None:
-        for line in range(lines):
-            start = line * pitch
-            _prefetch(ahead, line, 0, pitch)
-            fold(add_step, whole(pitch), 0, (advanced(x, start), advanced(grad, start), lanes))
-            if line == lines - 1 or line % _RUN_ACROSS == _RUN_ACROSS - 1:
+    def add_terms(tile: Tile, lanes: Lanes, ahead: Any) -> None:
+        for line in range(tile.lines):
+            _prefetch(ahead, line, 0, tile.width)
+            fold(add_step, tile.width, 0, (_at(tile, line, 0), lanes))
+            if line == tile.lines - 1 or line % _RUN_ACROSS == _RUN_ACROSS - 1:
                 fold_totals(_close_run, whole(count * lanes.count), 0, lanes)
 
     @named
-    def weigh_step(i: int, state: int, extra: Any) -> int:
-        x, tops = extra
-        x[i] = weight(x[i], tops[i])
-        return state
-
-    @named
-    def weigh(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes, ahead: Any) -> None:
-        for line in range(lines):
-            _prefetch(ahead, line, 0, pitch)
-            fold(weigh_step, whole(pitch), 0, (advanced(x, line * pitch), lanes.tops))
-
-    @named
     def finish_step(i: int, state: int, extra: Any) -> int:
-        x, grad, lanes = extra
-        x[i] = last(x[i], grad[i], four_at(lanes, i))
+        line, lanes = extra
+        entry = line.kept[i] if keeps_weight else line.x[i]
+        line.out[i] = last(entry, line.grad[i], four_at(lanes, i))
         return state
 
     @named
-    def finish(x: Any, grad: Any, lines: int, pitch: int, lanes: Lanes) -> None:
-        for line in range(lines):
-            start = line * pitch
-            fold(finish_step, whole(pitch), 0, (advanced(x, start), advanced(grad, start), lanes))
+    def finish(tile: Tile, lanes: Lanes) -> None:
+        for line in range(tile.lines):
+            fold(finish_step, tile.width, 0, (_at(tile, line, 0), lanes))
 
-    return Sweeps(find_tops, add_terms, weigh, finish)
+    @named
+    def afresh_step(i: int, state: int, extra: Any) -> int:
+        line, lanes = extra
+        line.out[i] = last(weight(line.x[i], lanes.tops[i]), line.grad[i], four_at(lanes, i))
+        return state
+
+    @named
+    def finish_afresh(tile: Tile, lanes: Lanes) -> None:
+        for line in range(tile.lines):
+            fold(afresh_step, tile.width, 0, (_at(tile, line, 0), lanes))
+
+    return Sweeps(find_tops, add_terms, finish, finish_afresh)

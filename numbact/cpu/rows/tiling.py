@@ -14,6 +14,7 @@ _SMALL_TILE, _LARGE_TILE = 1 << 13, 1 << 18
 # Shorter rows are turned to lie across a tile, if there are enough of them to fill the lanes.
 _SHORT_ROW, _ENOUGH_ROWS = 64, 12
 _NARROWEST_BYTES, _WIDEST_BYTES = 256, 1024
+_LONG_LINE = 2048
 _STREAMING_BYTES = 2048
 # Where there are few groups of rows, each is cut into segments, to make about this many tasks.
 _TASKS, _SHORTEST_SEGMENT = 32, 1 << 15
@@ -29,6 +30,14 @@ class Tiling(NamedTuple):
     groups: int  # of rows, each as many as a tile has
     pieces: int  # the tiles of a group
     segments: int  # the tasks of a group
+
+    @property
+    def suits_direct_use(self) -> bool:
+        """Whether doing without scratch costs no scalar tails, and no clashes in the cache."""
+        has_tails = self.inner.length % PAD and self.width < _LONG_LINE
+        return (
+            len(self.line_axes) < 2 and not has_tails and not (self.is_across and self.lines > PAD)
+        )
 
 
 def count_of(axes: Sequence[Axis]) -> int:
