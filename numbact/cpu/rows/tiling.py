@@ -13,9 +13,11 @@ PAD = 32
 _SMALL_TILE, _LARGE_TILE = 1 << 13, 1 << 18
 # Shorter rows are turned to lie across a tile, if there are enough of them to fill the lanes.
 _SHORT_ROW, _ENOUGH_ROWS = 64, 12
-_NARROWEST_BYTES, _WIDEST_BYTES = 256, 1024
-_LONG_LINE = 2048
-_STREAMING_BYTES = 2048
+_NARROWEST_BYTES, _WIDEST_BYTES = 512, 1024
+# Lines of rows too long for one tile. Memory is read fastest in whole pages.
+_STREAMING_BYTES = 4096
+# A tail is worth a copy if it is longer than this part of its line.
+_SCALAR_COST = 64
 # Where there are few groups of rows, each is cut into segments, to make about this many tasks.
 _TASKS, _SHORTEST_SEGMENT = 32, 1 << 15
 
@@ -34,7 +36,7 @@ class Tiling(NamedTuple):
     @property
     def suits_direct_use(self) -> bool:
         """Whether doing without scratch costs no scalar tails, and no clashes in the cache."""
-        has_tails = self.inner.length % PAD and self.width < _LONG_LINE
+        has_tails = self.inner.length % PAD * _SCALAR_COST > self.width
         return (
             len(self.line_axes) < 2 and not has_tails and not (self.is_across and self.lines > PAD)
         )
@@ -69,7 +71,7 @@ def tiling(shape: Shape, axes: Shape, strides: Sequence[Shape], itemsize: int) -
         most = _LARGE_TILE if inner.length * itemsize <= 2 * _LARGE_TILE else _SMALL_TILE * 2
         width = inner.length if most == _LARGE_TILE else most // itemsize
         lines = max(_SMALL_TILE // (padded(width) * itemsize), 1)
-    elif count * _NARROWEST_BYTES <= 2 * _LARGE_TILE:
+    elif count * min(padded(inner.length) * itemsize, _WIDEST_BYTES) <= _LARGE_TILE // 4:
         line_bytes = min(max(2 * _SMALL_TILE // count, _NARROWEST_BYTES), _WIDEST_BYTES)
         width, lines = line_bytes // itemsize // PAD * PAD, count
     else:
