@@ -3,7 +3,7 @@
 A forward gives what autograd would keep, and its backward takes (grad, *inputs, that).
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import torch
 from scipy import special
 
 from bench.peers import PEERS, Peers, aten, native
-from numbact.definition import Gate
+from numbact.definition import Definition, Gate, RowFunction
 
 
 def _product(forward: Any, backward: Any) -> tuple[Any, Any]:
@@ -74,3 +74,10 @@ def row_peers(name: str, axis: int) -> Peers:
             lambda g, x, y: np.expand_dims(g, axis) * np.exp(x - np.expand_dims(y, axis)),
         ),
     }[name]
+
+
+@cache
+def peers_of(definition: Definition, axis: int) -> Peers | None:
+    if isinstance(definition, RowFunction):
+        return row_peers(definition.name, axis)
+    return gated_peers(definition) if isinstance(definition, Gate) else PEERS.get(definition.label)

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 import numbact
-from bench.composite_peers import gated_peers, row_peers
-from bench.peers import PEERS, Peers
-from numbact.definition import Definition, Gate, RowFunction
+from bench.cells import further_arguments
+from bench.composite_peers import peers_of
+from bench.peers import Peers
+from numbact.definition import Definition
 
 Contestant = Callable[[], Any]
 Shape = tuple[int, ...]
@@ -31,13 +32,6 @@ def _operand(dtype: str, shape: Shape, seed: int, bounded: Definition | None) ->
     return {"numpy": array, "torch": tensor, "jax": jax.numpy.array(array)}
 
 
-@cache
-def _peers(definition: Definition, axis: int) -> Peers | None:
-    if isinstance(definition, RowFunction):
-        return row_peers(definition.name, axis)
-    return gated_peers(definition) if isinstance(definition, Gate) else PEERS.get(definition.label)
-
-
 def contestants(
     definition: Definition, dtype: str, shape: Shape, axis: int, both: bool
 ) -> dict[str, Contestant]:
@@ -45,12 +39,7 @@ def contestants(
     bounded = definition if np.isfinite(definition.domain).any() else None
     inputs = [_operand(dtype, shape, 1 + number, bounded) for number in range(definition.inputs)]
     forward, backward = (getattr(numbact, definition.name + end) for end in ("", "_backward"))
-    given = (
-        *(each["numpy"] for each in inputs),
-        *(each.example for each in definition.parameters if each.example is not None),
-        *definition.options.values(),
-        *[axis] * isinstance(definition, RowFunction),
-    )
+    given = (*(each["numpy"] for each in inputs), *further_arguments(definition, axis))
     grad = _operand(dtype, forward(*given).shape, 0, None)
     with_grad = grad["numpy"], *given
 
@@ -60,7 +49,7 @@ def contestants(
     field: dict[str, Contestant] = {"numbact": lambda: forward(*given)}
     if both:
         field["numbact"] = lambda: (forward(*given), backward(*with_grad))
-    if peers := _peers(definition, axis):
+    if peers := peers_of(definition, axis):
         field["torch"] = _pair(peers.torch_forward, peers.torch_backward, both, *operands("torch"))
         field["jax"] = _jax(definition, peers, both, *operands("jax"))
         field["numpy"] = _pair(peers.numpy_forward, peers.numpy_backward, both, *operands("numpy"))

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import math
 import statistics
 import sys
 import time
@@ -15,13 +16,16 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numbact
+from bench.cells import further_arguments, size_label
 from numbact.cuda import toolkit
-from numbact.definition import REGISTRY, Activation
+from numbact.definition import CATALOGUE, Definition, RowFunction
 from numbact.dtypes import FORMATS
 from tools.markdown import table
 
 NAMES = ("numbact", "torch", "cupy", "copy")
 PASSES = ("forward", "backward")
+# (the length of the last axis, the axis of a row)
+ROWS = [(10, 1), (128, 1), (4096, 1), (50_000, 1), (65_536, 0)]
 Field = dict[str, Callable[[], Any]]
 
 
@@ -33,8 +37,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--log2-size", type=int, default=28)
     parser.add_argument("--output", type=Path, default=Path("gpu.csv"))
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.functions if name not in REGISTRY]:
-        parser.error(f"unknown function {', '.join(unknown)}; choose from {', '.join(REGISTRY)}")
+    if unknown := [name for name in arguments.functions if name not in CATALOGUE]:
+        parser.error(f"unknown function {', '.join(unknown)}; choose from {', '.join(CATALOGUE)}")
     return arguments
 
 
@@ -52,31 +56,43 @@ def race(field: Field, calls: int, synchronize: Callable[[], None]) -> dict[str,
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def ours(activation: Activation, operands: tuple[Any, ...]) -> Callable[[], Any]:
-    name = activation.name if len(operands) == 1 else f"{activation.name}_backward"
-    examples = [each.example for each in activation.parameters if each.example is not None]
-    return partial(getattr(numbact, name), *operands, *examples, *activation.options.values())
-
-
-def contestants(activation: Activation, is_backward: bool, grad: Any, x: Any) -> Field:
+def contestants(
+    definition: Definition, is_backward: bool, axis: int, grad: Any, *inputs: Any
+) -> Field:
     import cupy
 
-    from bench.peers import PEERS
+    from bench.composite_peers import peers_of
 
-    def theirs(forward: Any, backward: Any, grad: Any, x: Any) -> Callable[[], Any]:
-        call = partial(backward, grad, x, forward(x)) if is_backward else partial(forward, x)
+    def theirs(forward: Any, backward: Any, grad: Any, *inputs: Any) -> Callable[[], Any]:
+        call = partial(forward, *inputs)
+        call = partial(backward, grad, *inputs, call()) if is_backward else call
         call()
         return call
 
-    field = {"numbact": ours(activation, (grad, x) if is_backward else (x,)), "copy": x.clone}
-    if peers := PEERS.get(activation.label):
-        field["torch"] = theirs(peers.torch_forward, peers.torch_backward, grad, x)
+    given = (*inputs, *further_arguments(definition, axis))
+    ours = partial(getattr(numbact, definition.name), *given)
+    shape = ours().shape
+    grad = grad[: math.prod(shape)].view(shape)
+    if is_backward:
+        ours = partial(getattr(numbact, f"{definition.name}_backward"), grad, *given)
+    field = {"numbact": ours, "copy": inputs[0].clone}
+    if peers := peers_of(definition, axis):
+        field["torch"] = theirs(peers.torch_forward, peers.torch_backward, grad, *inputs)
         try:
-            arrays = map(cupy.from_dlpack, (grad, x))
+            arrays = map(cupy.from_dlpack, (grad, *inputs))
             field["cupy"] = theirs(peers.numpy_forward, peers.numpy_backward, *arrays)
         except Exception as error:  # CuPy lacks some functions, above all in bfloat16
-            print(f"no CuPy for {activation.label}: {error!r:.100}", file=sys.stderr)
+            print(f"no CuPy for {definition.label}: {error!r:.100}", file=sys.stderr)
     return field
+
+
+def problems(definition: Definition, x: Any, b: Any) -> list[tuple[int, tuple[Any, ...]]]:
+    """(axis, inputs) for each cell of a function."""
+    if isinstance(definition, RowFunction):
+        return [(axis, (x[: len(x) // n * n].view(-1, n),)) for n, axis in ROWS]
+    if definition.domain[0] == 0:
+        x = x.sigmoid()
+    return [(0, (x, b)[: definition.inputs])]
 
 
 def summary(rows: list[dict[str, Any]]) -> str:
@@ -84,16 +100,19 @@ def summary(rows: list[dict[str, Any]]) -> str:
         return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else ""
 
     lines = []
-    for dtype, name in dict.fromkeys((row["dtype"], row["pass"]) for row in rows):
-        chosen = [row for row in rows if (row["dtype"], row["pass"]) == (dtype, name)]
-        # A backward moves three arrays, and a copy two.
+    for key in dict.fromkeys(row["key"] for row in rows):
+        chosen, (kind, _, name) = [row for row in rows if row["key"] == key], key
+        # An elementwise backward moves three arrays, and a copy two.
         weights = {"copy": 1.5 if name == "backward" else 1, "torch": 1, "cupy": 1}
+        weights["copy"] *= kind == "Activation"
         cells = [
             mean_and_worst([weight * row[peer] / row["numbact"] for row in chosen if peer in row])
+            if weight
+            else ""
             for peer, weight in weights.items()
         ]
-        lines.append([dtype, name, *cells])
-    return table(["dtype", "Pass", "Of a copy's bandwidth", "× PyTorch", "× CuPy"], lines)
+        lines.append([*key, *cells])
+    return table(["Kind", "dtype", "Pass", "Of a copy's bandwidth", "× PyTorch", "× CuPy"], lines)
 
 
 def main() -> None:
@@ -118,15 +137,17 @@ def main() -> None:
         )
         for dtype in arguments.dtype:
             options = {"dtype": getattr(torch, dtype), "device": "cuda"}
-            grad, x = (scale * torch.randn(2**arguments.log2_size, **options) for scale in (1, 2))
-            cells = list(product(arguments.functions or REGISTRY, PASSES))
+            grad, x, b = (s * torch.randn(2**arguments.log2_size, **options) for s in (1, 2, 2))
+            cells = list(product(arguments.functions or CATALOGUE, PASSES))
             for label, name in track(cells, f"{dtype:9}", auto_refresh=False):
-                field = contestants(REGISTRY[label], name == "backward", grad, x)
-                seconds = race(field, 4, torch.cuda.synchronize)
-                times = [f"{seconds[n] * 1e6:.1f}" if n in seconds else "" for n in NAMES]
-                writer.writerow([label, dtype, len(x), name, *times, machine])
-                file.flush()
-                rows.append({"dtype": dtype, "pass": name, **seconds})
+                for axis, inputs in problems(definition := CATALOGUE[label], x, b):
+                    field = contestants(definition, name == "backward", axis, grad, *inputs)
+                    seconds = race(field, 4, torch.cuda.synchronize)
+                    times = [f"{seconds[n] * 1e6:.1f}" if n in seconds else "" for n in NAMES]
+                    size = size_label(inputs[0].shape, axis)
+                    writer.writerow([label, dtype, size, name, *times, machine])
+                    file.flush()
+                    rows.append({"key": (type(definition).__name__, dtype, name), **seconds})
 
     tensor, array = torch.ones(8, device="cuda"), cupy.ones(8, "float32")
     field = {

@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numbact
 from bench import summary
+from bench.cells import size_label
 from bench.timing import race
 from numbact.definition import CATALOGUE, RowFunction
 from numbact.dtypes import FORMATS
@@ -83,7 +84,7 @@ def main() -> None:
     rows = [each for each in chosen if isinstance(each, RowFunction)]
     others = [each for each in chosen if each not in rows]
     grid = [(str(2**power), (2**power,), 0, others) for power in arguments.log2_size]
-    grid += [(f"{'×'.join(map(str, s))} axis {axis}", s, axis, rows) for s, axis in ROWS]
+    grid += [(size_label(s, axis), s, axis, rows) for s, axis in ROWS]
     with arguments.output.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         times = [f"{name}_us" for name in NAMES]

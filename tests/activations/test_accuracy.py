@@ -7,6 +7,7 @@ import numbact
 from numbact.cuda.transfer import run_on_device
 from numbact.definition import REGISTRY
 from tests import ulps
+from tests.array_reference import FORMULAS, approximate_results
 from tests.cuda.machine import TARGETS
 from tests.helpers import call, each_activation, each_dtype, each_pass, value_or_slope
 from tests.reference import REFERENCES, exactly, mp, mpf
@@ -18,12 +19,10 @@ VARIATIONS = [
 ]
 
 
-def assert_within_bound(label, is_slope, x, parameters):
+def assert_within_bound(label, is_slope, x, parameters, exact=None):
     """On every target at once, because the exact results are what takes the time."""
-    exact, bound = (
-        ulps.exact_results(label, is_slope, x, parameters),
-        ulps.bound(label, is_slope, x.dtype),
-    )
+    exact = exact or ulps.exact_results(label, is_slope, x, parameters)
+    bound = ulps.bound(label, is_slope, x.dtype)
     for target in TARGETS:
         function = run_on_device(call) if target == "cuda" else call
         got = function(label, x, np.ones_like(x) if is_slope else None, **parameters)
@@ -41,7 +40,22 @@ def test_every_activation_has_a_reference():
 @each_activation
 def test_all_16_bit_inputs(label, dtype, is_backward):
     x = ulps.finite(ulps.every_value(dtype))
-    assert_within_bound(label, is_backward, x, REFERENCES[label].parameters)
+    exact = approximate_results(label, is_backward, x) if label in FORMULAS else None
+    assert_within_bound(label, is_backward, x, REFERENCES[label].parameters, exact)
+
+
+@each_pass
+@pytest.mark.parametrize("label", FORMULAS)
+def test_the_float64_reference_is_within_a_thousandth_of_a_float32_ulp(label, is_backward):
+    x = ulps.sample(np.float32, 1, dense=500)
+    got, exact = (
+        np.ldexp(head, exponent)
+        for head, _, exponent in (
+            approximate_results(label, is_backward, x),
+            ulps.exact_results(label, is_backward, x, REFERENCES[label].parameters),
+        )
+    )
+    np.testing.assert_allclose(got, exact, rtol=2.0**-34, atol=2.0**-160)
 
 
 @each_pass

@@ -65,7 +65,6 @@ def test_every_gate_is_listed():
     assert set(ACTIVATIONS) == set(of_kind(Gate))
 
 
-@pytest.mark.usefixtures("target")
 @each_dtype
 @pytest.mark.parametrize("label", ACTIVATIONS)
 def test_the_results_are_products_rounded_once(label, dtype):

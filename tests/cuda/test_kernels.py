@@ -6,14 +6,18 @@ import sys
 import numpy as np
 import pytest
 
+import numbact
 from numbact.activations.leaky import _WEIGHT
-from numbact.cuda import kernels, sums
+from numbact.cuda import gated, kernels, rows, sums
+from numbact.cuda.compiler import LAUNCHERS
 from numbact.cuda.indexing import divider
 from numbact.cuda.transfer import to_device, to_host
-from numbact.definition import REGISTRY
+from numbact.definition import CATALOGUE, REGISTRY, Gate, of_kind
+from numbact.dispatch.gated import GatedRequest
 from numbact.dtypes import FLOAT64, FORMATS
 from tests import ulps
 from tests.cuda.foreign import mirrored
+from tests.cuda.machine import EMULATOR
 from tests.helpers import ROOT, assert_same_bits, call, each_activation, each_dtype, random_bits
 from tools import device_code
 
@@ -22,21 +26,14 @@ def grad_forms(form):
     return dict.fromkeys([None, form, form.computing])
 
 
-def assert_sound(blueprint, form, capability=device_code.HOPPER):
-    ptx = device_code.ptx_of(blueprint, capability)
+def assert_sound(blueprint, form, capability=device_code.HOPPER, most_registers=64):
+    # Compiling is what takes the time, and the emulator's first device is a Hopper.
+    loaded = EMULATOR and capability == device_code.HOPPER and LAUNCHERS.get((blueprint, 0))
+    ptx = loaded.kernel.inspect_asm(None) if loaded else device_code.ptx_of(blueprint, capability)
     binary = device_code.assembled(ptx, capability)
     assert not device_code.faults(ptx, is_float64=form is FLOAT64), blueprint.name
-    assert (binary.spilled_bytes, binary.registers <= 64) == (0, True), blueprint.name
+    assert (binary.spilled_bytes, binary.registers <= most_registers) == (0, True), blueprint.name
     return binary
-
-
-@each_dtype
-@each_activation
-def test_every_kernel_assembles_without_a_fault(label, dtype):
-    form = FORMATS[dtype]
-    for grad_form in grad_forms(form):
-        assert_sound(kernels.strided(REGISTRY[label], grad_form, form), form)
-        assert_sound(kernels.dense(REGISTRY[label], grad_form, form), form)
 
 
 @each_dtype
@@ -52,6 +49,9 @@ def test_each_architecture_gets_128_bit_accesses(capability, dtype):
     assert_sound(kernels.strided(REGISTRY["clamp"], form, form), form, capability)
     assert_sound(kernels.copying(np.dtype(">i4"), form, False), form, capability)
     assert_sound(sums.summing(_WEIGHT, form, form), form, capability)
+    assert_sound(gated.vectors(REGISTRY["silu"], form, form), form, capability)
+    if not form.is_16_bit:
+        assert_sound(rows.kernel(CATALOGUE["softmax"].forward, form, form), form, capability, 80)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def awkward(dtype):
 
 @each_dtype
 @each_activation
-def test_every_kernel_gives_the_bits_of_the_cpu(label, dtype):
+def test_every_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
     x = awkward(dtype)
     for grad_form in grad_forms(FORMATS[dtype]):
         grad = grad_form and np.random.default_rng(0).permutation(
@@ -84,6 +84,50 @@ def test_every_kernel_gives_the_bits_of_the_cpu(label, dtype):
             operands = [None if each is None else each[part] for each in (x, grad)]
             got = to_host(call(label, *map(mirrored, operands)))
             assert_same_bits(got, call(label, *operands))
+        for kernel in (kernels.dense, kernels.strided):
+            assert_sound(kernel(REGISTRY[label], grad_form, FORMATS[dtype]), FORMATS[dtype])
+
+
+@each_dtype
+@pytest.mark.parametrize("label", of_kind(Gate))
+def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
+    form, a = FORMATS[dtype], awkward(dtype)[-20_003:]
+    b, grad = a[::-1].copy(), np.roll(a, 7)
+    for grad_form in (None, form):
+        activation, outs = CATALOGUE[label].activation, 1 if grad_form is None else 2
+        request = GatedRequest(CATALOGUE[label], grad_form and grad, a, b, None)
+        got, expected = (
+            each if outs > 1 else [each]
+            for each in (GatedRequest(*map(mirrored, request)).run(), request.run())
+        )
+        for own, wanted in zip(got, expected, strict=True):
+            assert_same_bits(to_host(own), wanted)
+        for kernel in (gated.vectors, gated.singles):
+            assert_sound(kernel(activation, grad_form, form), form)
+
+
+@each_dtype
+@pytest.mark.parametrize("label", ["softmax", "log_softmax", "logsumexp"])
+def test_every_row_kernel_is_sound(label, dtype):
+    for own in (CATALOGUE[label].forward, CATALOGUE[label].backward):
+        form = FORMATS[dtype]
+        assert_sound(rows.kernel(own, form, form), form, most_registers=80)
+
+
+@pytest.mark.emulated
+def test_the_halves_of_an_array_take_the_128_bit_kernel(emulator):
+    x = to_device(np.ones((5, 7, 64), np.float32))
+    numbact.glu_backward(numbact.glu(x), x)
+    assert [launch.kernel.rpartition("_")[2] for launch in emulator.launches] == ["vectors"] * 2
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((64, 500), 1), ((64, 5000), 1), ((500, 64), 0)])
+def test_a_warp_reads_a_row_kernels_neighbours(shape, axis):
+    strides = (4 * shape[1], 4)
+    _, (_, _, low, high, *_) = rows._launch_for(shape, (axis,), *[strides] * 4)
+    lanes = np.arange(32)
+    index = [lanes >> high << low | lanes % (1 << low), (lanes >> low) % (1 << high - low)]
+    assert np.ravel_multi_index(index[:: 1 if axis else -1], shape).tolist() == lanes.tolist()
 
 
 @pytest.mark.emulated

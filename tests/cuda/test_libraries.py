@@ -123,3 +123,25 @@ def test_a_host_grad_for_a_device_result_is_refused(cupy):
     assert_all(pullback(3)[0].get(), [0, 3])
     with pytest.raises(TypeError, match=r"^grad must be where y is"):
         pullback(np.ones(2))
+
+
+def test_second_derivatives_of_gated_and_row_functions_on_cupy_arrays(cupy):
+    def loss(x, where):
+        hidden = numbact.glu(numbact.swiglu(x, x * x))
+        return numbact.logsumexp(numbact.softmax(hidden, where=where) * hidden, where=where).sum()
+
+    second = numbact.elementwise_grad(numbact.grad(loss))
+    x, where = normal((3, 8), np.float64) / 3, np.array([True, True, False, True])
+    got = second(cupy.asarray(x), cupy.asarray(where)).get()
+    np.testing.assert_allclose(got, second(x, where), 1e-10, 1e-14)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shape", [(100_000, 10), (4096, 4096), (256, 50_257)])
+def test_large_rows_agree_with_pytorch(torch, shape, axis):
+    x, grad = (torch.randn(shape, dtype=torch.float64, device="cuda") for _ in range(2))
+    y = torch.softmax(x, axis)
+    torch.testing.assert_close(numbact.softmax(x, axis), y, rtol=1e-13, atol=0)
+    dx = y * (grad - (grad * y).sum(axis, keepdim=True))
+    torch.testing.assert_close(numbact.softmax_backward(grad, x, axis), dx, rtol=0, atol=1e-13)
