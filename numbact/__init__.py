@@ -1,5 +1,6 @@
 """Fast activation functions, forward and backward, that are right at the edges."""
 
+from numbact import maths
 from numbact.activations.clamps import (
     clamp,
     clamp_backward,
@@ -91,13 +92,16 @@ from numbact.autograd.transforms import elementwise_grad, grad, value_and_grad, 
 from numbact.checking.gradcheck import gradcheck
 from numbact.checking.report import GradcheckError
 from numbact.cpu.thread_count import get_num_threads, set_num_threads
+from numbact.custom import activation
 from numbact.dtypes import bfloat16
+from numbact.jit import teach_built_ins as _teach_built_ins
 
 __version__ = "0.1.0"
 
 __all__ = [
     "GradcheckError",
     "Tape",
+    "activation",
     "bfloat16",
     "celu",
     "celu_backward",
@@ -137,6 +141,7 @@ __all__ = [
     "logsigmoid_backward",
     "logsumexp",
     "logsumexp_backward",
+    "maths",
     "mish",
     "mish_backward",
     "prelu",
@@ -186,3 +191,5 @@ __all__ = [
     "value_and_grad",
     "vjp",
 ]
+
+_teach_built_ins(globals())

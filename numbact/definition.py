@@ -27,7 +27,12 @@ class Definition:
 
     @property
     def label(self) -> str:
+        """Unique, and fit to be part of a symbol."""
         return "_".join((self.name, *self.options.values()))
+
+    def __reduce__(self) -> Any:
+        """Kernels are found by identity, so a copy in another process must be that one's own."""
+        return _labelled, (self.label,)
 
     @property
     def inputs(self) -> int:
@@ -56,8 +61,10 @@ class Activation(Definition):
     second: Callable[..., Any] | None = None
     # Costly enough that a table beats it on 16-bit input, and that threads pay early.
     smooth: bool = False
-    # Given the parameters: the slope at each kink or jump, by its x.
+    # Given the parameters: the slope at each kink or jump, by its x. NaN declares none.
     kinks: Callable[..., dict[float, float]] | None = None
+    # The derivative by its only parameter, where the public backward returns that gradient too.
+    partial: "Partial | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +120,9 @@ class Partial:
     flat: Callable[[float], bool]
 
 
+# Starts the label of a user's definition, whose code may change while its name stays.
+CUSTOM = "custom0x"
+
 Kind = TypeVar("Kind", bound=Definition)
 
 # By label: every definition, and the elementwise ones among them.
@@ -127,6 +137,10 @@ def register(definition: Kind) -> Kind:
     if isinstance(definition, Activation):
         REGISTRY[definition.label] = definition
     return definition
+
+
+def _labelled(label: str) -> Definition:
+    return CATALOGUE[label]
 
 
 def define(name: str, formula: str, **fields: Any) -> Activation:

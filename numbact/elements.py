@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from numbact.definition import Activation, Partial
 from numbact.dtypes import Format
+from numbact.maths.conversions import unchanged
 from numbact.maths.primitives import ZERO, mul, scalar, select
 
 
@@ -15,6 +16,9 @@ class Codec(NamedTuple):
     name: str
     widen: Callable[[Any], float]
     narrow: Callable[[float], Any]
+
+
+COMPUTED = Codec("computed", unchanged, unchanged)
 
 
 def named_scalar(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -53,7 +53,7 @@ def check_real(name: str, dtype: np.dtype[Any], value: Any) -> None:
 
 
 def as_array(name: str, value: object) -> Array:
-    _refuse_masked(name, value)
+    refuse_masked(name, value)
     if is_on_device(value):  # Numba's arrays would copy themselves unasked
         raise TypeError(f"{name} must be on the host; got {type(value).__name__} on a CUDA device")
     try:
@@ -75,7 +75,7 @@ def as_array(name: str, value: object) -> Array:
         raise ValueError(f"{name} must fit in float64; got an integer beyond its range") from None
 
 
-def _refuse_masked(name: str, value: object) -> None:
+def refuse_masked(name: str, value: object) -> None:
     masked = sys.modules.get("numpy.ma")  # costly to import, and absent where nothing is masked
     if masked is not None and isinstance(value, getattr(masked, "MaskedArray", ())):
         raise TypeError(
@@ -105,7 +105,7 @@ def writable_out(out: object, shape: Shape, dtype: np.dtype[Any], name: str = "o
     """`out` as a plain array, if it can receive such a result."""
     if not isinstance(out, np.ndarray):
         raise TypeError(f"{name} must be a NumPy array or None; got {type(out).__name__}")
-    _refuse_masked(name, out)
+    refuse_masked(name, out)
     check_out(out, out.flags.writeable, shape, dtype, name)
     return np.asarray(out)
 

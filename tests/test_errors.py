@@ -62,7 +62,9 @@ def test_ragged_lists_and_endless_integers():
 
 
 def test_a_mask_is_not_dropped_silently():
-    assert_refused(TypeError, "^x .*masked", "relu", x=np.ma.array([1.0, 2, 3], mask=[0, 1, 0]))
+    masked = np.ma.array([1.0, 2, 3], mask=[0, 1, 0])
+    assert_refused(TypeError, "^alpha .*masked", "elu", alpha=masked)
+    assert_refused(TypeError, "^out must be a masked array", "relu", x=masked)
 
 
 @each_pass

@@ -44,13 +44,17 @@ def sample(dtype, per_binade, dense, seed=0):
 
 
 def exact_results(label, is_slope, x, parameters):
-    """The true results, as (head + tail)·2^exponent in three arrays, with |head| in [0.5, 1]."""
     reference = REFERENCES[label]
     function = reference.slope if is_slope else reference.value
     rounded = exactly(parameters, compute_type(x.dtype))
+    return results_of(lambda point: function(point, *rounded), x)
+
+
+def results_of(function, x):
+    """The true results, as (head + tail)·2^exponent in three arrays, with |head| in [0.5, 1]."""
     parts = []
     for point in widened(x).tolist():
-        result = mpf(function(mpf(point), *rounded))
+        result = mpf(function(mpf(point)))
         if not mp.isfinite(result):
             parts.append((float(result), 0, 0))
             continue

@@ -1,6 +1,5 @@
 """Gated linear units: an activation of one array, times another."""
 
-from typing import cast
 
 from numpy.typing import ArrayLike
 
@@ -10,7 +9,7 @@ from numbact.activations.self_gated import SILU
 from numbact.activations.sigmoids import SIGMOID
 from numbact.definition import Gate, register, variant
 from numbact.dispatch import operand
-from numbact.dispatch.gated import SplitRequest, backward, forward
+from numbact.dispatch.gated import backward, forward, split
 from numbact.dtypes import Array
 
 Pair = tuple[Array, Array]
@@ -95,7 +94,7 @@ def glu(x: ArrayLike, axis: int = -1, *, out: Array | None = None) -> Array:
     >>> glu([1.0, 3.0, 0.0, 0.0])
     array([0.5, 1.5])
     """
-    return cast(Array, SplitRequest(_GLU, None, x, axis, out).submit())
+    return split(_GLU, None, x, axis, out)
 
 
 def glu_backward(
@@ -106,4 +105,4 @@ def glu_backward(
     >>> glu_backward(1.0, [1.0, 3.0, 0.0, 0.0])
     array([0.5 , 0.5 , 0.25, 0.75])
     """
-    return cast(Array, SplitRequest(_GLU, operand("grad", grad), x, axis, out).submit())
+    return split(_GLU, operand("grad", grad), x, axis, out)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from numbact.definition import Partial, define
 from numbact.dispatch import Request, backward, forward, operand
-from numbact.dtypes import Array, Shape
+from numbact.dtypes import Array
 from numbact.maths.primitives import (
     ONE,
     ZERO,
@@ -98,10 +98,10 @@ _PRELU = define(
     flat=_leaky_relu_flat,
     parameters=(_left_slope("weight", example=0.25),),
     kinks=lambda weight: {0: weight},
+    partial=Partial("prelu_weight", _weight_slope, _weight_flat),
     slope_at_kinks="weight at 0",
     unlike_torch="Takes `axis`, and any weight that broadcasts.",
 )
-_WEIGHT = Partial("prelu_weight", _weight_slope, _weight_flat)
 
 
 def prelu(x: ArrayLike, weight: ArrayLike, axis: int = 1, *, out: Array | None = None) -> Array:
@@ -114,7 +114,7 @@ def prelu(x: ArrayLike, weight: ArrayLike, axis: int = 1, *, out: Array | None =
            [ 2.  , -1.  ]])
     """
     array = operand("x", x)
-    return forward(_PRELU, array, (_aligned(weight, array.shape, axis),), out)
+    return forward(_PRELU, array, (_aligned(weight, array, axis),), out)
 
 
 def prelu_backward(
@@ -128,18 +128,22 @@ def prelu_backward(
     array([-1., -5.])
     """
     array, weights = operand("x", x), operand("weight", weight)
-    aligned = _aligned(weights, array.shape, axis)
-    request = Request(_PRELU, operand("grad", grad), array, (aligned,), out, _WEIGHT, weights.shape)
+    aligned = _aligned(weights, array, axis)
+    request = Request(_PRELU, operand("grad", grad), array, (aligned,), out, weights.shape)
     gradients: tuple[Array, Array] = request.submit()
     return gradients
 
 
-def _aligned(weight: Any, shape: Shape, axis: int) -> Any:
+def _aligned(weight: Any, x: Any, axis: int) -> Any:
     """`weight` as one number, or shaped so that broadcasting puts it where it belongs."""
     axis = checked_integer("axis", axis)
     if type(weight) is float:
         return weight
-    weight = operand("weight", weight)
+    weight, shape = operand("weight", weight), x.shape
+    if hasattr(weight, "dims") and hasattr(x, "dims"):  # names say where it belongs
+        return weight
+    if not hasattr(weight, "reshape"):
+        weight = np.asarray(weight)
     if weight.size == 1:
         is_number = isinstance(weight, np.ndarray) and weight.ndim <= len(shape)
         return weight.item() if is_number else weight

@@ -5,7 +5,7 @@ An entry's weight is exp(x − top), raised, so the top's is 1. The weights' tot
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 
 from numpy.typing import ArrayLike
 
@@ -33,10 +33,11 @@ from numbact.maths.primitives import (
 )
 
 Axes = int | tuple[int, ...] | None
+Dims = Hashable | Sequence[Hashable]  # xarray's names, in place of an axis
 Total = Callable[[Array], Array]
 
-# Rounded at this size, up to 256 weights add up without error, in any order.
-_COARSE = exact(256)
+# Rounded at this size, up to 512 weights add up without error, in any order.
+_COARSE = exact(512)
 
 
 @scalar
@@ -224,14 +225,19 @@ _LOGSUMEXP = register(
 
 
 def softmax(
-    x: ArrayLike, axis: Axes = -1, *, where: ArrayLike | None = None, out: Array | None = None
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    dim: Dims = None,
+    where: ArrayLike | None = None,
+    out: Array | None = None,
 ) -> Array:
     """exp(x) / Σ exp(x) along `axis`. Entries where `where` is false take no part, and give 0.
 
     >>> softmax([0.0, 1.0])
     array([0.26894142, 0.73105858])
     """
-    return rows.call(_SOFTMAX, None, x, axis, where, False, out)
+    return rows.call(_SOFTMAX, None, x, axis, where, False, out, dim)
 
 
 def softmax_backward(
@@ -239,6 +245,7 @@ def softmax_backward(
     x: ArrayLike,
     axis: Axes = -1,
     *,
+    dim: Dims = None,
     where: ArrayLike | None = None,
     out: Array | None = None,
 ) -> Array:
@@ -247,18 +254,23 @@ def softmax_backward(
     >>> softmax_backward([1.0, 0.0], [0.0, 1.0])
     array([ 0.19661193, -0.19661193])
     """
-    return rows.call(_SOFTMAX, operand("grad", grad), x, axis, where, False, out)
+    return rows.call(_SOFTMAX, operand("grad", grad), x, axis, where, False, out, dim)
 
 
 def softmin(
-    x: ArrayLike, axis: Axes = -1, *, where: ArrayLike | None = None, out: Array | None = None
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    dim: Dims = None,
+    where: ArrayLike | None = None,
+    out: Array | None = None,
 ) -> Array:
     """softmax(−x) along `axis`. Entries where `where` is false take no part, and give 0.
 
     >>> softmin([0.0, 1.0])
     array([0.73105858, 0.26894142])
     """
-    return rows.call(_SOFTMIN, None, x, axis, where, False, out)
+    return rows.call(_SOFTMIN, None, x, axis, where, False, out, dim)
 
 
 def softmin_backward(
@@ -266,6 +278,7 @@ def softmin_backward(
     x: ArrayLike,
     axis: Axes = -1,
     *,
+    dim: Dims = None,
     where: ArrayLike | None = None,
     out: Array | None = None,
 ) -> Array:
@@ -274,18 +287,23 @@ def softmin_backward(
     >>> softmin_backward([1.0, 0.0], [0.0, 1.0])
     array([-0.19661193,  0.19661193])
     """
-    return rows.call(_SOFTMIN, operand("grad", grad), x, axis, where, False, out)
+    return rows.call(_SOFTMIN, operand("grad", grad), x, axis, where, False, out, dim)
 
 
 def log_softmax(
-    x: ArrayLike, axis: Axes = -1, *, where: ArrayLike | None = None, out: Array | None = None
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    dim: Dims = None,
+    where: ArrayLike | None = None,
+    out: Array | None = None,
 ) -> Array:
     """x − logsumexp(x) along `axis`. Entries where `where` is false take no part, and give −inf.
 
     >>> log_softmax([40.0, 0.0])
     array([-4.24835426e-18, -4.00000000e+01])
     """
-    return rows.call(_LOG_SOFTMAX, None, x, axis, where, False, out)
+    return rows.call(_LOG_SOFTMAX, None, x, axis, where, False, out, dim)
 
 
 def log_softmax_backward(
@@ -293,6 +311,7 @@ def log_softmax_backward(
     x: ArrayLike,
     axis: Axes = -1,
     *,
+    dim: Dims = None,
     where: ArrayLike | None = None,
     out: Array | None = None,
 ) -> Array:
@@ -301,13 +320,14 @@ def log_softmax_backward(
     >>> log_softmax_backward([1.0, 0.0], [40.0, 0.0])
     array([ 4.24835426e-18, -4.24835426e-18])
     """
-    return rows.call(_LOG_SOFTMAX, operand("grad", grad), x, axis, where, False, out)
+    return rows.call(_LOG_SOFTMAX, operand("grad", grad), x, axis, where, False, out, dim)
 
 
 def logsumexp(
     x: ArrayLike,
     axis: Axes = -1,
     *,
+    dim: Dims = None,
     where: ArrayLike | None = None,
     keepdims: bool = False,
     out: Array | None = None,
@@ -317,7 +337,7 @@ def logsumexp(
     >>> logsumexp([[0.0, -40.0], [1.0, 1.0]])
     array([4.24835426e-18, 1.69314718e+00])
     """
-    return rows.call(_LOGSUMEXP, None, x, axis, where, keepdims, out)
+    return rows.call(_LOGSUMEXP, None, x, axis, where, keepdims, out, dim)
 
 
 def logsumexp_backward(
@@ -325,6 +345,7 @@ def logsumexp_backward(
     x: ArrayLike,
     axis: Axes = -1,
     *,
+    dim: Dims = None,
     where: ArrayLike | None = None,
     keepdims: bool = False,
     out: Array | None = None,
@@ -335,4 +356,4 @@ def logsumexp_backward(
     array([[1.00000000e+00, 4.24835426e-18],
            [5.00000000e-01, 5.00000000e-01]])
     """
-    return rows.call(_LOGSUMEXP, operand("grad", grad), x, axis, where, keepdims, out)
+    return rows.call(_LOGSUMEXP, operand("grad", grad), x, axis, where, keepdims, out, dim)

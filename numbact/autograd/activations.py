@@ -14,7 +14,7 @@ from numbact.operands import format_of
 
 @request_rule(Request)
 def run(request: Request) -> Any:
-    activation, grad, x, values, _, partial, partial_shape = request
+    activation, grad, x, values, _, partial_shape = request
     for parameter, value in zip(activation.parameters, values, strict=True):
         if isinstance(value, Traced) and parameter.gradient is None:
             raise TypeError(
@@ -26,7 +26,7 @@ def run(request: Request) -> Any:
         return _forward(activation, x, values)
     grad = operand("grad", grad)
     dx = _backward(activation, grad, x, values)
-    if partial is None:
+    if partial_shape is None:
         return dx
     terms = _parameter_gradient(activation, 0, grad, x, values)
     return dx, cast(sum_to(terms, np.shape(values[0])), dx.dtype).reshape(partial_shape)

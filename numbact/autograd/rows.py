@@ -9,14 +9,15 @@ from numbact.activations.softmax import softmax
 from numbact.autograd.rules import as_array, cast, request_rule, widened
 from numbact.autograd.trace import Traced, apply, plain
 from numbact.dispatch import operand, rows
-from numbact.dispatch.rows import RowRequest, check_mask, checked_axes
+from numbact.dispatch.rows import RowRequest, check_mask
 from numbact.layout import with_ones
 from numbact.operands import check_broadcast, format_of
 
 
 @request_rule(RowRequest)
 def _row(request: RowRequest) -> Any:
-    function, grad, x, axis, where, keepdims, _ = request
+    function, grad, x, axis, where, keepdims, _, _ = request
+    request.axes(np.ndim(x))
     if isinstance(where, Traced):
         check_mask(where, where.shape)
     if grad is not None:
@@ -29,8 +30,8 @@ def _row(request: RowRequest) -> Any:
 
 
 def _spelled_out(request: RowRequest) -> Any:
-    function, grad, x, _, where, _, _ = request
-    form, axes = format_of(x), checked_axes(request.axis, x.ndim)
+    function, grad, x, where = request.function, request.grad, request.x, request.where
+    form, axes = format_of(x), request.axes(x.ndim)
     check_broadcast("grad", grad, request.forward_shape(x.shape, axes), "the result")
     grad, x = (cast(as_array(each), form.compute) for each in (grad, x))
     if (dropped := request.dropped(axes)) and grad.ndim:

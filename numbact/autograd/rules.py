@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from numbact.autograd.trace import Pullback, Traced, apply, current, implements
+from numbact.dispatch.targets import hook_of
 from numbact.dtypes import FLOAT32, FORMATS, Shape
+from numbact.operands import as_array as plain_array
 from numbact.operands import namespace
 
 
@@ -44,8 +46,14 @@ def request_rule(kind: Any) -> Callable[[Callable[[Any], Any]], Callable[[Any], 
     """Register the rule for a kind of request. It sees those with an operand still watched."""
 
     def released(value: Any) -> Any:
-        is_sequence = type(value) in (tuple, list)
-        return type(value)(map(current, value)) if is_sequence else current(value)
+        if type(value) in (tuple, list):
+            return type(value)(map(released, value))
+        is_container = hook_of(value) and not isinstance(value, Traced)
+        return (
+            plain_array("an operand beside a watched value", value)
+            if is_container
+            else current(value)
+        )
 
     def register(rule: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def run(request: Any) -> Any:

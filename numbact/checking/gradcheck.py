@@ -62,6 +62,8 @@ def gradcheck(
         subject = subject_of(func, inputs, backward, checked_dtype(dtype))
         if found := built_in(func, inputs):
             expected = conventions(*found) | expected
+        points += [x for x, slope in expected.items() if np.isnan(slope)]
+        expected = {x: slope for x, slope in expected.items() if not np.isnan(slope)}
         report = Report(_name(func), subject.dtype.name)
         rng = np.random.default_rng(checked_integer("seed", seed))
         context = prepare(subject, report, rng, strict)

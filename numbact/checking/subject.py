@@ -11,6 +11,7 @@ import numpy as np
 
 from numbact.autograd.transforms import vjp
 from numbact.checking.precision import DType, rounded
+from numbact.custom import CustomFunction
 from numbact.definition import CATALOGUE, Activation, Definition
 from numbact.dtypes import FLOAT32, FLOAT64, FORMATS, Array
 from numbact.operands import real_array
@@ -45,11 +46,13 @@ class Subject:
 
 
 def built_in(func: Function, inputs: Sequence[Any]) -> tuple[Definition, dict[str, Any]] | None:
-    """The definition behind a built-in, or a `partial` of one, and its arguments by name."""
+    """The definition behind an activation, or a `partial` of one, and its arguments by name."""
     function, keywords = (func.func, func.keywords) if isinstance(func, partial) else (func, {})
     name = getattr(function, "__name__", "")
     candidates = [each for each in CATALOGUE.values() if each.name == name]
-    if not candidates or function is not getattr(sys.modules["numbact"], name):
+    if isinstance(function, CustomFunction):
+        candidates = [] if function._is_backward else [function._definition]
+    elif not candidates or function is not getattr(sys.modules["numbact"], name):
         return None
     if getattr(func, "args", ()):
         return None
@@ -67,7 +70,11 @@ def built_in(func: Function, inputs: Sequence[Any]) -> tuple[Definition, dict[st
 
 def compiled_backward(func: Function) -> Function:
     """The backward of a built-in, or of a `partial` of one."""
-    kernel = getattr(sys.modules["numbact"], f"{getattr(func, 'func', func).__name__}_backward")
+    function = getattr(func, "func", func)
+    if isinstance(function, CustomFunction):
+        kernel: Function = function._backward
+    else:
+        kernel = getattr(sys.modules["numbact"], f"{function.__name__}_backward")
     return partial(kernel, **getattr(func, "keywords", {}))
 
 

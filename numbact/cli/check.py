@@ -22,22 +22,14 @@ from numbact.checking.report import FORMAT_VERSION, Report
 from numbact.checking.subject import built_in, compiled_backward, conventions, first_only
 from numbact.cli import UsageError, arrays, targets
 from numbact.cli.display import console, print_table
+from numbact.cli.options import dtype_names
 from numbact.cuda import toolkit
 from numbact.cuda.transfer import run_on_device
 from numbact.definition import CATALOGUE
-from numbact.dtypes import FORMATS
 
 _EXIT_STATUS = {"fail": 1, "inconclusive": 3, "pass": 0}  # worst first
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _COLOURS = {"fail": "bold red", "inconclusive": "yellow", "pass": "green"}
-
-
-def _dtypes(text: str) -> list[str]:
-    allowed = [form.name for form in FORMATS.values()]
-    names = [name.strip() for name in text.split(",")]
-    if not set(names) <= set(allowed):
-        raise argparse.ArgumentTypeError(f"must be among {','.join(allowed)}; got {text!r}")
-    return names
 
 
 def _numbers(text: str) -> list[float]:
@@ -83,7 +75,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=".npy, file.npz:key, CSV or TSV; once for each input",
     )
     add("--param", action="append", default=[], type=_parameter, metavar="NAME=VALUE")
-    add("--dtype", type=_dtypes, default=["float64"], help="one or more, as in float32,bfloat16")
+    add(
+        "--dtype", type=dtype_names, default=["float64"], help="one or more, as in float32,bfloat16"
+    )
     add("--kinks", type=_numbers, default=[], metavar="X,...", help="points to probe")
     add(
         "--expect-slope",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numbact
-from numbact.cli import UsageError, check, listings
+from numbact.cli import UsageError, check, listings, precompile
 from numbact.cli.display import console
 
 USAGE_ERROR, INTERRUPTED = 2, 130
@@ -23,6 +23,7 @@ def _parser() -> argparse.ArgumentParser:
             epilog="Exit status: 0 pass, 1 fail, 2 usage or load error, 3 inconclusive.",
         )
     )
+    precompile.add_arguments(commands.add_parser("compile", help="fill the cache ahead of time"))
     listing = commands.add_parser("list", help="functions, parameters and slopes at kinks")
     listing.set_defaults(run=listings.functions)
     info = commands.add_parser("info", help="versions, CPU features, threads, cache and CUDA")

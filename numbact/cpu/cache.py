@@ -17,6 +17,7 @@ import numpy as np
 
 from numbact.cpu import host
 from numbact.cpu.store import Store, default_root
+from numbact.definition import CUSTOM
 
 _CODEGEN_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO_DEFAULT")
 
@@ -41,6 +42,12 @@ def _store() -> Store | None:
     versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
     settings = [getattr(numba.config, name, None) for name in _CODEGEN_SETTINGS]
     return Store(default_root(), repr((_SOURCES, versions, settings, host.description())))
+
+
+def writable_folder() -> Path | None:
+    """Where this process's kernels go, if they can."""
+    store = _store()
+    return store.folder if store is not None and store.is_writable() else None
 
 
 class _Entry:
@@ -73,5 +80,5 @@ class _Entry:
 
 def attach(owner: Any, slot: str, name: str) -> None:
     """Make the Numba object that keeps its cache in the attribute `slot` use ours."""
-    if hasattr(owner, slot) and (store := _store()) is not None:
+    if CUSTOM not in name and hasattr(owner, slot) and (store := _store()) is not None:
         setattr(owner, slot, _Entry(store, name))

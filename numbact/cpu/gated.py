@@ -1,5 +1,6 @@
 """Gated functions: one SIMD loop over rows that may lie apart, as the halves of an array do."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
@@ -77,6 +78,23 @@ def _as_rows(shape: Shape, sizes: Shape, *strides: Shape) -> Shape | None:
     if len(axes) not in (1, 2) or axes[0].strides != sizes or axes[0].length < _SHORTEST_ROW:
         return None
     return axes[0].length, *axes[-1].strides
+
+
+@lru_cache(128)
+def split_plan(
+    activation: Activation, is_backward: bool, shape: Shape, dtype: np.dtype[Any], axis: int
+) -> tuple[Plan, Shape, int] | None:
+    """For the halves of a C-contiguous array: (the plan, their shape, where the second starts)."""
+    if not -len(shape) <= axis < len(shape) or shape[axis] % 2 or not all(shape):
+        return None
+    axis %= len(shape)
+    length = math.prod(shape[axis:]) // 2
+    half, whole = length * dtype.itemsize, 2 * length * dtype.itemsize
+    strides = (whole, whole, half, whole, whole) if is_backward else (half, whole, whole, 0, 0)
+    plan = length >= _SHORTEST_ROW and plan_for(
+        activation, dtype if is_backward else None, dtype, (length, *strides)
+    )
+    return (plan, (*shape[:axis], shape[axis] // 2, *shape[axis + 1 :]), length) if plan else None
 
 
 def _five(arrays: Sequence[Array]) -> Sequence[Array]:

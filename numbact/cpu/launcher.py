@@ -44,7 +44,7 @@ def _launch(arrays: int) -> Kernel:
 
 
 @cache
-def _attendance() -> pool.Errand:
+def attendance() -> pool.Errand:
     return partial(jitted("attend", board.attend, types.none(_WORDS)), _board)
 
 
@@ -86,7 +86,7 @@ class Plan:
             threads = length // self._grain
         while start < length:
             if (present := _board_words[board.PRESENT]) < threads - 1:
-                pool.invite(_attendance(), threads - 1, present)
+                pool.invite(attendance(), threads - 1, present)
             stop = length if length - start <= self._longest else start + self._longest
             self._launch(self._recipe, threads, start, stop, *arrays)
             start = stop

@@ -50,9 +50,7 @@ class Store:
     def write(self, name: str, payload: bytes) -> None:
         partial = self.folder / f"{uuid.uuid4().hex}{_PARTIAL}"
         try:
-            # Entries are machine code: nobody else may write here.
-            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.folder.mkdir(mode=0o755, exist_ok=True)
+            self._make_folder()
             partial.write_bytes(self._digest(name, payload) + payload)
             partial.replace(self.folder / f"{name}{_ENTRY}")
         except OSError:
@@ -62,6 +60,16 @@ class Store:
             self._is_pruned = True
             with suppress(OSError):
                 self._prune()
+
+    def is_writable(self) -> bool:
+        with suppress(OSError):
+            self._make_folder()
+        return os.access(self.folder, os.W_OK)
+
+    def _make_folder(self) -> None:
+        # Entries are machine code: nobody else may write here.
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder.mkdir(mode=0o755, exist_ok=True)
 
     def _digest(self, name: str, payload: bytes) -> bytes:
         # The name is covered too, so an intact file in the wrong place is refused.

@@ -1,11 +1,31 @@
 """How many threads a call may use."""
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from numbact.operands import checked_integer
 
 _chosen: int | None = None
 _default: int | None = None
+
+
+class _Restraint(threading.local):
+    is_alone = False
+
+
+_restraint = _Restraint()
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """For this thread's calls, where a scheduler already keeps every core busy."""
+    before, _restraint.is_alone = _restraint.is_alone, True
+    try:
+        yield
+    finally:
+        _restraint.is_alone = before
 
 
 def get_num_threads() -> int:
@@ -19,6 +39,8 @@ def get_num_threads() -> int:
     True
     """
     global _default
+    if _restraint.is_alone:
+        return 1
     if _chosen is not None:
         return _chosen
     if _default is None:

@@ -11,13 +11,13 @@ from numbact.cuda import routes
 from numbact.cuda.access import VECTOR_BYTES, loader, reader, real_type, storer, vector_mapper
 from numbact.cuda.compiler import Blueprint
 from numbact.cuda.indexing import axes_type, located, thread_number
-from numbact.cuda.kernels import COMPUTED, tuple_of
+from numbact.cuda.kernels import tuple_of
 from numbact.cuda.queue import Queue
 from numbact.cuda.routes import Operand
 from numbact.cuda.views import View
 from numbact.definition import Activation
 from numbact.dtypes import Format
-from numbact.elements import gated_element
+from numbact.elements import COMPUTED, gated_element
 from numbact.layout import by_stride, merged_axes
 
 

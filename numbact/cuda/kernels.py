@@ -1,6 +1,7 @@
 """The elementwise kernels. They take addresses and sizes, and never an array.
 
-They avoid `:=`, which numba-cuda cannot type.
+Loads and stores do the converting, so that two results can be rounded by one instruction.
+The kernels avoid `:=`, which numba-cuda cannot type.
 """
 
 from collections.abc import Callable
@@ -15,13 +16,9 @@ from numbact.cuda.compiler import Blueprint
 from numbact.cuda.indexing import axes_type, located, thread_number
 from numbact.definition import Activation
 from numbact.dtypes import Format
-from numbact.elements import Codec, backward_element, forward_element, named_scalar
-from numbact.maths.conversions import unchanged
+from numbact.elements import COMPUTED, backward_element, forward_element, named_scalar
 from numbact.maths.primitives import NAN, scalar, select
 from numbact.parameters import Parameter
-
-# The loads and stores do the converting, so that two results can be rounded by one instruction.
-COMPUTED = Codec("computed", unchanged, unchanged)
 
 
 def tuple_of(kind: Any, count: int) -> Any:

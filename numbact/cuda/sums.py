@@ -21,13 +21,13 @@ from numbact.cuda.indexing import (
     located,
     thread_number,
 )
-from numbact.cuda.kernels import COMPUTED, tuple_of
+from numbact.cuda.kernels import tuple_of
 from numbact.cuda.queue import Queue
 from numbact.cuda.routes import Operand
 from numbact.cuda.views import View
 from numbact.definition import Partial
 from numbact.dtypes import Format, Shape
-from numbact.elements import partial_element
+from numbact.elements import COMPUTED, partial_element
 from numbact.layout import Axis, by_stride, merged_axes
 from numbact.maths.primitives import compensated, constant, scalar, two_sum
 

@@ -1,5 +1,6 @@
 """Calls of elementwise functions."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from numbact.cpu import routes, sums
 from numbact.cpu.call import fresh_like
 from numbact.cpu.plans import plan_for
-from numbact.definition import Activation, Partial
+from numbact.definition import Activation
 from numbact.dispatch.targets import cuda, operand, submit
 from numbact.dtypes import Array, Shape, converted
 from numbact.operands import (
@@ -72,16 +73,24 @@ class Request(NamedTuple):
     parameters: tuple[Any, ...]
     out: Any
     # Asks for (dx, the gradient of the only parameter), and gives the shape of the latter.
-    partial: Partial | None = None
-    partial_shape: Shape = ()
+    partial_shape: Shape | None = None
 
     def submit(self) -> Any:
         return submit(self, self.x, self.grad, *self.parameters, self.out)
 
+    def operands(self) -> dict[str, Any]:
+        names = (each.name for each in self.activation.parameters)
+        return {"x": self.x, "grad": self.grad, **dict(zip(names, self.parameters, strict=True))}
+
+    def with_operands(self, operands: Mapping[str, Any]) -> "Request":
+        x, grad, *parameters = (self.operands() | dict(operands)).values()
+        return self._replace(x=x, grad=grad, parameters=tuple(parameters))
+
     def run(self) -> Any:
-        activation, grad, x, values, out, partial, partial_shape = self
+        activation, grad, x, values, out, partial_shape = self
+        partial = None if partial_shape is None else activation.partial
         if is_on_device(x) or any(map(is_on_device, (grad, *values, out))):
-            return cuda("elementwise").run(*self)
+            return cuda("elementwise").run(*self[:-1], partial, partial_shape)
         x = real_array("x", x)
         form = format_of(x)
         if grad is not None:
@@ -94,6 +103,6 @@ class Request(NamedTuple):
             total = sums.parameter_gradient(partial, form, grad, x, parameters[0].shape)
         routes.run(activation, form, grad, x, parameters, result)
         returned = out if out is not None else result if result.ndim else result[()]
-        if partial is None:
+        if partial_shape is None:
             return returned
         return returned, converted(total, form.dtype).reshape(partial_shape)[()]

@@ -1,10 +1,11 @@
 """Calls of gated functions."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbact.cpu.gated import plan_for
+from numbact.cpu.gated import plan_for, split_plan
 from numbact.definition import Gate
 from numbact.dispatch.targets import call_for, operand, submit
 from numbact.dtypes import Array, Format
@@ -46,6 +47,30 @@ def backward(gate: Gate, grad: Any, a: Any, b: Any, out: Any) -> tuple[Array, Ar
     return da, db
 
 
+def split(gate: Gate, grad: Any, x: Any, axis: Any, out: Any) -> Array:
+    """Without `grad` it is the forward."""
+    result: Array
+    is_common = out is None and type(axis) is int and type(x) is _ndarray and x.flags.c_contiguous
+    if is_common and (
+        found := split_plan(gate.activation, grad is not None, x.shape, x.dtype, axis)
+    ):
+        plan, shape, second = found
+        if grad is None:
+            result = _empty(shape, x.dtype)
+            plan.run(result.size, result, x.ravel()[second:], x, x, x)
+            return result
+        if (
+            type(grad) is _ndarray
+            and grad.flags.c_contiguous
+            and (grad.shape, grad.dtype) == (shape, x.dtype)
+        ):
+            result = _empty(x.shape, x.dtype)
+            plan.run(grad.size, result.ravel()[second:], result, grad, x.ravel()[second:], x)
+            return result
+    result = SplitRequest(gate, grad, x, axis, out).submit()
+    return result
+
+
 def format_of_pair(a: Any, b: Any) -> Format:
     if format_of(a) is not format_of(b):
         raise TypeError(f"b must have a's dtype, {a.dtype}; got {b.dtype}")
@@ -65,6 +90,12 @@ class GatedRequest(NamedTuple):
 
     def submit(self) -> Any:
         return submit(self, self.a, self.b, self.grad, *self._outs().values())
+
+    def operands(self) -> dict[str, Any]:
+        return {"a": self.a, "b": self.b, "grad": self.grad}
+
+    def with_operands(self, operands: Mapping[str, Any]) -> "GatedRequest":
+        return self._replace(**operands)
 
     def _outs(self) -> dict[str, Any]:
         if self.grad is None:
@@ -112,6 +143,12 @@ class SplitRequest(NamedTuple):
 
     def submit(self) -> Any:
         return submit(self, self.x, self.grad, self.out)
+
+    def operands(self) -> dict[str, Any]:
+        return {"x": self.x, "grad": self.grad}
+
+    def with_operands(self, operands: Mapping[str, Any]) -> "SplitRequest":
+        return self._replace(**operands)
 
     def run(self) -> Any:
         call = call_for(self.x, self.grad, self.out)

@@ -1,5 +1,6 @@
 """Calls of row functions."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,21 @@ _ndarray = np.ndarray
 
 
 def call(
-    function: RowFunction, grad: Any, x: Any, axis: Any, where: Any, keepdims: Any, out: Any
+    function: RowFunction,
+    grad: Any,
+    x: Any,
+    axis: Any,
+    where: Any,
+    keepdims: Any,
+    out: Any,
+    dim: Any = None,
 ) -> Array:
     """Without `grad` it is the forward."""
     result: Array
     if (
         type(x) is _ndarray
         and type(axis) is int
-        and out is where is None
+        and out is where is dim is None
         and keepdims is False
         and (grad is None or (type(grad) is _ndarray and grad.flags.carray))
         and x.flags.carray
@@ -31,7 +39,7 @@ def call(
             job, shape = common
             job.run(result := np.empty(shape, x.dtype), x if grad is None else grad, x, x)
             return result
-    result = RowRequest(function, grad, x, axis, where, keepdims, out).submit()
+    result = RowRequest(function, grad, x, axis, where, keepdims, out, dim).submit()
     return result
 
 
@@ -63,9 +71,21 @@ class RowRequest(NamedTuple):
     where: Any
     keepdims: Any
     out: Any
+    dim: Any = None  # the axes by name, for a container to translate
 
     def submit(self) -> Any:
         return submit(self, self.x, self.grad, self.where, self.out)
+
+    def operands(self) -> dict[str, Any]:
+        return {"x": self.x, "grad": self.grad, "where": self.where}
+
+    def with_operands(self, operands: Mapping[str, Any]) -> "RowRequest":
+        return self._replace(**operands)
+
+    def axes(self, ndim: int) -> Shape:
+        if self.dim is not None:
+            raise TypeError(f"dim is for xarray's named dimensions; got {self.dim!r}: use axis")
+        return checked_axes(self.axis, ndim)
 
     def dropped(self, axes: Shape) -> Shape:
         """The axes that the forward's result lacks."""
@@ -82,7 +102,7 @@ class RowRequest(NamedTuple):
     def run(self) -> Any:
         function, call = self.function, call_for(self.x, self.grad, self.where, self.out)
         x = call.array("x", self.x)
-        form, axes = format_of(x), checked_axes(self.axis, x.ndim)
+        form, axes = format_of(x), self.axes(x.ndim)
         shape, dropped = self.forward_shape(x.shape, axes), self.dropped(axes)
         mask = None if self.where is None else call.mask(self.where)
         if mask is not None:

@@ -1,30 +1,58 @@
 """Who runs a call: an operand's own hook, a device, or the host."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbact.cpu.call import HostCall
 from numbact.operands import USUAL_TYPES, is_on_device, namespace, real_array
 
+# Other libraries' classes, which cannot be given a `__numbact__` method, by (package, name).
+# Each has a module in `containers`. One that can hold another comes before it.
+_CONTAINERS = {
+    "named": {("xarray", "DataArray"), ("xarray", "Dataset"), ("xarray", "Variable")},
+    "frames": {("pandas", "DataFrame"), ("pandas", "Series")},
+    "chunked": {("dask", "Array")},
+    "masked": {("numpy", "MaskedArray")},
+}
 
-def _has_hook(value: Any) -> bool:
-    return type(value) not in USUAL_TYPES and hasattr(type(value), "__numbact__")
+
+class Hook(NamedTuple):
+    rank: int  # the lowest is handed the call; 0 is a class's own method
+    handle: Callable[[Any, Any], Any]  # (the operand, the request)
+
+
+@lru_cache(256)
+def _hook_of_kind(kind: Any) -> Hook | None:
+    if hasattr(kind, "__numbact__"):
+        return Hook(0, kind.__numbact__)
+    lineage = {(each.__module__.partition(".")[0], each.__name__) for each in kind.__mro__}
+    for rank, (module, classes) in enumerate(_CONTAINERS.items(), 1):
+        if lineage & classes:
+            return Hook(rank, import_module(f"numbact.containers.{module}").handle)
+    return None
+
+
+def hook_of(value: Any) -> Hook | None:
+    kind: Any = type(value)
+    return None if kind in USUAL_TYPES else _hook_of_kind(kind)
 
 
 def submit(request: Any, *operands: Any) -> Any:
-    """Run it, or hand it to the first operand that has a `__numbact__(request)` method."""
+    """Run it, or hand it to an operand that has a hook."""
+    chosen = None
     for value in operands:
-        if _has_hook(value):
-            return value.__numbact__(request)
-    return request.run()
+        if (hook := hook_of(value)) and (chosen is None or hook.rank < chosen[0].rank):
+            chosen = hook, value
+    return request.run() if chosen is None else chosen[0].handle(chosen[1], request)
 
 
 def operand(name: str, value: Any) -> Any:
     """`value` as something that has a shape, as NumPy's arrays do, wherever its elements are."""
-    if _has_hook(value):
+    if hook_of(value):
         return value
     if not is_on_device(value):
         return real_array(name, value)

@@ -19,6 +19,9 @@ from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Unless it is refused here, a caller's fastmath is inherited.
+JIT_OPTIONS = {"error_model": "numpy", "forceinline": True, "fastmath": False}
+
 
 def exact(value: float) -> float:
     """A number that float32 holds exactly, and that therefore serves both precisions."""
@@ -31,7 +34,7 @@ INFINITY, NAN = exact(np.inf), exact(np.nan)
 
 def scalar(function: Function) -> Function:
     """Let compiled code call `function`. Nothing compiles until a kernel does so."""
-    register_jitable(error_model="numpy", forceinline=True)(function)
+    register_jitable(**JIT_OPTIONS)(function)
     return function
 
 
@@ -211,3 +214,11 @@ def two_sum(a: float, b: float) -> tuple[float, float]:
 def compensated(total: float, error: float) -> float:
     """The sum of what `two_sum` has gathered."""
     return select(abs(total) < INFINITY, total + error, total)
+
+
+@primitive
+def is_device_code(_: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, ___: Any) -> Any:
+        return ir.IntType(1)(builder.module.triple.startswith("nvptx"))
+
+    return types.boolean(), generate

@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,3 +142,34 @@ def test_a_numpy_pair_compiles_nothing_and_the_library_needs_no_rich():
         print(compiler._kernels, {"rich", "matplotlib", "torch"} & set(sys.modules))
     """
     assert run_python(code) == "{} set()"
+
+
+def test_compile_fills_the_cache_for_every_route(tmp_path):
+    command = """
+        from numbact.cli.main import main
+        assert main("compile elu reglu --dtype float16".split()) == 0
+    """
+    assert " kernels in " in run_python(command, NUMBACT_CACHE_DIR=tmp_path)
+    stored = set(tmp_path.glob("*/*"))
+    calls = """
+        x = np.ones((500, 500), np.float16)
+        numbact.elu(x), numbact.elu(x[:, ::2], x[0, :250]), numbact.elu_backward(0.5, x)
+        numbact.reglu(x, x), numbact.reglu_backward(x, x.T, x)
+    """
+    run_python(calls, NUMBACT_CACHE_DIR=tmp_path, NUMBACT_NUM_THREADS=2)
+    assert set(tmp_path.glob("*/*")) == stored
+
+
+def test_compile_refuses_what_it_cannot_store(run):
+    assert run("compile own.py:f")[::2] == (
+        2,
+        "numbact: 'own.py:f' is no built-in (see numbact list); only those are cached\n",
+    )
+    Path("file").touch()
+    code = """
+        import sys
+        from numbact.cli.main import main
+        sys.stderr = sys.stdout
+        print(main(["compile", "relu"]))
+    """
+    assert run_python(code, NUMBACT_CACHE_DIR=Path("file/cache").absolute()).endswith("that can\n2")

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import numbact
-from numbact.activations.leaky import _WEIGHT
 from numbact.cuda import gated, kernels, rows, sums
 from numbact.cuda.compiler import LAUNCHERS
 from numbact.cuda.indexing import divider
@@ -48,7 +47,7 @@ def test_each_architecture_gets_128_bit_accesses(capability, dtype):
         assert [".128" in each for each in accesses] == [True] * expected
     assert_sound(kernels.strided(REGISTRY["clamp"], form, form), form, capability)
     assert_sound(kernels.copying(np.dtype(">i4"), form, False), form, capability)
-    assert_sound(sums.summing(_WEIGHT, form, form), form, capability)
+    assert_sound(sums.summing(REGISTRY["prelu"].partial, form, form), form, capability)
     assert_sound(gated.vectors(REGISTRY["silu"], form, form), form, capability)
     if not form.is_16_bit:
         assert_sound(rows.kernel(CATALOGUE["softmax"].forward, form, form), form, capability, 80)

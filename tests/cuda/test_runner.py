@@ -49,7 +49,7 @@ def test_a_misaligned_vector_is_caught(ptx):
 @pytest.mark.parametrize(
     ("right", "planted"),
     [
-        ("mul.rn.f32", "mul.f32"),
+        ("mul.rn.f32", "mul.rz.f32"),
         ("mul.rn.f32", "mul.rn.ftz.f32"),
         ("mul.rn.f32", "fma.rn.f32"),
         ("ld.global", "ld.const"),

@@ -17,7 +17,7 @@ from numbact.elements import named_scalar
 from numbact.maths.primitives import constant, larger, scalar, two_sum
 
 # So many terms are added in the compute type, before they join a compensated float64 total.
-_RUN_ALONG, _RUN_ACROSS = 256, 16
+_RUN_ALONG, _RUN_ACROSS = 512, 16
 
 
 class Line(NamedTuple):

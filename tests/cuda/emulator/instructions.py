@@ -13,7 +13,7 @@ UNORDERED = "__builtin_isunordered({a}, {b})"
 EXPRESSIONS = {
     rf"add(\.rn)?\.{REAL}": ("{a} + {b}", None),
     rf"sub(\.rn)?\.{REAL}": ("{a} - {b}", None),
-    rf"mul\.rn\.{REAL}": ("{a} * {b}", None),  # without .rn the assembler may fuse it
+    rf"mul(\.rn)?\.{REAL}": ("{a} * {b}", None),  # the lint keeps .rn on numbact's own
     rf"div\.rn\.{REAL}": ("{a} / {b}", None),
     rf"rcp\.rn\.{REAL}": ("1 / {a}", None),
     rf"fma\.rn\.{REAL}": ("__builtin_fma{f}({a}, {b}, {c})", None),

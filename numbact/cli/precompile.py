@@ -1,0 +1,64 @@
+"""`numbact compile`."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+from rich.progress import track
+
+import numbact
+from numbact.cli import UsageError, targets
+from numbact.cli.display import console
+from numbact.cli.options import dtype_names
+from numbact.cpu import cache, launcher
+from numbact.definition import CATALOGUE, Activation, Definition, RowFunction
+from numbact.dtypes import FORMATS, Format
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default every built-in")
+    parser.add_argument(
+        "--dtype",
+        type=dtype_names,
+        nargs="+",
+        action="extend",
+        help="one or more, as in float32,bfloat16; by default all four",
+    )
+    parser.set_defaults(run=run)
+
+
+def _routes(definition: Definition, form: Format) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+    """(inputs, further arguments) that between them reach each of a function's kernels."""
+    dense = np.full((128, 128), 0.5, form.dtype)
+    yield [dense] * definition.inputs, {}
+    if isinstance(definition, Activation):
+        yield [dense[0, ::2]], {}
+    if isinstance(definition, RowFunction):
+        yield [dense], {"axis": 0, "where": np.ones(128, bool)}
+
+
+def _compile(label: str, form: Format) -> None:
+    forward, examples = targets.load(label)
+    backward: Callable[..., Any] = getattr(numbact, f"{forward.__name__}_backward")
+    for inputs, arguments in _routes(CATALOGUE[label], form):
+        y = forward(*inputs, **examples, **arguments)
+        for dtype in {form.dtype, form.compute}:
+            backward(y.astype(dtype), *inputs, **examples, **arguments)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    for name in arguments.names:
+        if name not in CATALOGUE:
+            raise UsageError(f"{name!r} is no built-in (see numbact list); only those are cached")
+    if (folder := cache.writable_folder()) is None:
+        raise UsageError("the cache cannot be written: set NUMBACT_CACHE_DIR to a place that can")
+    chosen = {name for names in arguments.dtype or () for name in names}
+    forms = [form for form in FORMATS.values() if form.name in chosen or not chosen]
+    jobs, bar = list(product(arguments.names or CATALOGUE, forms)), console(stderr=True)
+    launcher.attendance()
+    for label, form in track(jobs, "Compiling", console=bar, disable=not bar.is_terminal):
+        _compile(label, form)
+    console().print(f"{len(list(folder.glob('*.kernel')))} kernels in {folder}", soft_wrap=True)
+    return 0

@@ -1,0 +1,4 @@
+"""Other libraries' arrays. Each module is imported with the first array of its library.
+
+Its `handle(operand, request)` unwraps the operands, passes the request on, and wraps the results.
+"""

@@ -1,0 +1,145 @@
+"""Dask arrays. A request becomes one task for each block of x, and nothing is computed yet."""
+
+import math
+import operator
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from numbact.containers.shapes import has_partial
+from numbact.cpu.thread_count import on_one_thread
+from numbact.dispatch import operand
+from numbact.dispatch.gated import GatedRequest, SplitRequest, format_of_pair, half_of
+from numbact.dispatch.rows import RowRequest, check_mask
+from numbact.layout import with_ones
+from numbact.operands import check_broadcast, writable_out
+
+
+def handle(_: Any, request: Any) -> Any:
+    outs = request.out if isinstance(request.out, tuple | list) else [request.out]
+    if any(isinstance(out, da.Array) for out in outs):
+        raise TypeError("out must be a NumPy array or None; got a Dask array")
+    results = _lazily(request._replace(out=None))
+    if request.out is None:
+        return results
+    lazy = list(results) if isinstance(results, tuple) else [results]
+    for out, result in zip(outs, lazy[: 1 if has_partial(request) else None], strict=True):
+        writable_out(out, result.shape, result.dtype)
+    # In this process, because workers would write to copies.
+    da.store(lazy[: len(outs)], list(outs), lock=False, scheduler="threads")
+    return (*outs, *lazy[len(outs) :]) if isinstance(results, tuple) else request.out
+
+
+def _lazily(request: Any) -> Any:
+    arrays = {
+        name: operand(name, value)
+        for name, value in request.operands().items()
+        if isinstance(value, da.Array) or np.ndim(value) or name in ("x", "a", "b")
+    }
+    x = da.asarray(next(iter(arrays.values())))
+    if isinstance(request, SplitRequest):
+        return _halves(request, x)
+    if isinstance(request, RowRequest):
+        return _rows(request, x, arrays)
+    if isinstance(request, GatedRequest) and _is_known(x):
+        format_of_pair(arrays["a"], arrays["b"])
+    arrays = {name: _chunked_like(name, value, x) for name, value in arrays.items()}
+    if not has_partial(request):
+        return _mapped(request, arrays)
+    dx = _mapped(request._replace(partial_shape=None), arrays)
+    return dx, _parameter_gradient(request, arrays).astype(dx.dtype)
+
+
+def _is_known(array: Any) -> bool:
+    return not any(map(math.isnan, array.shape))
+
+
+def _chunked_like(name: str, value: Any, x: Any) -> Any:
+    """With x's axes and chunks, except that an axis of length 1 stays."""
+    if not (_is_known(x) and _is_known(value)):
+        return da.asarray(value)
+    check_broadcast(name, value, x.shape)
+    value = value[(None,) * (x.ndim - value.ndim) + (...,)]
+    chunks = tuple((1,) if n == 1 else own for n, own in zip(value.shape, x.chunks, strict=True))
+    return (
+        value.rechunk(chunks)
+        if isinstance(value, da.Array)
+        else da.from_array(value, chunks, asarray=False)
+    )
+
+
+def _on_blocks(request: Any, names: tuple[str, ...], *blocks: Any) -> Any:
+    with on_one_thread():
+        return request.with_operands(dict(zip(names, blocks, strict=True))).submit()
+
+
+def _task(function: Any, request: Any, arrays: dict[str, Any]) -> Any:
+    return partial(function, request.with_operands(dict.fromkeys(arrays)), tuple(arrays))
+
+
+def _mapped(request: Any, arrays: dict[str, Any], **options: Any) -> Any:
+    task, name = _task(_on_blocks, request, arrays), request[0].name
+    ndim = max(each.ndim for each in arrays.values())
+    # On empty blocks this checks dtypes and parameters now, and compiles nothing.
+    empty = (0,) * max(ndim, 1)
+    shapes = [
+        (1,) if each == "grad" else empty for each in arrays
+    ]  # a row's grad may be one number
+    sample = task(
+        *(np.zeros_like(a._meta, shape=s) for a, s in zip(arrays.values(), shapes, strict=True))
+    )
+    meta = da.utils.meta_from_array(sample[0] if isinstance(sample, tuple) else sample, ndim)
+    results = da.map_blocks(task, *arrays.values(), token=name, meta=meta, **options)
+    if not isinstance(sample, tuple):
+        return results
+    return tuple(results.map_blocks(operator.getitem, number, meta=meta) for number in range(2))
+
+
+def _halves(request: SplitRequest, x: Any) -> Any:
+    axis, half = half_of(x, request.axis)
+    b, a = (x[(slice(None),) * axis + (part,)] for part in (slice(half), slice(half, None)))
+    results = _lazily(GatedRequest(request.gate, request.grad, a, b, None))
+    return results if request.grad is None else da.concatenate(results[::-1], axis)
+
+
+def _rows(request: RowRequest, x: Any, arrays: dict[str, Any]) -> Any:
+    axes = request.axes(x.ndim)
+    dropped = request.dropped(axes)
+    if any(x.numblocks[axis] > 1 for axis in axes):
+        # The other axes make room, or a block would grow by the number that it joins.
+        room = max(math.prod(x.chunksize), math.prod(x.shape[a] for a in axes)) * x.dtype.itemsize
+        chunks = {axis: -1 if axis in axes else "auto" for axis in range(x.ndim)}
+        x = x.rechunk(chunks, block_size_limit=room)
+    arrays["x"] = x
+    if "where" in arrays and _is_known(x):
+        check_mask(arrays["where"], x.shape)
+    if (grad := arrays.get("grad")) is not None and dropped:
+        arrays["grad"] = grad.reshape(with_ones(grad.shape, dropped, x.ndim))
+    if grad is not None and _is_known(x):
+        check_broadcast("grad", grad, request.forward_shape(x.shape, axes), "the result")
+    arrays = {name: _chunked_like(name, value, x) for name, value in arrays.items()}
+    request = request._replace(axis=axes, keepdims=True)
+    if request.grad is not None or not request.function.forward.reduces:
+        return _mapped(request, arrays, chunks=x.chunks)
+    chunks = tuple((1,) if axis in axes else own for axis, own in enumerate(x.chunks))
+    return _mapped(request, arrays, chunks=chunks).squeeze(dropped)
+
+
+def _block_total(request: Any, names: tuple[str, ...], *blocks: Any) -> Any:
+    """In float64, so that the blocks' totals are rounded once, together."""
+    own = dict(zip(names, blocks, strict=True))
+    name, x = request.activation.parameters[0].name, own["x"]
+    shape = np.shape(own[name]) if name in own else (1,) * x.ndim
+    request = request._replace(partial_shape=shape)
+    return _on_blocks(request, names, x.astype(np.float64), *blocks[1:])[1]
+
+
+def _parameter_gradient(request: Any, arrays: dict[str, Any]) -> Any:
+    x, weight = arrays["x"], arrays.get(request.activation.parameters[0].name)
+    summed = tuple(axis for axis in range(x.ndim) if weight is None or weight.shape[axis] == 1)
+    chunks = tuple((1,) * len(own) if a in summed else own for a, own in enumerate(x.chunks))
+    task, meta = _task(_block_total, request, arrays), np.empty((0,) * x.ndim)
+    totals = da.map_blocks(task, *arrays.values(), chunks=chunks, meta=meta, token="dweight")
+    return totals.sum(summed).reshape(request.partial_shape)

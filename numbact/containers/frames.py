@@ -1,0 +1,95 @@
+"""pandas. Operands are matched to x by their labels, and results take x's."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from numbact.containers.shapes import LEADING, change_of, each_result
+from numbact.operands import check_real, format_of
+
+_KINDS = pd.Series, pd.DataFrame
+
+
+def handle(_: Any, request: Any) -> Any:
+    given = {name: v for name, v in request.operands().items() if isinstance(v, _KINDS)}
+    if any(isinstance(each, _KINDS) for each in _outs(request)):
+        raise TypeError("out must be a NumPy array or None; got one of pandas' objects")
+    x = next((given[name] for name in LEADING if name in given), None)
+    if x is None:
+        return request.with_operands({n: _values(n, v) for n, v in given.items()}).submit()
+
+    change, reduced = change_of(request, x), []
+    for axis, labels in enumerate(x.axes):
+        if axis in change.halved:
+            reduced.append(labels[: len(labels) // 2])
+        elif axis not in change.dropped:
+            reduced.append(pd.RangeIndex(1) if axis in change.summed else labels)
+    arrays = {
+        name: _values(name, _matched(name, value, reduced if name == "grad" else x.axes))
+        for name, value in given.items()
+    }
+    results = request.with_operands(arrays).submit()
+    if request.out is not None:
+        return results
+    axes = reduced if request.grad is None else x.axes
+    return each_result(request, results, lambda result: _labelled(result, axes, x))
+
+
+def _outs(request: Any) -> Any:
+    return request.out if isinstance(request.out, tuple | list) else [request.out]
+
+
+def _matched(name: str, value: Any, axes: Any) -> Any:
+    """In the order of the last of `axes`, so that a Series runs along a frame's columns."""
+    for axis, (own, wanted) in enumerate(zip(value.axes, axes[-value.ndim :], strict=False)):
+        if value.ndim <= len(axes) and not own.equals(wanted):
+            if not own.is_unique or (places := own.get_indexer(wanted)).min(initial=0) < 0:
+                raise ValueError(
+                    f"{name} must have each of x's labels once, {_some(wanted)}; got {_some(own)}"
+                )
+            value = value.take(places, axis)
+    return value
+
+
+def _some(labels: Any) -> str:
+    return f"{labels[:4].tolist()}{' and more' * (len(labels) > 4)}"
+
+
+def _dtypes(value: Any) -> list[Any]:
+    return list(value.dtypes) if value.ndim == 2 else [value.dtype]
+
+
+def _values(name: str, value: Any) -> Any:
+    """Missing values become NaN, or in a mask, False."""
+    dtypes = _dtypes(value)
+    if all(isinstance(dtype, np.dtype) for dtype in dtypes) and len(set(dtypes)) < 2:
+        return value.to_numpy()
+    plain = [
+        np.dtype(getattr(d, "numpy_dtype", d if isinstance(d, np.dtype) else object))
+        for d in dtypes
+    ]
+    for dtype in plain:
+        check_real(name, dtype, value)
+    if name == "where" and set(plain) == {np.dtype(bool)}:
+        return value.to_numpy(bool, na_value=False)
+    common = np.result_type(*(format_of(np.empty(0, dtype)).dtype for dtype in plain))
+    return value.to_numpy(common, na_value=np.nan)
+
+
+def _labelled(array: Any, axes: Any, x: Any) -> Any:
+    if not axes:
+        return array
+    if len(axes) == 1:
+        result = pd.Series(array, axes[0], name=x.name if x.ndim == 1 else None, copy=False)
+    else:
+        result = pd.DataFrame(array, *axes, copy=False)
+    if result.shape == x.shape:  # each column of floats gets its own type back
+        wanted = {n: d for n, d in enumerate(_dtypes(x)) if d.kind == "f" and d != array.dtype}
+        if wanted and x.ndim == 1:
+            result = result.astype(wanted[0])
+        elif wanted:
+            numbered = result.set_axis(range(x.shape[1]), axis=1)
+            result = numbered.astype(wanted).set_axis(x.columns, axis=1)
+    result.attrs = dict(x.attrs)
+    return result

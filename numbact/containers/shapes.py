@@ -1,0 +1,38 @@
+"""How a request's operands and results lie along x's axes."""
+
+from typing import Any, NamedTuple
+
+from numbact.dispatch.gated import SplitRequest, half_of
+from numbact.dispatch.rows import RowRequest
+from numbact.dtypes import Shape
+
+# The operands whose labels the results take.
+LEADING = ("x", "a", "b")
+
+
+class Change(NamedTuple):
+    """From x to the forward's result, whose shape is also grad's."""
+
+    summed: Shape = ()  # axes that are left with one element
+    dropped: Shape = ()  # those of them that are gone
+    halved: Shape = ()  # axes of which the first half is left
+
+
+def change_of(request: Any, x: Any) -> Change:
+    if isinstance(request, SplitRequest):
+        return Change(halved=half_of(x, request.axis)[:1])
+    if isinstance(request, RowRequest) and request.function.forward.reduces:
+        return Change(axes := request.axes(x.ndim), request.dropped(axes))
+    return Change()
+
+
+def has_partial(request: Any) -> bool:
+    """Whether the second result is a parameter's gradient."""
+    return getattr(request, "partial_shape", None) is not None
+
+
+def each_result(request: Any, results: Any, wrap: Any) -> Any:
+    """`wrap` on those of the results that lie along x's axes."""
+    if not isinstance(results, tuple):
+        return wrap(results)
+    return wrap(results[0]), results[1] if has_partial(request) else wrap(results[1])

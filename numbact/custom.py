@@ -1,0 +1,258 @@
+"""Users' own activations."""
+
+import inspect
+import linecache
+import math
+import re
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+
+from numbact import dispatch, jit
+from numbact.autograd.transforms import elementwise_grad
+from numbact.compilation import compiling
+from numbact.definition import CUSTOM, Activation
+from numbact.dtypes import Array
+from numbact.elements import named_scalar
+from numbact.jit.numbers import as_reals
+from numbact.maths.primitives import constant, scalar, select
+from numbact.parameters import NOT_NAN, Parameter
+
+Scalar = Callable[..., float]
+_RESERVED = ("x", "grad", "out", "axis", "approximate")
+
+
+@dataclass(frozen=True, eq=False)
+class _Recipe:
+    """All that another process needs to make the same functions."""
+
+    token: str
+    name: str
+    functions: dict[str, FunctionType]  # value, slope and perhaps second
+    kinks: dict[float, float]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Custom(Activation):
+    recipe: _Recipe
+    order: int = 0  # how often the user's value has been differentiated
+
+    @property
+    def label(self) -> str:
+        return f"{CUSTOM}{self.recipe.token}_{self.order}"
+
+    def __reduce__(self) -> Any:
+        return getattr, (_made[self.recipe.token][0], "_definition")
+
+
+class CustomFunction:
+    """One of a pair. It is no plain function, so that unpickling can find the compiled one."""
+
+    def __init__(self, definition: _Custom, signature: inspect.Signature, is_backward: bool):
+        self._definition, self._is_backward, self.__signature__ = definition, is_backward, signature
+        self.__name__ = self.__qualname__ = definition.name + "_backward" * is_backward
+        self._inputs = 1 + is_backward
+        self._defaults = tuple(
+            signature.parameters[each.name].default for each in definition.parameters
+        )
+        self._has_defaults = inspect.Parameter.empty not in self._defaults
+
+    def __call__(self, *arguments: Any, out: Array | None = None, **keywords: Any) -> Array:
+        if len(arguments) == self._inputs and self._has_defaults and not keywords:
+            values = self._defaults
+        else:
+            try:
+                bound = self.__signature__.bind(*arguments, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{self.__name__}: {error}") from None
+            bound.apply_defaults()
+            arguments, values = bound.args, bound.args[self._inputs :]
+        if self._is_backward:
+            return dispatch.backward(self._definition, arguments[0], arguments[1], values, out)
+        return dispatch.forward(self._definition, arguments[0], values, out)
+
+    @property
+    def _backward(self) -> "CustomFunction":
+        return _made[self._definition.recipe.token][1]
+
+    def __reduce__(self) -> Any:
+        import cloudpickle
+
+        recipe = self._definition.recipe
+        if recipe.token not in _pickles:
+            _pickles[recipe.token] = cloudpickle.dumps(recipe)
+        return _restored, (recipe.token, _pickles[recipe.token], self._is_backward)
+
+    def __repr__(self) -> str:
+        return f"<activation {self.__name__}{self.__signature__}>"
+
+
+# Never emptied, as the kernels are not.
+_made: dict[str, tuple[CustomFunction, CustomFunction]] = {}
+_pickles: dict[str, bytes] = {}
+
+
+def activation(
+    value: Scalar,
+    slope: Scalar,
+    *,
+    second: Scalar | None = None,
+    kinks: Iterable[float] | Mapping[float, float] = (),
+) -> tuple[Callable[..., Array], Callable[..., Array]]:
+    """(f, f_backward), which work as the built-in elementwise functions do.
+
+    `value`, its derivative `slope`, and that one's derivative `second` are functions of one number
+    and then of the parameters. `kinks` tells gradcheck where to look, or maps those x to slopes.
+
+    >>> cube, cube_backward = activation(lambda x, a=1.0: a * x**3, lambda x, a=1.0: 3 * a * x**2)
+    >>> cube([1.0, 2.0]), cube_backward(1.0, [1.0, 2.0], a=2.0)
+    (array([1., 8.]), array([ 6., 24.]))
+    """
+    given = {"value": value, "slope": slope} | ({} if second is None else {"second": second})
+    functions = {role: _frozen(role, function) for role, function in given.items()}
+    names = [each.name for each in _parameters("value", functions["value"])]
+    for role, function in functions.items():
+        if (own := [each.name for each in _parameters(role, function)]) != names:
+            raise TypeError(f"{role} must take the parameters of value, {names}; got {own}")
+    try:
+        slopes = kinks if isinstance(kinks, Mapping) else dict.fromkeys(kinks, math.nan)
+        slopes = {float(x): float(each) for x, each in slopes.items()}
+    except (TypeError, ValueError):
+        raise TypeError(f"kinks must list numbers, or map them to slopes; got {kinks!r}") from None
+    name = functions["value"].__code__.co_name
+    name = "activation" if name in ("<lambda>", "value") else name.strip("_").removesuffix("_value")
+    return _pair_for(_Recipe(uuid.uuid4().hex[:16], name, functions, slopes), is_checked=False)
+
+
+def _restored(token: str, pickled: bytes, is_backward: bool) -> CustomFunction:
+    with compiling():  # a worker's threads may unpickle it at once
+        if token not in _made:
+            import cloudpickle
+
+            _pickles[token] = pickled
+            _pair_for(cloudpickle.loads(pickled), is_checked=True)
+    return _made[token][is_backward]
+
+
+def _frozen(role: str, function: Any) -> FunctionType:
+    """A copy that keeps the present values of its globals, however late a dtype is compiled."""
+    function = getattr(function, "py_func", function)  # from under @njit
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"{role} must be a Python function; got {type(function).__name__}")
+    used = {*_names_in(function.__code__), "__name__", "__builtins__"}
+    scope = {name: value for name, value in function.__globals__.items() if name in used}
+    cells = tuple(CellType(cell.cell_contents) for cell in function.__closure__ or ())
+    return FunctionType(function.__code__, scope, None, function.__defaults__, cells)
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
+
+
+def _parameters(role: str, function: FunctionType) -> list[inspect.Parameter]:
+    signature = inspect.signature(function)
+    arguments = list(signature.parameters.values())
+    if not arguments or any(each.kind > each.POSITIONAL_OR_KEYWORD for each in arguments):
+        raise TypeError(f"{role} must take x and then named parameters, without *; got {signature}")
+    for each in arguments[1:]:
+        if each.name in _RESERVED:
+            raise TypeError(f"{role} must not call a parameter {each.name!r}, which is reserved")
+        if each.default is not each.empty and not isinstance(each.default, int | float | np.number):
+            raise TypeError(f"{role}'s {each.name} must default to a number; got {each.default!r}")
+    return [each.replace(kind=each.POSITIONAL_OR_KEYWORD) for each in arguments[1:]]
+
+
+def _compiled(role: str, recipe: _Recipe, is_checked: bool) -> Scalar:
+    """The user's function, with its result in x's type, and NaN where x is."""
+    own = _frozen(role, recipe.functions[role])
+    own = named_scalar(f"{CUSTOM}{recipe.token}_{role}", own)
+    if not is_checked:
+        _check_compiles(role, own)
+
+    def function(x: float, *parameters: float) -> float:
+        return select(x != x, x, _like(own(x, *parameters), x))
+
+    return named_scalar(f"{own.__name__}_kept", function)
+
+
+@scalar
+def _like(value: float, x: float) -> float:
+    real: float = as_reals((value,), constant(x, -0.0))[0]
+    return real
+
+
+def _check_compiles(role: str, function: Any) -> None:
+    code = function.__code__
+    place = f'File "{code.co_filename}", line {code.co_firstlineno}'
+    try:
+        with compiling():
+            compiled = numba.njit(error_model="numpy")(function)
+            compiled.compile((numba.float64,) * code.co_argcount)
+    except (NumbaError, UnsupportedBytecodeError) as error:
+        text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+        lines = [each for each in text.splitlines() if each.strip() and "mode pipeline" not in each]
+        reason = re.sub(
+            r"Function\(<\S+ function (\w+)>\)|Function\(<function (\w+) at \w+>\)",
+            r"\1\2",
+            lines[0],
+        )
+        found = re.findall(rf"{re.escape(Path(code.co_filename).name)}(?:\", line | \()(\d+)", text)
+        line = int(found[-1]) if found else code.co_firstlineno
+        source = linecache.getline(code.co_filename, line).strip()
+        place = f'File "{code.co_filename}", line {line}' + f"\n    {source}" * bool(source)
+        raise TypeError(f"{role} does not compile: {reason.rstrip(':')[:200]}\n  {place}") from None
+    result = compiled.nopython_signatures[0].return_type
+    if not isinstance(result, numba.types.Float | numba.types.Integer | numba.types.Boolean):
+        raise TypeError(f"{role} must return a real number on every path; got {result}\n  {place}")
+
+
+def _pair_for(recipe: _Recipe, is_checked: bool) -> tuple[CustomFunction, CustomFunction]:
+    value, slope, *second = (_compiled(role, recipe, is_checked) for role in recipe.functions)
+    declared = _parameters("value", recipe.functions["value"])
+    shared: dict[str, Any] = {
+        "parameters": tuple(Parameter(each.name, NOT_NAN) for each in declared),
+        "smooth": True,
+        "recipe": recipe,
+    }
+
+    def third_rule(grad: Array, x: Array, *parameters: Array) -> Any:
+        try:
+            return grad * elementwise_grad(recipe.functions["second"])(x, *parameters)
+        except (TypeError, ValueError, AttributeError) as error:
+            raise TypeError(
+                f"{recipe.name} has no third derivative, because the tape cannot follow its "
+                f"second on arrays: {error}"
+            ) from None
+
+    if second:
+        derivative = _Custom(
+            recipe.name, "", slope, second[0], second=third_rule, order=1, **shared
+        )
+
+    def second_rule(grad: Array, x: Array, *parameters: Array) -> Array:
+        if not second:
+            raise TypeError(
+                f"{recipe.name} has no second derivative: give numbact.activation one, as second="
+            )
+        return dispatch.backward(derivative, grad, x, parameters, None)
+
+    definition = _Custom(
+        recipe.name, "", value, slope, second=second_rule, kinks=lambda *_: recipe.kinks, **shared
+    )
+    plain = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    grad, x = inspect.Parameter("grad", plain), inspect.Parameter("x", plain)
+    rest = [x, *declared, inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)]
+    forward = CustomFunction(definition, inspect.Signature(rest), False)
+    backward = CustomFunction(definition, inspect.Signature([grad, *rest]), True)
+    jit.teach(forward, [definition], False)
+    jit.teach(backward, [definition], True)
+    _made[recipe.token] = forward, backward
+    return forward, backward
