@@ -172,8 +172,7 @@ def _parameters(role: str, function: FunctionType) -> list[inspect.Parameter]:
 
 def _compiled(role: str, recipe: _Recipe, is_checked: bool) -> Scalar:
     """The user's function, with its result in x's type, and NaN where x is."""
-    own = _frozen(role, recipe.functions[role])
-    own = named_scalar(f"{CUSTOM}{recipe.token}_{role}", own)
+    own = named_scalar(f"{CUSTOM}{recipe.token}_{role}", _frozen(role, recipe.functions[role]))
     if not is_checked:
         _check_compiles(role, own)
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbact.dtypes import Array, Shape
 
 # Enough for NumPy to tell any usual views apart, in under a millisecond.
-_OVERLAP_EFFORT = 10_000
+_OVERLAP_EFFORT: Any = 10_000
 
 
 class Axis(NamedTuple):

@@ -1,6 +1,5 @@
 """Gated linear units: an activation of one array, times another."""
 
-
 from numpy.typing import ArrayLike
 
 from numbact.activations.gelu import GELUS

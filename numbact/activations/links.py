@@ -149,8 +149,9 @@ def _log_softplus_slope(x: float) -> float:
 
 def _log_softplus_second(grad: Array, x: Array) -> Array:
     """f′·(σ(−x) − f′). On the left that difference cancels, and is a series in softplus(x)."""
-    u, series = softplus(np.where(x < -3, x, -3)), 0.0
-    for power in range(8, 0, -1):
+    u = softplus(np.where(x < -3, x, -3))
+    series = u / math.factorial(9)
+    for power in range(7, 0, -1):
         series = u * (1 / math.factorial(power + 1) + series)
     left = grad * sigmoid(-x)
     return log_softplus_backward(

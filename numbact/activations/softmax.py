@@ -141,7 +141,8 @@ def _log_softmax_backward(weight: float, grad: float, summary: Four) -> float:
 
 
 def _softmax_pullback(grad: Array, y: Array, total: Total) -> Array:
-    return y * (grad - total(grad * y))
+    dx: Array = y * (grad - total(grad * y))
+    return dx
 
 
 _SOFTMAX_PASSES = (

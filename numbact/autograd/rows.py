@@ -19,7 +19,7 @@ def _row(request: RowRequest) -> Any:
     function, grad, x, axis, where, keepdims, _, _ = request
     request.axes(np.ndim(x))
     if isinstance(where, Traced):
-        check_mask(where, where.shape)
+        check_mask(plain(where), ())
     if grad is not None:
         return _spelled_out(request._replace(x=operand("x", x)))
 

@@ -110,8 +110,8 @@ def _rows(request: RowRequest, x: Any, arrays: dict[str, Any]) -> Any:
     if any(x.numblocks[axis] > 1 for axis in axes):
         # The other axes make room, or a block would grow by the number that it joins.
         room = max(math.prod(x.chunksize), math.prod(x.shape[a] for a in axes)) * x.dtype.itemsize
-        chunks = {axis: -1 if axis in axes else "auto" for axis in range(x.ndim)}
-        x = x.rechunk(chunks, block_size_limit=room)
+        joined = {axis: -1 if axis in axes else "auto" for axis in range(x.ndim)}
+        x = x.rechunk(joined, block_size_limit=room)
     arrays["x"] = x
     if "where" in arrays and _is_known(x):
         check_mask(arrays["where"], x.shape)

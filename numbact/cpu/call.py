@@ -20,7 +20,8 @@ def fresh_like(x: Array, dtype: np.dtype[Any], shape: Shape | None = None) -> Ar
 class HostCall:
     """First take the operands, then enter it, allocate and run."""
 
-    array, out, empty, overlap = map(staticmethod, (real_array, writable_out, fresh_like, overlap))
+    array, out = staticmethod(real_array), staticmethod(writable_out)
+    empty, overlap = staticmethod(fresh_like), staticmethod(overlap)
     gated, rows = staticmethod(gated.run), staticmethod(rows.run)
 
     def __enter__(self) -> Self:

@@ -1,7 +1,7 @@
 """Calls of gated functions."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -49,7 +49,6 @@ def backward(gate: Gate, grad: Any, a: Any, b: Any, out: Any) -> tuple[Array, Ar
 
 def split(gate: Gate, grad: Any, x: Any, axis: Any, out: Any) -> Array:
     """Without `grad` it is the forward."""
-    result: Array
     is_common = out is None and type(axis) is int and type(x) is _ndarray and x.flags.c_contiguous
     if is_common and (
         found := split_plan(gate.activation, grad is not None, x.shape, x.dtype, axis)
@@ -67,8 +66,7 @@ def split(gate: Gate, grad: Any, x: Any, axis: Any, out: Any) -> Array:
             result = _empty(x.shape, x.dtype)
             plan.run(grad.size, result.ravel()[second:], result, grad, x.ravel()[second:], x)
             return result
-    result = SplitRequest(gate, grad, x, axis, out).submit()
-    return result
+    return cast(Array, SplitRequest(gate, grad, x, axis, out).submit())
 
 
 def format_of_pair(a: Any, b: Any) -> Format:

@@ -1,7 +1,7 @@
 """Calls of row functions."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -25,7 +25,6 @@ def call(
     dim: Any = None,
 ) -> Array:
     """Without `grad` it is the forward."""
-    result: Array
     if (
         type(x) is _ndarray
         and type(axis) is int
@@ -39,8 +38,7 @@ def call(
             job, shape = common
             job.run(result := np.empty(shape, x.dtype), x if grad is None else grad, x, x)
             return result
-    result = RowRequest(function, grad, x, axis, where, keepdims, out, dim).submit()
-    return result
+    return cast(Array, RowRequest(function, grad, x, axis, where, keepdims, out, dim).submit())
 
 
 def checked_axes(axis: Any, ndim: int) -> Shape:
