@@ -10,7 +10,7 @@ from numbact.definition import Activation, Gate, RowFunction, of_kind
 from tools.markdown import table
 
 Row = dict[str, str]
-_KINDS = {"Elementwise": Activation, "Gated": Gate, "Row": RowFunction}
+_KINDS = {"elementwise": Activation, "gated": Gate, "row": RowFunction}
 
 
 def read(path: Path) -> list[Row]:
@@ -62,13 +62,14 @@ def _by(rows: list[Row], *columns: str) -> str:
 def render(rows: list[Row]) -> str:
     """How many times faster numbact is, as geometric means. Rows without peers are left out."""
     machine = f"Measured on {rows[0]['hardware']}, with {rows[0]['versions']}."
-    parts = [machine]
+    parts = []
     caption = "Against the faster of PyTorch and JAX, with the worst cell in brackets:"
     for title, kind in _KINDS.items():
         if raced := [row for row in rows if row["torch_us"] and row["function"] in of_kind(kind)]:
+            count = len(_distinct(raced, "function"))
             tables = _by(raced, "size", "passes"), _by(raced, "function")
-            parts += [f"### {title} functions", _overall(raced), caption, *tables]
-    return "\n\n".join(parts)
+            parts += [f"### {count} {title} functions", machine, _overall(raced), caption, *tables]
+    return "\n\n".join(parts) or machine
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ def functions() -> str:
 
 def pages() -> dict[Path, str]:
     """What each page with a generated section should hold."""
-    speed = summary.render(summary.read(ROOT / "bench" / "results" / "speed.csv"))
+    runs = sorted((ROOT / "bench" / "results").glob("speed*.csv"))
+    speed = "\n\n".join(summary.render(summary.read(run)) for run in runs)
     sections = {"functions": functions(), "performance": speed}
     paths = {name: ROOT / "docs" / f"{name}.md" for name in sections}
     return {
