@@ -135,7 +135,12 @@ def calls_python(x):
     return snake(y)
 
 
-@pytest.mark.parametrize("function", [uses_a_set, calls_python])
+def has_a_typo(x):
+    y = x + 1
+    return y * ex(y)  # noqa: F821
+
+
+@pytest.mark.parametrize("function", [uses_a_set, calls_python, has_a_typo])
 def test_an_error_points_at_the_users_line(function):
     with pytest.raises(TypeError, match=r"^slope does not compile") as caught:
         numbact.activation(lambda x: x, function)
@@ -172,3 +177,21 @@ def test_a_definition_of_numbacts_maths_is_vectorised():
     numbact.activation(lambda x: log1p(exp(x)), lambda x: exp(x))[0](np.ones(9, np.float32))
     (loop,) = [name for name in set(compiler._kernels) - before if name.endswith("_loop")]
     assert "llvm.fma.v" in compiler._kernels[loop].inspect_llvm()
+
+
+def test_an_exception_gives_nan_and_spoils_nothing_else():
+    inner, _ = numbact.activation(lambda x: numbact.softshrink(9.0, x), lambda x: -1)
+    assert_all(inner(np.resize([1.0, -1, 2], 300)), np.resize([8, np.nan, 7], 300))
+
+
+def test_numbacts_functions_serve_as_they_are():
+    forward, backward = numbact.activation(numbact.softplus, numbact.sigmoid)
+    assert (forward(0.3), backward(1, 0.3)) == (numbact.softplus(0.3), numbact.sigmoid(0.3))
+    assert pickle.loads(pickle.dumps(forward)) is forward
+
+
+def test_an_array_that_it_uses_is_frozen_too():
+    table = np.array([2.0])
+    scaled, _ = numbact.activation(lambda x: table[0] * x, lambda x: table[0])
+    table[0] = 3
+    assert scaled(1.0) == 2

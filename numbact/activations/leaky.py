@@ -142,6 +142,11 @@ def _aligned(weight: Any, x: Any, axis: int) -> Any:
     weight, shape = operand("weight", weight), x.shape
     if hasattr(weight, "dims") and hasattr(x, "dims"):  # names say where it belongs
         return weight
+    if hasattr(weight, "axes") and hasattr(x, "axes"):  # pandas lays it along the last axis
+        if weight.ndim > 1 or axis in (-1, len(shape) - 1):
+            return weight
+        if axis in (0, -2) and not weight.index.equals(x.index):
+            raise ValueError("weight must have x's index, in the same order, to run along axis 0")
     if not hasattr(weight, "reshape"):
         weight = np.asarray(weight)
     if weight.size == 1:

@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default every built-in")
     parser.add_argument(
         "--dtype",
-        type=dtype_names,
         nargs="+",
         action="extend",
+        default=[],
         help="one or more, as in float32,bfloat16; by default all four",
     )
     parser.set_defaults(run=run)
@@ -49,14 +49,21 @@ def _compile(label: str, form: Format) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    for name in arguments.names:
+    # Names that follow --dtype land among its values.
+    words = [word for each in arguments.dtype for word in each.split(",")]
+    names = arguments.names + [word for word in words if word in CATALOGUE]
+    try:
+        chosen = [name for word in words if word not in CATALOGUE for name in dtype_names(word)]
+    except argparse.ArgumentTypeError as error:
+        raise UsageError(f"--dtype {error}") from None
+    for name in names:
         if name not in CATALOGUE:
             raise UsageError(f"{name!r} is no built-in (see numbact list); only those are cached")
+    labels = [k for k, each in CATALOGUE.items() if k in names or each.name in names or not names]
     if (folder := cache.writable_folder()) is None:
         raise UsageError("the cache cannot be written: set NUMBACT_CACHE_DIR to a place that can")
-    chosen = {name for names in arguments.dtype or () for name in names}
     forms = [form for form in FORMATS.values() if form.name in chosen or not chosen]
-    jobs, bar = list(product(arguments.names or CATALOGUE, forms)), console(stderr=True)
+    jobs, bar = list(product(labels, forms)), console(stderr=True)
     launcher.attendance()
     for label, form in track(jobs, "Compiling", console=bar, disable=not bar.is_terminal):
         _compile(label, form)

@@ -1,10 +1,14 @@
-"""Dask arrays. A request becomes one task for each block of x, and nothing is computed yet."""
+"""Dask arrays. A request becomes one task for each block of x, and nothing is computed yet.
+
+Only `out` makes it compute, as it does in NumPy's functions.
+"""
 
 import math
 import operator
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 
@@ -14,22 +18,37 @@ from numbact.dispatch import operand
 from numbact.dispatch.gated import GatedRequest, SplitRequest, format_of_pair, half_of
 from numbact.dispatch.rows import RowRequest, check_mask
 from numbact.layout import with_ones
-from numbact.operands import check_broadcast, writable_out
+from numbact.operands import check_broadcast
 
 
 def handle(_: Any, request: Any) -> Any:
-    outs = request.out if isinstance(request.out, tuple | list) else [request.out]
-    if any(isinstance(out, da.Array) for out in outs):
-        raise TypeError("out must be a NumPy array or None; got a Dask array")
-    results = _lazily(request._replace(out=None))
     if request.out is None:
-        return results
-    lazy = list(results) if isinstance(results, tuple) else [results]
-    for out, result in zip(outs, lazy[: 1 if has_partial(request) else None], strict=True):
-        writable_out(out, result.shape, result.dtype)
-    # In this process, because workers would write to copies.
-    da.store(lazy[: len(outs)], list(outs), lock=False, scheduler="threads")
-    return (*outs, *lazy[len(outs) :]) if isinstance(results, tuple) else request.out
+        return _lazily(request)
+    lazy = {name: v for name, v in request.operands().items() if isinstance(v, da.Array)}
+    if not lazy:
+        return request.run()  # which refuses a Dask array as `out`
+    return request.with_operands(dask.compute(lazy)[0]).submit()
+
+
+class _OnDisk:
+    """Hides a memory map's `copy`, which Dask would call."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, array.ndim
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.asarray(self._array[index])
+
+
+def _cut(array: Any, chunks: Any) -> Any:
+    if isinstance(array, da.Array):
+        return array.rechunk(chunks)
+    base = array
+    while isinstance(base, np.ndarray) and not isinstance(base, np.memmap):
+        base = base.base
+    return da.from_array(
+        _OnDisk(array) if isinstance(base, np.memmap) else array, chunks, False, asarray=False
+    )
 
 
 def _lazily(request: Any) -> Any:
@@ -38,7 +57,10 @@ def _lazily(request: Any) -> Any:
         for name, value in request.operands().items()
         if isinstance(value, da.Array) or np.ndim(value) or name in ("x", "a", "b")
     }
-    x = da.asarray(next(iter(arrays.values())))
+    x = next(iter(arrays.values()))
+    if not isinstance(x, da.Array):
+        twins = [v for v in arrays.values() if isinstance(v, da.Array) and v.shape == x.shape]
+        x = arrays[next(iter(arrays))] = _cut(x, twins[0].chunks if twins else "auto")
     if isinstance(request, SplitRequest):
         return _halves(request, x)
     if isinstance(request, RowRequest):
@@ -63,11 +85,7 @@ def _chunked_like(name: str, value: Any, x: Any) -> Any:
     check_broadcast(name, value, x.shape)
     value = value[(None,) * (x.ndim - value.ndim) + (...,)]
     chunks = tuple((1,) if n == 1 else own for n, own in zip(value.shape, x.chunks, strict=True))
-    return (
-        value.rechunk(chunks)
-        if isinstance(value, da.Array)
-        else da.from_array(value, chunks, asarray=False)
-    )
+    return _cut(value, chunks)
 
 
 def _on_blocks(request: Any, names: tuple[str, ...], *blocks: Any) -> Any:
@@ -115,10 +133,10 @@ def _rows(request: RowRequest, x: Any, arrays: dict[str, Any]) -> Any:
     arrays["x"] = x
     if "where" in arrays and _is_known(x):
         check_mask(arrays["where"], x.shape)
-    if (grad := arrays.get("grad")) is not None and dropped:
-        arrays["grad"] = grad.reshape(with_ones(grad.shape, dropped, x.ndim))
-    if grad is not None and _is_known(x):
+    if (grad := arrays.get("grad")) is not None and _is_known(x):
         check_broadcast("grad", grad, request.forward_shape(x.shape, axes), "the result")
+    if grad is not None and dropped:
+        arrays["grad"] = grad.reshape(with_ones(grad.shape, dropped, x.ndim))
     arrays = {name: _chunked_like(name, value, x) for name, value in arrays.items()}
     request = request._replace(axis=axes, keepdims=True)
     if request.grad is not None or not request.function.forward.reduces:

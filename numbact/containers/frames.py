@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from numbact.containers.shapes import LEADING, change_of, each_result
+from numbact.containers.shapes import LEADING, change_of, each_result, has_partial
 from numbact.operands import check_real, format_of
 
 _KINDS = pd.Series, pd.DataFrame
@@ -29,11 +29,24 @@ def handle(_: Any, request: Any) -> Any:
         name: _values(name, _matched(name, value, reduced if name == "grad" else x.axes))
         for name, value in given.items()
     }
-    results = request.with_operands(arrays).submit()
+    plain = request.with_operands(arrays)
+    if has_partial(request) and isinstance(request.parameters[0], _KINDS):
+        plain = plain._replace(partial_shape=plain.parameters[0].shape)
+    results = plain.submit()
+    if has_partial(request) and isinstance(weight := request.parameters[0], _KINDS):
+        results = results[0], _parameter_gradient(results[1], weight, x)
     if request.out is not None:
         return results
     axes = reduced if request.grad is None else x.axes
     return each_result(request, results, lambda result: _labelled(result, axes, x))
+
+
+def _parameter_gradient(total: Any, weight: Any, x: Any) -> Any:
+    """`total` is in the order of x's labels, and the result in that of the weight's."""
+    result = type(weight)(total, *x.axes[-weight.ndim :])
+    for axis, labels in enumerate(weight.axes):
+        result = result.reindex(labels, axis=axis, fill_value=0)
+    return result.rename(weight.name) if weight.ndim == 1 else result
 
 
 def _outs(request: Any) -> Any:
@@ -60,15 +73,19 @@ def _dtypes(value: Any) -> list[Any]:
     return list(value.dtypes) if value.ndim == 2 else [value.dtype]
 
 
+def _plain(dtype: Any) -> np.dtype[Any]:
+    """NumPy's dtype behind a nullable or a sparse one."""
+    dtype = dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
+    dtype = getattr(dtype, "numpy_dtype", dtype)
+    return dtype if isinstance(dtype, np.dtype) else np.dtype(object)
+
+
 def _values(name: str, value: Any) -> Any:
     """Missing values become NaN, or in a mask, False."""
     dtypes = _dtypes(value)
     if all(isinstance(dtype, np.dtype) for dtype in dtypes) and len(set(dtypes)) < 2:
         return value.to_numpy()
-    plain = [
-        np.dtype(getattr(d, "numpy_dtype", d if isinstance(d, np.dtype) else object))
-        for d in dtypes
-    ]
+    plain = [_plain(dtype) for dtype in dtypes]
     for dtype in plain:
         check_real(name, dtype, value)
     if name == "where" and set(plain) == {np.dtype(bool)}:

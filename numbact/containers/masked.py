@@ -7,7 +7,7 @@ import numpy as np
 from numbact.containers.shapes import LEADING, each_result, has_partial
 from numbact.dispatch.gated import SplitRequest, half_of
 from numbact.dispatch.rows import RowRequest, check_mask
-from numbact.operands import real_array, refuse_masked
+from numbact.operands import check_broadcast, real_array, refuse_masked
 
 
 def handle(_: Any, request: Any) -> Any:
@@ -25,7 +25,8 @@ def handle(_: Any, request: Any) -> Any:
     if isinstance(request, RowRequest):
         data["where"] = _present(request.where, masks["x"])
     elif has_partial(request):  # on a flat piece an entry adds nothing to the parameter's gradient
-        data["x"] = np.where(masks["x"], data["x"].dtype.type(1), data["x"])
+        check_broadcast("grad", grad_mask, data["x"].shape)
+        data["x"] = np.where(masks["x"] | grad_mask, data["x"].dtype.type(1), data["x"])
 
     is_pair = isinstance(request.out, tuple | list)
     outs = list(request.out) if is_pair else [request.out]

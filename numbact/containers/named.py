@@ -49,14 +49,29 @@ def _each_variable(request: Any, x: Any, given: dict[str, Any]) -> Any:
     for name, value in sets.items():
         if missing := [key for key in x.data_vars if key not in value.data_vars]:
             raise ValueError(f"{name} must have each of x's variables; it lacks {missing}")
-    results = {
-        key: request.with_operands({name: value[key] for name, value in sets.items()}).submit()
-        for key in x.data_vars
-    }
+    results = {}
+    for key in x.data_vars:
+        try:
+            results[key] = request.with_operands({n: v[key] for n, v in sets.items()}).submit()
+        except (TypeError, ValueError) as error:
+            error.add_note(f"This was in the variable {key!r}.")
+            raise
     if request.grad is None or "b" not in request.operands():
-        return xr.Dataset(results, attrs=x.attrs)
-    pair = ({key: results[key][number] for key in results} for number in range(2))
-    return tuple(xr.Dataset(each, attrs=x.attrs) for each in pair)
+        return _dataset(results, x)
+    return tuple(_dataset({key: results[key][n] for key in results}, x) for n in range(2))
+
+
+def _dataset(variables: dict[Any, Any], x: Any) -> Any:
+    """With those of x's coordinates that no variable uses, too."""
+    try:
+        xr.align(*variables.values(), join="exact", copy=False)
+    except ValueError:
+        raise ValueError(
+            "x's variables must all have the dimension that the call shortens"
+        ) from None
+    used = {dim for each in x.data_vars.values() for dim in each.dims}
+    spare = [name for name, each in x.coords.items() if used & set(each.dims)]
+    return xr.Dataset(variables, x.drop_vars([*x.data_vars, *spare]).coords, x.attrs)
 
 
 def _with_axis(request: Any, x: Any) -> Any:
@@ -128,7 +143,9 @@ def _named(array: Any, like: Any) -> Any:
     """Without `like`'s encoding, whose packing of values on disk would not suit these."""
     if isinstance(like, xr.Variable):
         return xr.Variable(like.dims, array, dict(like.attrs))
-    return xr.DataArray(array, like.coords, like.dims, like.name, dict(like.attrs))
+    result = xr.DataArray(array, like.coords, like.dims, attrs=dict(like.attrs))
+    result.name = like.name  # given None, the constructor takes a Dask array's name
+    return result
 
 
 def _parameter_gradient(total: Any, weight: Any, x: Any) -> Any:

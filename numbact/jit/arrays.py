@@ -178,6 +178,8 @@ def call(
         shape = inputs[first].shape
         if outs[0].shape != shape or outs[-1].shape != shape:
             raise ValueError("out must have the result's shape")
+        if results == 2 and outs[0].size and outs[0].ctypes.data == outs[-1].ctypes.data:
+            raise ValueError("out must be two arrays that do not overlap")
         operands = spread(inputs + values, shape)
         if _any_disturbed(operands, outs[0]) or _any_disturbed(operands, outs[-1]):
             staged = allocating(inputs, values)

@@ -147,14 +147,14 @@ def test_a_numpy_pair_compiles_nothing_and_the_library_needs_no_rich():
 def test_compile_fills_the_cache_for_every_route(tmp_path):
     command = """
         from numbact.cli.main import main
-        assert main("compile elu reglu --dtype float16".split()) == 0
+        assert main("compile elu --dtype float16 geglu".split()) == 0
     """
     assert " kernels in " in run_python(command, NUMBACT_CACHE_DIR=tmp_path)
     stored = set(tmp_path.glob("*/*"))
     calls = """
         x = np.ones((500, 500), np.float16)
         numbact.elu(x), numbact.elu(x[:, ::2], x[0, :250]), numbact.elu_backward(0.5, x)
-        numbact.reglu(x, x), numbact.reglu_backward(x, x.T, x)
+        numbact.geglu(x, x, "tanh"), numbact.geglu_backward(x, x.T, x)
     """
     run_python(calls, NUMBACT_CACHE_DIR=tmp_path, NUMBACT_NUM_THREADS=2)
     assert set(tmp_path.glob("*/*")) == stored

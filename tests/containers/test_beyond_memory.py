@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import numbact
-from tests.helpers import assert_all, assert_same_bits, each_dtype, normal, run_python
+from tests.helpers import assert_all, assert_same_bits, each_dtype, normal, run_python, start_python
 
 X, GRAD = normal((2, 12, 10), np.float32)
 
@@ -63,9 +63,10 @@ def test_every_kind_of_call(function):
 
 def test_inside_xarray_and_around_masks():
     x = xr.DataArray(da.from_array(X, 4), dims=("a", "b"))
+    x.name = None
     with dask.config.set(scheduler=refuse):
         y = numbact.logsumexp(numbact.silu_backward(x.T, x), dim="a")
-    assert (y.dims, y.dtype, type(y.data)) == (("b",), np.float32, da.Array)
+    assert (y.name, y.dims, y.dtype, type(y.data)) == (None, ("b",), np.float32, da.Array)
     np.testing.assert_allclose(y, numbact.logsumexp(numbact.silu_backward(X, X), 0), 1e-6)
     assert_all(numbact.softmax(da.ma.masked_less(x.data, 0)).compute().mask, X < 0)
 
@@ -74,6 +75,17 @@ def test_unknown_lengths_and_out():
     x = da.from_array(X.ravel(), 50)
     assert_same_bits(numbact.tanh(x[x > 0]).compute(), numbact.tanh(X[X > 0]))
     assert_same_bits(numbact.tanh(x, out=np.empty(X.size, np.float32)), numbact.tanh(X.ravel()))
+
+
+def test_a_memory_map_takes_the_other_operands_chunks_and_stays_on_disk(tmp_path):
+    mapped = np.memmap(tmp_path / "x", np.float32, "w+", shape=(4000, 1000))
+    lazy = da.ones(mapped.shape, np.float32, chunks=(500, 1000))
+    tracemalloc.start()
+    results = numbact.sigmoid_backward(lazy, mapped), numbact.sigmoid_backward(mapped, lazy)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (peak < mapped.nbytes / 4, results[0].chunks) == (True, lazy.chunks)
+    assert_all(results[0].compute(), 0.25)
 
 
 def test_bad_input_is_refused_before_anything_is_computed():
@@ -96,6 +108,17 @@ def test_a_task_keeps_to_its_own_thread():
         print([each.name for each in threading.enumerate() if each.name.startswith("numbact")])
     """
     assert run_python(code) == "[]"
+
+
+def run_cluster(code, **environment):
+    """A cluster may log as it starts and stops, so standard error is not held against it."""
+    with start_python(code, **environment) as process:
+        try:
+            output, complaints = process.communicate(timeout=600)
+        finally:
+            process.kill()
+    assert process.returncode == 0, complaints
+    return output.strip()
 
 
 CLUSTER = """
@@ -122,7 +145,7 @@ CLUSTER = """
 
 
 def test_a_cluster_from_a_cold_shared_cache_compiles_once_in_each_worker(tmp_path):
-    assert run_python(CLUSTER, NUMBACT_CACHE_DIR=tmp_path).split() == ["True", "[2]"]
+    assert run_cluster(CLUSTER, NUMBACT_CACHE_DIR=tmp_path).split() == ["True", "[2]"]
     assert len(list(tmp_path.glob("*/gelu_backward*"))) == 1
 
 
@@ -133,7 +156,7 @@ def test_the_streaming_example(tmp_path):
         size, error = streaming.main(Path(r"{tmp_path}"))
         print(size > 3 * streaming.WORKER_BYTES, error < 1e-6)
     """
-    assert run_python(code).endswith("True True")
+    assert run_cluster(code).endswith("True True")
 
 
 @pytest.mark.parametrize(

@@ -170,3 +170,26 @@ def test_masked_entries_take_no_part_in_a_row():
         numbact.logsumexp_backward(total, x).filled(0),
         numbact.logsumexp_backward(total.filled(0), X, where=~MASK),
     )
+
+
+def test_a_masked_grad_adds_nothing_to_the_weights_gradient():
+    grad = np.ma.array([1.0, 1, 1], mask=[True, False, False])
+    assert numbact.prelu_backward(grad, np.array([np.nan, -1, -1]), 0.1)[1] == -2
+
+
+def test_prelu_matches_a_weight_by_label():
+    weight = pd.Series([3.0, 2, 1, 0], DAYS[::-1], name="w")
+    dx, dweight = numbact.prelu_backward(1, frame(), weight)
+    expected = numbact.prelu_backward(1, X, [0, 1, 2, 3])
+    assert_frame_equal(dx, frame(expected[0]))
+    assert_series_equal(dweight, pd.Series(expected[1][::-1], weight.index, name="w"))
+    with pytest.raises(ValueError, match=r"^weight must have x's index"):
+        numbact.prelu(frame(), pd.Series(1.0, SITES[::-1]), axis=0)
+
+
+def test_a_dataset_keeps_spare_coordinates_and_is_never_padded():
+    spare = xr.Dataset({"u": named(abs(X))}, {"depth": [5, 6]})
+    assert_identical(numbact.relu(spare), spare)
+    assert set(numbact.logsumexp(spare, dim="day").coords) == {"site", "height", "run", "depth"}
+    with pytest.raises(ValueError, match="must all have the dimension"):
+        numbact.glu(xr.Dataset({"u": named()[:2], "v": named()[:2, 0].drop_vars("day")}))

@@ -21,7 +21,7 @@ from tests.helpers import (
     random_bits,
     run_python,
 )
-from tests.reference import REFERENCES
+from tests.reference import REFERENCES, exactly
 from tests.ulps import compute_type, every_value
 
 
@@ -39,7 +39,7 @@ def test_the_ufunc_has_the_bits_of_the_loop(label, dtype, is_backward):
     x = inputs(dtype)
     grad = np.random.default_rng(1).permutation(x) if is_backward else None
     for parameters in (REFERENCES[label].parameters, *REFERENCES[label].variations):
-        values = [np.array(value, compute_type(dtype)) for value in parameters.values()]
+        values = [np.array(float(value), compute_type(dtype)) for value in exactly(parameters)]
         out = np.empty_like(x)
         operands = [grad, x] if is_backward else [x]
         ufuncs.apply(REGISTRY[label], FORMATS[dtype], operands, values, out)

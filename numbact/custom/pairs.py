@@ -1,32 +1,20 @@
-"""Users' own activations."""
+"""The forward and backward that `activation` makes, and their way to other processes."""
 
 import inspect
-import linecache
 import math
-import re
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from types import CellType, CodeType, FunctionType
+from types import FunctionType
 from typing import Any
-
-import numba
-import numpy as np
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from numbact import dispatch, jit
 from numbact.autograd.transforms import elementwise_grad
 from numbact.compilation import compiling
+from numbact.custom.scalars import Scalar, compiled, frozen, parameters_of
 from numbact.definition import CUSTOM, Activation
 from numbact.dtypes import Array
-from numbact.elements import named_scalar
-from numbact.jit.numbers import as_reals
-from numbact.maths.primitives import constant, scalar, select
 from numbact.parameters import NOT_NAN, Parameter
-
-Scalar = Callable[..., float]
-_RESERVED = ("x", "grad", "out", "axis", "approximate")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +46,9 @@ class CustomFunction:
     def __init__(self, definition: _Custom, signature: inspect.Signature, is_backward: bool):
         self._definition, self._is_backward, self.__signature__ = definition, is_backward, signature
         self.__name__ = self.__qualname__ = definition.name + "_backward" * is_backward
+        self.__doc__ = (
+            f"{'grad times the slope of' if is_backward else 'Elementwise'} {definition.name}."
+        )
         self._inputs = 1 + is_backward
         self._defaults = tuple(
             signature.parameters[each.name].default for each in definition.parameters
@@ -116,10 +107,10 @@ def activation(
     (array([1., 8.]), array([ 6., 24.]))
     """
     given = {"value": value, "slope": slope} | ({} if second is None else {"second": second})
-    functions = {role: _frozen(role, function) for role, function in given.items()}
-    names = [each.name for each in _parameters("value", functions["value"])]
+    functions = {role: frozen(role, function) for role, function in given.items()}
+    names = [each.name for each in parameters_of("value", functions["value"])]
     for role, function in functions.items():
-        if (own := [each.name for each in _parameters(role, function)]) != names:
+        if (own := [each.name for each in parameters_of(role, function)]) != names:
             raise TypeError(f"{role} must take the parameters of value, {names}; got {own}")
     try:
         slopes = kinks if isinstance(kinks, Mapping) else dict.fromkeys(kinks, math.nan)
@@ -141,81 +132,12 @@ def _restored(token: str, pickled: bytes, is_backward: bool) -> CustomFunction:
     return _made[token][is_backward]
 
 
-def _frozen(role: str, function: Any) -> FunctionType:
-    """A copy that keeps the present values of its globals, however late a dtype is compiled."""
-    function = getattr(function, "py_func", function)  # from under @njit
-    if not isinstance(function, FunctionType):
-        raise TypeError(f"{role} must be a Python function; got {type(function).__name__}")
-    used = {*_names_in(function.__code__), "__name__", "__builtins__"}
-    scope = {name: value for name, value in function.__globals__.items() if name in used}
-    cells = tuple(CellType(cell.cell_contents) for cell in function.__closure__ or ())
-    return FunctionType(function.__code__, scope, None, function.__defaults__, cells)
-
-
-def _names_in(code: CodeType) -> list[str]:
-    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
-    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
-
-
-def _parameters(role: str, function: FunctionType) -> list[inspect.Parameter]:
-    signature = inspect.signature(function)
-    arguments = list(signature.parameters.values())
-    if not arguments or any(each.kind > each.POSITIONAL_OR_KEYWORD for each in arguments):
-        raise TypeError(f"{role} must take x and then named parameters, without *; got {signature}")
-    for each in arguments[1:]:
-        if each.name in _RESERVED:
-            raise TypeError(f"{role} must not call a parameter {each.name!r}, which is reserved")
-        if each.default is not each.empty and not isinstance(each.default, int | float | np.number):
-            raise TypeError(f"{role}'s {each.name} must default to a number; got {each.default!r}")
-    return [each.replace(kind=each.POSITIONAL_OR_KEYWORD) for each in arguments[1:]]
-
-
-def _compiled(role: str, recipe: _Recipe, is_checked: bool) -> Scalar:
-    """The user's function, with its result in x's type, and NaN where x is."""
-    own = named_scalar(f"{CUSTOM}{recipe.token}_{role}", _frozen(role, recipe.functions[role]))
-    if not is_checked:
-        _check_compiles(role, own)
-
-    def function(x: float, *parameters: float) -> float:
-        return select(x != x, x, _like(own(x, *parameters), x))
-
-    return named_scalar(f"{own.__name__}_kept", function)
-
-
-@scalar
-def _like(value: float, x: float) -> float:
-    real: float = as_reals((value,), constant(x, -0.0))[0]
-    return real
-
-
-def _check_compiles(role: str, function: Any) -> None:
-    code = function.__code__
-    place = f'File "{code.co_filename}", line {code.co_firstlineno}'
-    try:
-        with compiling():
-            compiled = numba.njit(error_model="numpy")(function)
-            compiled.compile((numba.float64,) * code.co_argcount)
-    except (NumbaError, UnsupportedBytecodeError) as error:
-        text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-        lines = [each for each in text.splitlines() if each.strip() and "mode pipeline" not in each]
-        reason = re.sub(
-            r"Function\(<\S+ function (\w+)>\)|Function\(<function (\w+) at \w+>\)",
-            r"\1\2",
-            lines[0],
-        )
-        found = re.findall(rf"{re.escape(Path(code.co_filename).name)}(?:\", line | \()(\d+)", text)
-        line = int(found[-1]) if found else code.co_firstlineno
-        source = linecache.getline(code.co_filename, line).strip()
-        place = f'File "{code.co_filename}", line {line}' + f"\n    {source}" * bool(source)
-        raise TypeError(f"{role} does not compile: {reason.rstrip(':')[:200]}\n  {place}") from None
-    result = compiled.nopython_signatures[0].return_type
-    if not isinstance(result, numba.types.Float | numba.types.Integer | numba.types.Boolean):
-        raise TypeError(f"{role} must return a real number on every path; got {result}\n  {place}")
-
-
 def _pair_for(recipe: _Recipe, is_checked: bool) -> tuple[CustomFunction, CustomFunction]:
-    value, slope, *second = (_compiled(role, recipe, is_checked) for role in recipe.functions)
-    declared = _parameters("value", recipe.functions["value"])
+    value, slope, *second = (
+        compiled(role, recipe.token, recipe.functions[role], is_checked)
+        for role in recipe.functions
+    )
+    declared = parameters_of("value", recipe.functions["value"])
     shared: dict[str, Any] = {
         "parameters": tuple(Parameter(each.name, NOT_NAN) for each in declared),
         "smooth": True,
