@@ -28,12 +28,13 @@ class Binary(NamedTuple):
     spilled_bytes: int  # with the stack frame, which is as slow
 
 
-def assembled(ptx: str, capability: Capability = HOPPER) -> Binary:
+def assembled(ptx: str) -> Binary:
     """By the linker that numba-cuda uses. A system's ptxas may be older than the PTX."""
     toolkit.compiler()
     from cuda.bindings import nvjitlink
 
-    options = ["-arch=sm_{}{}".format(*capability), "-Xptxas=-v", "-verbose", "-no-cache"]
+    target = re.search(r"\.target (\w+)", ptx)[1]
+    options = [f"-arch={target}", "-Xptxas=-v", "-verbose", "-no-cache"]
     linker, source = nvjitlink.create(len(options), options), ptx.encode() + b"\0"
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, source, len(source), "kernel.ptx")

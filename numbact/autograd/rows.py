@@ -41,7 +41,7 @@ def _spelled_out(request: RowRequest) -> Any:
     if function.forward.reduces:  # a row of −inf is like one that is left out
         is_live = plain(x) != -np.inf
         is_live = is_live if where is None else is_live & where
-        has_any = is_live.any(axes, keepdims=True)
+        has_any = np.any(is_live, axes, keepdims=True)
         where = has_any if where is None else has_any & where
 
     def kept(value: Any) -> Any:

@@ -35,6 +35,10 @@ def _routes(definition: Definition, form: Format) -> Iterator[tuple[list[Any], d
     yield [dense] * definition.inputs, {}
     if isinstance(definition, Activation):
         yield [dense[0, ::2]], {}
+    for parameter in definition.parameters[:1]:
+        varying = {parameter.name: np.full(dense.shape, 0.25)}
+        yield [dense], varying
+        yield [dense.astype(dense.dtype.newbyteorder())], varying
     if isinstance(definition, RowFunction):
         yield [dense], {"axis": 0, "where": np.ones(128, bool)}
 
@@ -43,9 +47,9 @@ def _compile(label: str, form: Format) -> None:
     forward, examples = targets.load(label)
     backward: Callable[..., Any] = getattr(numbact, f"{forward.__name__}_backward")
     for inputs, arguments in _routes(CATALOGUE[label], form):
-        y = forward(*inputs, **examples, **arguments)
+        y = forward(*inputs, **examples | arguments)
         for dtype in {form.dtype, form.compute}:
-            backward(y.astype(dtype), *inputs, **examples, **arguments)
+            backward(y.astype(dtype), *inputs, **examples | arguments)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -57,20 +57,32 @@ class Plan:
     """
 
     __slots__ = (
-        "_constants",
-        "_grain",
+        "_keeps",
         "_launch",
         "_longest",
         "_recipe",
+        "constants",
+        "grain",
+        "loop",
         "run_alone",
         "shared_from",
     )
 
     def __init__(
-        self, loop: int, constants: Array, grain: int, arrays: int = 3, unit: int = 1
+        self,
+        loop: int,
+        constants: Array,
+        grain: int,
+        arrays: int = 3,
+        unit: int = 1,
+        keeps: object = None,
     ) -> None:
-        """`grain` is the least length worth a thread, and `unit` the elements in one step."""
-        self._launch, self._constants, self._grain = _launch(arrays), constants, grain
+        """`grain` is the least length worth a thread, and `unit` the elements in one step.
+
+        `keeps` owns any memory that the constants point to.
+        """
+        self.loop, self._keeps = loop, keeps
+        self._launch, self.constants, self.grain = _launch(arrays), constants, grain
         self._longest = max(_LONGEST_RUN // unit, _FEWEST_STEPS)
         self._recipe = np.array([loop, constants.ctypes.data, _board.ctypes.data, grain], np.int64)
         # Below this length `run` is `run_alone`, which costs no Python frame.
@@ -82,8 +94,8 @@ class Plan:
             self.run_alone(length, *arrays)
             return
         threads, start = get_num_threads(), 0
-        if threads * self._grain > length:
-            threads = length // self._grain
+        if threads * self.grain > length:
+            threads = length // self.grain
         while start < length:
             if (present := _board_words[board.PRESENT]) < threads - 1:
                 pool.invite(attendance(), threads - 1, present)

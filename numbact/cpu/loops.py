@@ -1,5 +1,6 @@
 """The SIMD loops for contiguous data, as C functions that a `Plan` can run."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,12 @@ from numba import types
 from numbact.cpu.compiler import Kernel, c_function
 from numbact.cpu.host import codec_for, loop_codec
 from numbact.cpu.memory import pointer_to
-from numbact.cpu.native import first_values
+from numbact.cpu.native import address_of, first_values, pointer_at, words_at
 from numbact.cpu.simd import map_elements, map_pairs, map_pairs_unvectorised
 from numbact.definition import Activation
 from numbact.dtypes import BFLOAT16, Format
-from numbact.elements import Codec, backward_element, forward_element
-from numbact.maths.primitives import scalar
+from numbact.elements import Codec, backward_element, forward_element, named_scalar
+from numbact.maths.primitives import ZERO, scalar
 
 
 def element_for(activation: Activation, grad_form: Format | None, codec: Codec) -> Kernel:
@@ -68,3 +69,42 @@ def compile_loop(name: str, loop: Kernel, *dtypes: np.dtype[Any]) -> int:
     """`dtypes` are those of out, grad, x and the constants."""
     signature = types.none(types.int64, types.int64, *map(pointer_to, dtypes))
     return c_function(f"{name}_loop", loop, signature)
+
+
+# Adding 0 turns -0.0 into 0.0, as a plan does.
+@scalar
+def _first(p: float, q: float) -> tuple[float, ...]:
+    return (p + ZERO,)
+
+
+@scalar
+def _both(p: float, q: float) -> tuple[float, ...]:
+    return p + ZERO, q + ZERO
+
+
+@cache
+def varying_loop(activation: Activation, grad_form: Format | None, form: Format) -> int:
+    """The loop whose constants are the addresses of one or two parameters' elements."""
+    inner, count = element_for(activation, grad_form, codec_for(form)), len(activation.parameters)
+
+    chosen = _first if count == 1 else _both
+
+    def forward(x: Any, p: float, q: float, unused: Any) -> Any:
+        return inner(x, chosen(p, q))
+
+    def backward(grad: Any, x: Any, p: float, q: float, unused: Any) -> Any:
+        return inner(grad, x, chosen(p, q))
+
+    element = named_scalar(f"{inner.__name__}_varying", forward if grad_form is None else backward)
+    is_forward = grad_form is None
+
+    def loop(start: int, stop: int, out: Any, grad: Any, x: Any, constants: Any) -> None:
+        addresses = words_at(address_of(constants))
+        p, q = pointer_at(addresses[0], constants), pointer_at(addresses[count - 1], constants)
+        if is_forward:
+            map_elements(element, start, stop, (out,), (x, p, q), ())
+        else:
+            map_elements(element, start, stop, (out,), (grad, x, p, q), ())
+
+    dtypes = form.storage, (grad_form or form).storage, form.storage, form.compute
+    return compile_loop(element.__name__, loop, *dtypes)

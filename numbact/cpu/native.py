@@ -108,6 +108,30 @@ def prefetch_range(address: int, size: int) -> None:
         address += LINE_BYTES
 
 
+@scalar
+def offset_of(axes: Any, rank: int, index: int) -> int:
+    """In bytes. `axes` holds pairs of a length and a stride, innermost first."""
+    offset: int = 0
+    for axis in range(rank - 1):
+        offset += index % axes[2 * axis] * axes[2 * axis + 1]
+        index //= axes[2 * axis]
+    if rank:
+        offset += index * axes[2 * rank - 1]
+    return offset
+
+
+@primitive
+def stack_space(_: Any, size: Any) -> Any:
+    """The address of so many bytes at a cache line's start, which last until the caller returns."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        space = builder.alloca(ir.IntType(8), values[0])
+        space.align = LINE_BYTES
+        return builder.ptrtoint(space, ir.IntType(64))
+
+    return _WORD(_WORD), generate
+
+
 def _call_address(builder: Any, address: Any, arguments: list[Any]) -> None:
     kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)

@@ -7,12 +7,13 @@ import numpy as np
 
 from numbact.cpu import tables
 from numbact.cpu.launcher import Plan
-from numbact.cpu.loops import computing_loop
+from numbact.cpu.loops import computing_loop, varying_loop
+from numbact.cpu.walk import Layout, walking_plan
 from numbact.definition import Activation
-from numbact.dtypes import FORMATS, Format
+from numbact.dtypes import FORMATS, Format, Shape
 from numbact.parameters import are_plain, checked
 
-# A plan may own a table of 256 KiB, so this holds the tables to 32 MiB.
+# A dense or a strided plan may keep a table of 256 KiB, so this holds the tables to 64 MiB.
 MAX_PLANS = 128
 
 # The least bytes of result worth a thread of their own: a few microseconds of work.
@@ -50,3 +51,41 @@ def plan_for(
         if (table := build(activation, form, parameters)) is not None:
             return Plan(tables.lookup_loop(grad_form, form), table, grain)
     return Plan(computing_loop(activation, grad_form, form), parameters, grain)
+
+
+@lru_cache(MAX_PLANS, typed=True)
+def strided_plan(
+    activation: Activation,
+    grad_dtype: np.dtype[Any] | None,
+    dtype: np.dtype[Any],
+    shape: Shape,
+    strides: tuple[Shape, Shape, Shape],
+    *values: object,
+) -> Plan:
+    """The same, for five arrays, of which the first are out, grad and x, with these strides."""
+    dense = plan_for(activation, grad_dtype, dtype, *values)
+    layouts = _layouts(grad_dtype, dtype, strides)
+    return walking_plan(dense.loop, dense.constants, dense.grain, shape, layouts)
+
+
+@lru_cache(MAX_PLANS)
+def varying_plan(
+    activation: Activation,
+    grad_dtype: np.dtype[Any] | None,
+    dtype: np.dtype[Any],
+    shape: Shape,
+    strides: tuple[Shape, ...],
+) -> Plan:
+    """For out, grad, x and one or two parameters, which are arrays of the compute type."""
+    form, grad_form = FORMATS[dtype.type], None if grad_dtype is None else FORMATS[grad_dtype.type]
+    layouts = _layouts(grad_dtype, dtype, strides)
+    layouts += [(form.compute.itemsize, each) for each in strides[3:]]
+    loop = varying_loop(activation, grad_form, form)
+    return walking_plan(loop, None, grain_of(activation, form), shape, layouts)
+
+
+def _layouts(
+    grad_dtype: np.dtype[Any] | None, dtype: np.dtype[Any], strides: tuple[Shape, ...]
+) -> list[Layout | None]:
+    grad = None if grad_dtype is None else (grad_dtype.itemsize, strides[1])
+    return [(dtype.itemsize, strides[0]), grad, (dtype.itemsize, strides[2])]

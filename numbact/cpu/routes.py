@@ -8,14 +8,16 @@ import numpy as np
 from numbact.cpu import ufuncs
 from numbact.cpu.float_mode import ieee_mode
 from numbact.cpu.launcher import Plan
-from numbact.cpu.plans import plan_for
+from numbact.cpu.plans import plan_for, strided_plan, varying_plan
 from numbact.cpu.staging import clear_of, fill_blocks, in_memory_order
 from numbact.definition import Activation
-from numbact.dtypes import Array, Format, converted
+from numbact.dtypes import Array, Format, Shape, converted
+from numbact.layout import broadcast_strides
 from numbact.parameters import as_given
 
-# Up to this size a ufunc is done before a block is staged.
+# Up to this size an operand is converted, or given to a ufunc, whole.
 _SMALL = 256
+_MOST_WALKED_PARAMETERS = 2
 
 
 def can_write_directly(out: Any, x: Array, grad: Array) -> bool:
@@ -41,33 +43,44 @@ def run(
     if out.size == 0:
         return
     inputs = [clear_of(operand, out) for operand in (grad, x) if operand is not None]
-    if any(parameter.size > 1 for parameter in parameters):
-        parameters = [clear_of(parameter, out) for parameter in parameters]
-        _run_ufunc(activation, form, inputs, parameters, out)
-        return
-
     # grad is read as it is if it has x's type, and otherwise in the compute type.
     grad_dtype = None if grad is None else form.dtype if grad.dtype == form.dtype else form.compute
     dtypes = [dtype for dtype in (grad_dtype, form.dtype) if dtype is not None]
-    out, *inputs = in_memory_order(out, inputs)
-    is_dense = all(operand.flags.c_contiguous for operand in (out, *inputs))
-    if not is_dense and out.size <= _SMALL:
-        scalars = [parameter.reshape(()) for parameter in parameters]
-        _run_ufunc(activation, form, inputs, scalars, out)
+    if grad is not None and grad.size <= _SMALL:
+        inputs[0] = converted(inputs[0], dtypes[0])
+    is_readable = [operand.dtype for operand in inputs] == dtypes
+
+    if any(parameter.size > 1 for parameter in parameters):
+        parameters = [clear_of(parameter, out) for parameter in parameters]
+        is_readable &= all(each.dtype == form.compute for each in parameters)
+        if is_readable and len(parameters) <= _MOST_WALKED_PARAMETERS:
+            arrays = out, inputs[0], inputs[-1], *parameters
+            plan = varying_plan(activation, grad_dtype, form.dtype, out.shape, _strides(arrays))
+            plan.run(out.size, *(*arrays, out)[:5])
+        else:
+            _run_ufunc(activation, form, inputs, parameters, out)
         return
-    plan = plan_for(
-        activation, grad_dtype, form.dtype, *as_given(activation.parameters, parameters)
-    )
-    if is_dense and [operand.dtype for operand in inputs] == dtypes:
-        plan.run(out.size, out, inputs[0], inputs[-1])
+
+    values = as_given(activation.parameters, parameters)
+    if is_readable:
+        arrays = out, inputs[0], inputs[-1]
+        plan = strided_plan(
+            activation, grad_dtype, form.dtype, out.shape, _strides(arrays), *values
+        )
+        plan.run(out.size, *arrays, out, out)
     else:
-        _run_staged(plan, inputs, dtypes, out)
+        out, *inputs = in_memory_order(out, inputs)
+        _run_staged(plan_for(activation, grad_dtype, form.dtype, *values), inputs, dtypes, out)
+
+
+def _strides(arrays: Sequence[Array]) -> tuple[Shape, ...]:
+    return tuple(broadcast_strides(each.shape, each.strides, arrays[0].ndim) for each in arrays)
 
 
 def _run_staged(
     plan: Plan, inputs: Sequence[Array], dtypes: Sequence[np.dtype[Any]], out: Array
 ) -> None:
-    """Gather each block into contiguous scratch, where the loop can take it."""
+    """Convert each block into contiguous scratch, where the loop can take it."""
 
     def fill(result: Array, *blocks: Array) -> None:
         staged = list(map(converted, blocks, dtypes))

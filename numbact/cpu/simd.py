@@ -153,7 +153,7 @@ def folder(width: int, interleave: int) -> Callable[..., Any]:
     """`fold(step, count, state, extra)`: state = step(i, state, extra) for i in range(count).
 
     A step may touch no memory that another writes. The state may hold running maxima by `larger`
-    and sums by `add_in_any_order`.
+    and sums by `add_in_any_order`. A width of 0 leaves the choice to LLVM.
     """
     hints = {"vectorize.width": width, "interleave.count": interleave}
 

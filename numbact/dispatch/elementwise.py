@@ -7,7 +7,7 @@ import numpy as np
 
 from numbact.cpu import routes, sums
 from numbact.cpu.call import fresh_like
-from numbact.cpu.plans import plan_for
+from numbact.cpu.plans import plan_for, strided_plan
 from numbact.definition import Activation
 from numbact.dispatch.targets import cuda, operand, submit
 from numbact.dtypes import Array, Shape, converted
@@ -37,6 +37,12 @@ def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: An
                 size = x.size
                 (plan.run_alone if size < plan.shared_from else plan.run)(size, result, x, x)
                 return result
+    elif (
+        type(x) is _ndarray
+        and out is None
+        and (strided := _on_view(activation, None, x, parameters)) is not None
+    ):
+        return strided
     return cast(Array, Request(activation, None, x, parameters, out).submit())
 
 
@@ -61,7 +67,34 @@ def backward(
                 size = x.size
                 (plan.run_alone if size < plan.shared_from else plan.run)(size, result, grad, x)
                 return result
+    elif (
+        type(x) is _ndarray is type(grad)
+        and out is None
+        and grad.shape == x.shape
+        and (strided := _on_view(activation, grad, x, parameters)) is not None
+    ):
+        return strided
     return cast(Array, Request(activation, operand("grad", grad), x, parameters, out).submit())
+
+
+def _on_view(
+    activation: Activation, grad: Array | None, x: Array, parameters: tuple[Any, ...]
+) -> Array | None:
+    """The next most common call: arrays of one shape with any strides. None if it is not that."""
+    shape, steps, dtype = x.shape, x.strides, x.dtype
+    if not shape or 0 in steps or 0 in shape:
+        return None
+    result, other = np.empty_like(x), x if grad is None else grad
+    grad_dtype, strides = (
+        None if grad is None else grad.dtype,
+        (result.strides, other.strides, steps),
+    )
+    try:
+        plan = strided_plan(activation, grad_dtype, dtype, shape, strides, *parameters)
+    except (TypeError, ValueError):
+        return None
+    plan.run(result.size, result, other, x, x, x)
+    return result
 
 
 class Request(NamedTuple):

@@ -47,6 +47,20 @@ def test_the_ufunc_has_the_bits_of_the_loop(label, dtype, is_backward):
 
 
 @each_pass
+@pytest.mark.parametrize("dtype", [np.float64, numbact.bfloat16])
+@pytest.mark.parametrize("label", [label for label in REGISTRY if REGISTRY[label].parameters])
+def test_array_parameters_give_the_bits_of_scalar_ones(label, dtype, is_backward):
+    x = inputs(dtype)[: 1 << 16].reshape(256, 256)
+    grad = x[::-1] if is_backward else None
+    parameters = REFERENCES[label].variations[0]
+    for shape in [(256, 1), (1, 256), x.shape]:
+        arrays = {
+            name: np.full(shape, parameters[name], compute_type(dtype)) for name in parameters
+        }
+        assert_same_bits(call(label, x, grad, **arrays), call(label, x, grad, **parameters))
+
+
+@each_pass
 @each_dtype
 @each_activation
 def test_length_and_place_change_no_bit_and_nothing_spills(label, dtype, is_backward):
@@ -99,7 +113,8 @@ def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tm
         assert re.search(r"store <\d+ x (float|double)>", kernel), name
         assert "vector.memcheck" not in kernel, name
         called = set(re.findall(r"call [^@\n]*@\"?([\w.]+)", kernel))
-        allowed = r"llvm\.(fma|fabs|sqrt|copysign|assume|lifetime|masked|experimental|[su]m(in|ax))"
+        maths = r"fma|fabs|sqrt|copysign|is\.fpclass|[su]m(in|ax)"
+        allowed = rf"llvm\.({maths}|assume|lifetime|masked|experimental)"
         foreign = [each for each in called if not re.match(allowed, each) and name not in each]
         assert foreign == [], name
         assert dtype == "float64" or "double" not in kernel, name

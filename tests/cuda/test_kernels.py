@@ -29,7 +29,7 @@ def assert_sound(blueprint, form, capability=device_code.HOPPER, most_registers=
     # Compiling is what takes the time, and the emulator's first device is a Hopper.
     loaded = EMULATOR and capability == device_code.HOPPER and LAUNCHERS.get((blueprint, 0))
     ptx = loaded.kernel.inspect_asm(None) if loaded else device_code.ptx_of(blueprint, capability)
-    binary = device_code.assembled(ptx, capability)
+    binary = device_code.assembled(ptx)
     assert not device_code.faults(ptx, is_float64=form is FLOAT64), blueprint.name
     assert (binary.spilled_bytes, binary.registers <= most_registers) == (0, True), blueprint.name
     return binary

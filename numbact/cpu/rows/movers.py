@@ -14,7 +14,14 @@ from numba import types
 from numbact.cpu.compiler import c_function
 from numbact.cpu.host import codec_for, vector_bytes
 from numbact.cpu.memory import pointer_to
-from numbact.cpu.native import LINE_BYTES, address_of, advanced, pointer_at, prefetch_range
+from numbact.cpu.native import (
+    LINE_BYTES,
+    address_of,
+    advanced,
+    offset_of,
+    pointer_at,
+    prefetch_range,
+)
 from numbact.cpu.rows.tiling import Tiling
 from numbact.cpu.simd import folder
 from numbact.dtypes import Format
@@ -38,20 +45,9 @@ def table_of(tiling: Tiling, operand: int, itemsize: int) -> list[int]:
 
 
 @scalar
-def _offset(axes: Any, rank: int, index: int) -> int:
-    offset: int = 0
-    for axis in range(rank - 1):
-        offset += index % axes[2 * axis] * axes[2 * axis + 1]
-        index //= axes[2 * axis]
-    if rank:
-        offset += index * axes[2 * rank - 1]
-    return offset
-
-
-@scalar
 def _corner(address: int, table: Any, outer: int, start: int) -> int:
     outer_axes = advanced(table, _AXES + 2 * table[_LINE_RANK])
-    corner: int = address + start * table[_STEP] + _offset(outer_axes, table[_OUTER_RANK], outer)
+    corner: int = address + start * table[_STEP] + offset_of(outer_axes, table[_OUTER_RANK], outer)
     return corner
 
 
@@ -59,7 +55,7 @@ def _corner(address: int, table: Any, outer: int, start: int) -> int:
 def stream_of(address: int, table: Any, place: Any) -> tuple[int, int, int]:
     """(a, b, c), where a + line·b + i·c runs through a tile's memory. c is 0 if it is scattered."""
     first, _, outer, start, _, _ = place
-    address += _offset(advanced(table, _AXES), table[_LINE_RANK], first)
+    address += offset_of(advanced(table, _AXES), table[_LINE_RANK], first)
     return _corner(address, table, outer, start), table[_STREAM_PITCH], table[_STREAM_STEP]
 
 
@@ -114,7 +110,7 @@ def _mover(
         for number in range(lines):
             line, address = (
                 advanced(tile, number * pitch),
-                corner + _offset(axes, rank, first + number),
+                corner + offset_of(axes, rank, first + number),
             )
             if step == size:
                 if number + _LINES_AHEAD < lines and abs(axes[1]) >= _PAGE > width * size:
