@@ -21,7 +21,16 @@ from numbact.cpu.native import (
 )
 from numbact.cpu.rows import sweeps
 from numbact.cpu.rows.movers import stream_of
-from numbact.cpu.rows.sweeps import Lanes, Line, Tile, add_to_total, four_at, put_four, whole
+from numbact.cpu.rows.sweeps import (
+    Lanes,
+    Line,
+    Tile,
+    add_to_total,
+    four_at,
+    is_single,
+    put_four,
+    whole,
+)
 from numbact.cpu.rows.tiling import PAD
 from numbact.definition import RowPass
 from numbact.dtypes import Format
@@ -98,12 +107,14 @@ def _clear(lanes: Lanes) -> None:
         lanes.tops[lane] = -INFINITY
     for place in range(whole(4 * lanes.count)):
         lanes.fours[place] = 0
-    for place in range(whole(8 * lanes.count)):
+    for place in range(whole((4 if is_single(lanes) else 8) * lanes.count)):
         lanes.totals[place] = 0
 
 
 @scalar
 def _total_at(lanes: Lanes, place: int) -> float:
+    if is_single(lanes):
+        return float(lanes.totals[place])
     return compensated(lanes.totals[place], lanes.totals[4 * lanes.count + place])
 
 
@@ -161,7 +172,7 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
             _move(MASK, call, own_grad, place, zero, zero)
         x, grad = _lines(X, call, own_x, place, size), _lines(GRAD, call, own_grad, place, size)
         out = kept = _lines(OUT, call, own_x, place, size)
-        if layout[PIECES] > 1 or (takes_grad and address_of(out[0]) == address_of(grad[0])):
+        if takes_grad and address_of(out[0]) == address_of(grad[0]):
             kept = own_x, place[5]
         first, pitches = Line(x[0], grad[0], kept[0], out[0]), (x[1], grad[1], kept[1], out[1])
         return Tile(place[1], place[5] if layout[MOVERS + X] else place[4], first, pitches)
@@ -226,7 +237,8 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
                         if piece == 0:
                             put_reduced(call, scratch[0], place, lanes)
                         continue
-                    if finishes_weight and not is_lone:
+                    is_lost = not is_lone and address_of(tile.first.kept) == address_of(scratch[0])
+                    if finishes_weight and is_lost:
                         finish_afresh(tile, lanes)
                     else:
                         finish(tile, lanes)

@@ -16,7 +16,7 @@ from numbact.dtypes import Format
 from numbact.elements import named_scalar
 from numbact.maths.primitives import constant, larger, scalar, two_sum
 
-# So many terms are added in the compute type, before they join a compensated float64 total.
+# So many terms are added in the compute type, before they join a float64 total.
 _RUN_ALONG, _RUN_ACROSS = 512, 16
 
 
@@ -87,7 +87,16 @@ def put_four(lanes: Lanes, lane: int, four: Four) -> None:
 
 
 @scalar
+def is_single(lanes: Lanes) -> bool:
+    """Whether the compute type is float32, whose totals need no compensation. It is a constant."""
+    return constant(lanes.tops[0], (1.0, 0.0)) > 0
+
+
+@scalar
 def add_to_total(lanes: Lanes, place: int, term: float) -> None:
+    if is_single(lanes):
+        lanes.totals[place] += term
+        return
     lanes.totals[place], lost = two_sum(lanes.totals[place], term)
     lanes.totals[4 * lanes.count + place] += lost
 
