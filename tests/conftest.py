@@ -9,9 +9,28 @@ import numbact
 from numbact.cuda.transfer import run_on_device
 from numbact.definition import CATALOGUE
 from tests.cuda import machine
+from tests.helpers import DTYPES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run sweeps in every dtype")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Compiling is slow, so a sweep tries each function in float32 and in one other dtype."""
+
+    def is_left_out(item):
+        if not item.get_closest_marker("sweep"):
+            return False
+        label, dtype = (item.callspec.params[name] for name in ("label", "dtype"))
+        return DTYPES.index(dtype) not in (0, 1 + list(CATALOGUE).index(label) % 3)
+
+    if not (config.getoption("--full") or machine.HAS_GPU):
+        config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+        items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_configure(config):

@@ -128,7 +128,7 @@ CLUSTER = """
 
     def compiled():
         from numbact.cpu import compiler
-        return [name for name in compiler._kernels if name.endswith("_loop")]
+        return [name for name in compiler._kernels if name.startswith(("gelu", "custom"))]
 
     if __name__ == "__main__":
         cube, _ = numbact.activation(lambda x: x**3, lambda x: 3 * x**2)

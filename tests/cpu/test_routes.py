@@ -35,6 +35,7 @@ def inputs(dtype):
 @each_pass
 @each_dtype
 @each_activation
+@pytest.mark.sweep
 def test_the_ufunc_has_the_bits_of_the_loop(label, dtype, is_backward):
     x = inputs(dtype)
     grad = np.random.default_rng(1).permutation(x) if is_backward else None

@@ -72,6 +72,7 @@ def awkward(dtype):
 
 @each_dtype
 @each_activation
+@pytest.mark.sweep
 def test_every_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
     x = awkward(dtype)
     for grad_form in grad_forms(FORMATS[dtype]):
@@ -89,6 +90,7 @@ def test_every_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
 
 @each_dtype
 @pytest.mark.parametrize("label", of_kind(Gate))
+@pytest.mark.sweep
 def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
     form, a = FORMATS[dtype], awkward(dtype)[-20_003:]
     b, grad = a[::-1].copy(), np.roll(a, 7)
@@ -107,6 +109,7 @@ def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype)
 
 @each_dtype
 @pytest.mark.parametrize("label", ["softmax", "log_softmax", "logsumexp"])
+@pytest.mark.sweep
 def test_every_row_kernel_is_sound(label, dtype):
     for own in (CATALOGUE[label].forward, CATALOGUE[label].backward):
         form = FORMATS[dtype]
