@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from numbact.containers.shapes import LEADING, change_of, each_result, has_partial
+from numbact.containers.shapes import LEADING, change_of, each_result, has_partial, places_of
 from numbact.operands import check_real, format_of
 
 _KINDS = pd.Series, pd.DataFrame
@@ -57,7 +57,7 @@ def _matched(name: str, value: Any, axes: Any) -> Any:
     """In the order of the last of `axes`, so that a Series runs along a frame's columns."""
     for axis, (own, wanted) in enumerate(zip(value.axes, axes[-value.ndim :], strict=False)):
         if value.ndim <= len(axes) and not own.equals(wanted):
-            if not own.is_unique or (places := own.get_indexer(wanted)).min(initial=0) < 0:
+            if (places := places_of(wanted, own)) is None:
                 raise ValueError(
                     f"{name} must have each of x's labels once, {_some(wanted)}; got {_some(own)}"
                 )

@@ -4,7 +4,14 @@ from typing import Any
 
 import xarray as xr
 
-from numbact.containers.shapes import LEADING, Change, change_of, each_result, has_partial
+from numbact.containers.shapes import (
+    LEADING,
+    Change,
+    change_of,
+    each_result,
+    has_partial,
+    places_of,
+)
 
 _KINDS = xr.DataArray, xr.Dataset, xr.Variable
 
@@ -111,7 +118,7 @@ def _matched(name: str, value: Any, like: Any) -> Any:
     for dim in value.dims:
         own, wanted = (getattr(each, "indexes", {}).get(dim) for each in (value, like))
         if own is not None and wanted is not None and not own.equals(wanted):
-            if not own.is_unique or (places := own.get_indexer(wanted)).min(initial=0) < 0:
+            if (places := places_of(wanted, own)) is None:
                 raise ValueError(f"{name} must have each of x's labels along {dim!r}, once")
             value = value.isel({dim: places})
         if value.sizes[dim] != like.sizes[dim]:

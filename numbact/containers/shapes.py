@@ -26,6 +26,14 @@ def change_of(request: Any, x: Any) -> Change:
     return Change()
 
 
+def places_of(wanted: Any, own: Any) -> Any:
+    """Where each label of one pandas index is in another, or None unless each is there once."""
+    if not own.is_unique:
+        return None
+    places = own.get_indexer(wanted)
+    return None if places.min(initial=0) < 0 else places
+
+
 def has_partial(request: Any) -> bool:
     """Whether the second result is a parameter's gradient."""
     return getattr(request, "partial_shape", None) is not None
