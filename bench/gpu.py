@@ -30,7 +30,7 @@ Field = dict[str, Callable[[], Any]]
 
 
 def parse_arguments() -> argparse.Namespace:
-    dtypes = [form.name for form in FORMATS.values()]
+    dtypes = list(FORMATS)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("functions", nargs="*", help="default: all")
     parser.add_argument("--dtype", nargs="+", choices=dtypes, default=dtypes)

@@ -14,13 +14,12 @@ from numbact.dtypes import FORMATS
 from tools import device_code
 from tools.markdown import table
 
-FORMS = {form.name: form for form in FORMATS.values()}
 # Instructions that an H100 can hide behind reading and writing one element, by its bytes.
 BUDGETS = {2: 39, 4: 75}
 
 
 def ptx(label: str, dtype: str, is_backward: bool, is_strided: bool = False) -> str:
-    form, kernel = FORMS[dtype], kernels.strided if is_strided else kernels.dense
+    form, kernel = FORMATS[dtype], kernels.strided if is_strided else kernels.dense
     return device_code.ptx_of(kernel(REGISTRY[label], form if is_backward else None, form))
 
 
@@ -28,7 +27,7 @@ def cell(label: str, dtype: str, is_backward: bool) -> tuple[str, int, int]:
     """(instructions an element, in bold if over the budget; registers; spilled bytes)."""
     binary, size = (
         device_code.assembled(ptx(label, dtype, is_backward)),
-        FORMS[dtype].dtype.itemsize,
+        FORMATS[dtype].dtype.itemsize,
     )
     instructions = device_code.vector_instructions(device_code.disassembled(binary.cubin))
     count = round(len(instructions) * size / VECTOR_BYTES)
@@ -37,7 +36,7 @@ def cell(label: str, dtype: str, is_backward: bool) -> tuple[str, int, int]:
 
 
 def row(label: str) -> list[str]:
-    cells = [cell(label, dtype, is_backward) for dtype in FORMS for is_backward in (False, True)]
+    cells = [cell(label, dtype, is_backward) for dtype in FORMATS for is_backward in (False, True)]
     texts, registers, spills = zip(*cells, strict=True)
     pairs = [" / ".join(texts[start : start + 2]) for start in range(0, len(texts), 2)]
     return [label, *pairs, f"{min(registers)} to {max(registers)}", str(max(spills))]
@@ -46,7 +45,7 @@ def row(label: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", nargs="?", choices=REGISTRY, metavar="NAME")
-    parser.add_argument("dtype", nargs="?", choices=FORMS, default="float32")
+    parser.add_argument("dtype", nargs="?", choices=FORMATS, default="float32")
     parser.add_argument("--backward", action="store_true")
     parser.add_argument("--strided", action="store_true", help="the kernel for any layout")
     parser.add_argument(
@@ -66,7 +65,7 @@ def main() -> None:
         return
     with ProcessPoolExecutor() as executor:
         rows = executor.map(row, [arguments.name] if arguments.name else sorted(REGISTRY))
-        print(table(["Function", *FORMS, "Registers", "Spilled bytes"], rows))
+        print(table(["Function", *FORMATS, "Registers", "Spilled bytes"], rows))
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def positive(text: str) -> int:
 
 
 def parse_arguments() -> argparse.Namespace:
-    dtypes = [form.name for form in FORMATS.values()]
+    dtypes = list(FORMATS)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("functions", nargs="*", help=f"default: all of {', '.join(CATALOGUE)}")
     parser.add_argument("--dtype", nargs="+", choices=dtypes, default=dtypes)

@@ -1,5 +1,7 @@
 """Fast activation functions, forward and backward, that are right at the edges."""
 
+import typing as _typing
+
 from numbact import maths
 from numbact.activations.clamps import (
     clamp,
@@ -93,7 +95,7 @@ from numbact.checking.gradcheck import gradcheck
 from numbact.checking.report import GradcheckError
 from numbact.cpu.thread_count import get_num_threads, set_num_threads
 from numbact.custom import activation
-from numbact.dtypes import bfloat16
+from numbact.dtypes import BFLOAT16 as _BFLOAT16
 from numbact.jit import teach_built_ins as _teach_built_ins
 
 __version__ = "0.1.0"
@@ -193,3 +195,16 @@ __all__ = [
 ]
 
 _teach_built_ins(globals())
+
+if _typing.TYPE_CHECKING:
+    from ml_dtypes import bfloat16
+else:
+
+    def __getattr__(name: str) -> type:
+        if name != "bfloat16":
+            raise AttributeError(f"module 'numbact' has no attribute {name!r}")
+        globals()[name] = _BFLOAT16.dtype.type
+        return _BFLOAT16.dtype.type
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

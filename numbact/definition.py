@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from enum import IntEnum
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,6 +49,14 @@ class Definition:
         return moved
 
 
+class Cost(IntEnum):
+    """The work in one element, which decides when threads and 16-bit tables pay."""
+
+    SLIGHT = 0  # memory is the limit
+    EXPONENTIAL = 1  # one of those and a division, or the like
+    HEAVY = 2
+
+
 @dataclass(frozen=True, eq=False)
 class Activation(Definition):
     """One elementwise function. Its scalar functions take x, then the parameters."""
@@ -59,8 +68,7 @@ class Activation(Definition):
     # second(grad, x, *parameters) is grad times the second derivative, where that is not always 0.
     # It is array code of operations that the tape has, which gives every higher order too.
     second: Callable[..., Any] | None = None
-    # Costly enough that a table beats it on 16-bit input, and that threads pay early.
-    smooth: bool = False
+    cost: Cost = Cost.SLIGHT
     # Given the parameters: the slope at each kink or jump, by its x. NaN declares none.
     kinks: Callable[..., dict[float, float]] | None = None
     # The derivative by its only parameter, where the public backward returns that gradient too.

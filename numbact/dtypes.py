@@ -1,49 +1,68 @@
 """The four floating-point types: how each is stored, and in what it computes."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-bfloat16 = ml_dtypes.bfloat16
-
 
 @dataclass(frozen=True, eq=False)
 class Format:
-    dtype: np.dtype[Any]
+    name: str
     storage: np.dtype[Any]  # what a kernel sees: Numba has no 16-bit floats
     compute: np.dtype[Any]
 
-    @property
-    def name(self) -> str:
-        return self.dtype.name
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        # ml_dtypes can take longer to import than all the rest, so it waits until it is needed.
+        home = import_module("ml_dtypes" if self.name == "bfloat16" else "numpy")
+        dtype: np.dtype[Any] = np.dtype(getattr(home, self.name))
+        return dtype
 
     @property
     def is_16_bit(self) -> bool:
-        return self.dtype.itemsize == 2
+        return self.storage.itemsize == 2
 
     @property
     def computing(self) -> "Format":
         """The format of the compute type."""
-        return FORMATS[self.compute.type]
+        return FLOAT64 if self is FLOAT64 else FLOAT32
+
+    def grad_format(self, dtype: np.dtype[Any]) -> "Format":
+        """Beside an x of this format, grad is read as it is, or else in the compute type."""
+        return self if dtype == self.dtype else self.computing
 
 
-def _format(dtype: type, storage: type, compute: type) -> Format:
-    return Format(np.dtype(dtype), np.dtype(storage), np.dtype(compute))
+FLOAT32 = Format("float32", np.dtype(np.float32), np.dtype(np.float32))
+FLOAT64 = Format("float64", np.dtype(np.float64), np.dtype(np.float64))
+BFLOAT16 = Format("bfloat16", np.dtype(np.uint16), np.dtype(np.float32))
+FLOAT16 = Format("float16", np.dtype(np.uint16), np.dtype(np.float32))
+FORMATS = {form.name: form for form in (FLOAT32, FLOAT64, BFLOAT16, FLOAT16)}
 
 
-FLOAT32 = _format(np.float32, np.float32, np.float32)
-FLOAT64 = _format(np.float64, np.float64, np.float64)
-BFLOAT16 = _format(bfloat16, np.uint16, np.float32)
-FLOAT16 = _format(np.float16, np.uint16, np.float32)
+@lru_cache(64)
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one of the four, in either byte order."""
+    form = FORMATS.get(dtype.type.__name__)
+    return form is not None and form.dtype.type is dtype.type
 
-# Keyed by scalar type, which a dtype keeps in either byte order.
-FORMATS = {form.dtype.type: form for form in (FLOAT32, FLOAT64, BFLOAT16, FLOAT16)}
+
+@lru_cache(64)
+def format_for(dtype: DTypeLike) -> Format:
+    """The format of a result whose input has this dtype."""
+    given = np.dtype(dtype)
+    return FORMATS[given.type.__name__] if is_float(given) else FLOAT64
+
+
+def dtype_like(given: Any) -> np.dtype[Any]:
+    """`np.dtype`, which knows the name bfloat16 only once ml_dtypes is imported."""
+    return FORMATS[given].dtype if isinstance(given, str) and given in FORMATS else np.dtype(given)
 
 
 def converted(array: Array, dtype: np.dtype[Any]) -> Array:

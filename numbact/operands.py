@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numbact.dtypes import FLOAT64, FORMATS, Array, Format, Shape, converted
+from numbact.dtypes import FLOAT64, Array, Format, Shape, converted, format_for, is_float
 
 ALLOWED_VALUES = "float32, float64, float16, bfloat16, integer or boolean values"
 # These need no further look, and a failing `hasattr` is slow.
@@ -33,13 +33,13 @@ def namespace(value: object) -> Any:
 def real_array(name: str, value: object) -> Array:
     """`value` as a plain array of a supported dtype. An array is not copied."""
     array = value if type(value) is np.ndarray else as_array(name, value)
-    if array.dtype.type not in FORMATS:
+    if not is_float(array.dtype):
         check_real(name, array.dtype, value)
     return array
 
 
 def check_real(name: str, dtype: np.dtype[Any], value: Any) -> None:
-    if dtype.type in FORMATS or dtype.kind in "iub":
+    if is_float(dtype) or dtype.kind in "iub":
         return
     if dtype.type is np.void and dtype.itemsize == 2 and dtype.names is None:
         raise TypeError(
@@ -70,7 +70,7 @@ def as_array(name: str, value: object) -> Array:
     # NumPy gives dtype object to integers beyond 64 bits, and to fractions.
     is_real = array.dtype == object and all(isinstance(item, numbers.Real) for item in array.flat)
     try:
-        return converted(array, FLOAT64.dtype) if is_real or array.dtype.type in FORMATS else array
+        return converted(array, FLOAT64.dtype) if is_real or is_float(array.dtype) else array
     except OverflowError:
         raise ValueError(f"{name} must fit in float64; got an integer beyond its range") from None
 
@@ -86,7 +86,7 @@ def refuse_masked(name: str, value: object) -> None:
 
 def format_of(array: Any) -> Format:
     """The format of a result whose input is `array`."""
-    return FORMATS.get(array.dtype.type, FLOAT64)
+    return format_for(array.dtype)
 
 
 def broadcasts_to(source: Shape, target: Shape) -> bool:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from numbact.dtypes import FORMATS, Array, Format, Shape
+from numbact.dtypes import Array, Format, Shape, is_float
 from numbact.maths.primitives import HALF, INFINITY, ZERO, scalar
 from numbact.operands import check_broadcast, real_array
 
 _BLOCK = 1 << 14
-_PLAIN = {float, int, bool, type(None), *FORMATS, *(np.dtype(c).type for c in "bBhHiIlLqQ")}
+_PLAIN = {float, int, bool, type(None), *(np.dtype(c).type for c in "efdbBhHiIlLqQ")}
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,10 @@ class Parameter:
 
 def are_plain(values: Sequence[object]) -> bool:
     """Whether all are scalars that cannot change, and can therefore be keys of cached work."""
-    return _PLAIN.issuperset(map(type, values))
+    return _PLAIN.issuperset(map(type, values)) or all(
+        type(each) in _PLAIN or (isinstance(each, np.generic) and is_float(each.dtype))
+        for each in values
+    )
 
 
 def checked(

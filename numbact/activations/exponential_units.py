@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numbact.definition import define
+from numbact.definition import Cost, define
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
 from numbact.maths.coefficients import SELU_LEFT, SELU_RIGHT
@@ -49,7 +49,7 @@ _ELU = define(
     second=_elu_second,
     flat=_elu_flat,
     parameters=(Parameter("alpha", FINITE),),
-    smooth=True,
+    cost=Cost.EXPONENTIAL,
     kinks=lambda alpha: {0: alpha},
     slope_at_kinks="alpha at 0",
 )
@@ -104,7 +104,7 @@ _CELU = define(
     slope=_celu_slope,
     second=_celu_second,
     parameters=(Parameter("alpha", NONZERO),),
-    smooth=True,
+    cost=Cost.HEAVY,
 )
 
 
@@ -150,7 +150,7 @@ _SELU = define(
     value=_selu,
     slope=_selu_slope,
     second=_selu_second,
-    smooth=True,
+    cost=Cost.EXPONENTIAL,
     kinks=lambda: {0: SELU_LEFT[1]},
     slope_at_kinks="the left slope, 1.7580…, at 0",
 )

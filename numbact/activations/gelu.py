@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.activations.self_gated import gated_second, held
-from numbact.definition import define, variant
+from numbact.definition import Cost, define, variant
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
 from numbact.maths.coefficients import (
@@ -124,7 +124,7 @@ GELUS = {
         value=_gelu,
         slope=_gelu_slope,
         second=_gelu_second,
-        smooth=True,
+        cost=Cost.HEAVY,
         unlike_torch="The left tail keeps its digits.",
     ),
     "tanh": define(
@@ -134,7 +134,7 @@ GELUS = {
         slope=_gelu_tanh_slope,
         second=_gelu_tanh_second,
         options={"approximate": "tanh"},
-        smooth=True,
+        cost=Cost.HEAVY,
         unlike_torch="The left tail keeps its digits.",
     ),
     "sigmoid": define(
@@ -144,7 +144,7 @@ GELUS = {
         slope=_gelu_sigmoid_slope,
         second=_gelu_sigmoid_second,
         options={"approximate": "sigmoid"},
-        smooth=True,
+        cost=Cost.HEAVY,
         unlike_torch="PyTorch has none.",
     ),
 }

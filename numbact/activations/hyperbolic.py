@@ -2,7 +2,7 @@
 
 from numpy.typing import ArrayLike
 
-from numbact.definition import define
+from numbact.definition import Cost, define
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
 from numbact.maths.coefficients import TANHSHRINK_POLYNOMIAL
@@ -53,7 +53,7 @@ _TANH = define(
     value=_tanh,
     slope=_tanh_slope,
     second=_tanh_second,
-    smooth=True,
+    cost=Cost.EXPONENTIAL,
     unlike_torch="The backward takes the input, not the output.",
 )
 
@@ -104,7 +104,7 @@ _TANHSHRINK = define(
     value=_tanhshrink,
     slope=_tanhshrink_slope,
     second=_tanhshrink_second,
-    smooth=True,
+    cost=Cost.HEAVY,
     unlike_torch="No cancellation near 0.",
 )
 

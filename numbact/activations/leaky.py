@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.definition import Partial, define
-from numbact.dispatch import Request, backward, forward, operand
+from numbact.dispatch import backward, backward_with_partial, forward, operand
 from numbact.dtypes import Array
 from numbact.maths.primitives import (
     ONE,
@@ -127,11 +127,10 @@ def prelu_backward(
     >>> prelu_backward(1.0, [[-1.0, -1.0], [2.0, -4.0]], [0.5, 0.25])[1]
     array([-1., -5.])
     """
-    array, weights = operand("x", x), operand("weight", weight)
-    aligned = _aligned(weights, array, axis)
-    request = Request(_PRELU, operand("grad", grad), array, (aligned,), out, weights.shape)
-    gradients: tuple[Array, Array] = request.submit()
-    return gradients
+    array = operand("x", x)
+    weights: Any = weight if type(weight) is float else operand("weight", weight)
+    aligned, shape = _aligned(weights, array, axis), getattr(weights, "shape", ())
+    return backward_with_partial(_PRELU, grad, array, aligned, shape, out)
 
 
 def _aligned(weight: Any, x: Any, axis: int) -> Any:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from numbact.activations.sigmoids import sigmoid
 from numbact.activations.smooth_rectifiers import softplus
-from numbact.definition import define
+from numbact.definition import Cost, define
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
 from numbact.maths.coefficients import LOG_SOFTPLUS_POLYNOMIAL
@@ -90,7 +90,7 @@ _LOGIT = define(
     second=_logit_second,
     flat=_logit_flat,
     parameters=(Parameter("eps", UP_TO_HALF, if_none=-math.inf),),
-    smooth=True,
+    cost=Cost.HEAVY,
     domain=(0, 1),
     kinks=_logit_kinks,
     slope_at_kinks="the inner side's at eps and 1 − eps",
@@ -165,7 +165,7 @@ _LOG_SOFTPLUS = define(
     value=_log_softplus,
     slope=_log_softplus_slope,
     second=_log_softplus_second,
-    smooth=True,
+    cost=Cost.HEAVY,
     unlike_torch="PyTorch has none.",
 )
 
@@ -211,7 +211,7 @@ _LOG1MEXP = define(
     value=_log1mexp,
     slope=_log1mexp_slope,
     second=_log1mexp_second,
-    smooth=True,
+    cost=Cost.HEAVY,
     domain=(0, math.inf),
     unlike_torch="PyTorch has none.",
 )
@@ -252,7 +252,7 @@ _SOFTPLUS_INVERSE = define(
     value=_softplus_inverse,
     slope=_softplus_inverse_slope,
     second=_log1mexp_second,
-    smooth=True,
+    cost=Cost.HEAVY,
     domain=(0, math.inf),
     unlike_torch="PyTorch has none.",
 )

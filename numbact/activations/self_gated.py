@@ -6,7 +6,7 @@ from numbact.activations.clamps import hardtanh
 from numbact.activations.hyperbolic import tanh, tanh_backward
 from numbact.activations.sigmoids import sigmoid, sigmoid_backward
 from numbact.activations.smooth_rectifiers import softplus
-from numbact.definition import define
+from numbact.definition import Cost, define
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
 from numbact.maths.exponential import (
@@ -65,7 +65,7 @@ SILU = define(
     value=_silu,
     slope=_silu_slope,
     second=_silu_second,
-    smooth=True,
+    cost=Cost.EXPONENTIAL,
 )
 
 
@@ -128,7 +128,7 @@ _MISH = define(
     value=_mish,
     slope=_mish_slope,
     second=_mish_second,
-    smooth=True,
+    cost=Cost.HEAVY,
 )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.activations.hyperbolic import tanh
-from numbact.definition import define
+from numbact.definition import Cost, define
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
 from numbact.maths.exponential import (
@@ -40,7 +40,7 @@ SIGMOID = define(
     value=logistic,
     slope=_sigmoid_slope,
     second=_sigmoid_second,
-    smooth=True,
+    cost=Cost.EXPONENTIAL,
     unlike_torch="The backward takes the input, not the output.",
 )
 
@@ -83,7 +83,7 @@ _LOGSIGMOID = define(
     value=_logsigmoid,
     slope=_logsigmoid_slope,
     second=_logsigmoid_second,
-    smooth=True,
+    cost=Cost.HEAVY,
 )
 
 
@@ -134,7 +134,6 @@ _SOFTSIGN = define(
     value=_softsign,
     slope=_softsign_slope,
     second=_softsign_second,
-    smooth=True,
 )
 
 

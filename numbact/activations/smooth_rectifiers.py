@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.activations.sigmoids import sigmoid_backward
-from numbact.definition import define
+from numbact.definition import Cost, define
 from numbact.dispatch import backward, forward
 from numbact.dtypes import Array
 from numbact.maths.exponential import (
@@ -59,7 +59,7 @@ _SOFTPLUS = define(
     slope=_softplus_slope,
     second=_softplus_second,
     parameters=(Parameter("beta", NONZERO), Parameter("threshold", NOT_NAN, if_none=math.inf)),
-    smooth=True,
+    cost=Cost.HEAVY,
     slope_at_kinks="the smooth side's at the threshold",
     unlike_torch="`threshold` defaults to None, not 20: nothing overflows without one.",
 )
@@ -152,7 +152,7 @@ _SQUAREPLUS = define(
     second=_squareplus_second,
     flat=_squareplus_flat,
     parameters=(Parameter("b", NONNEGATIVE),),
-    smooth=True,
+    cost=Cost.HEAVY,
     kinks=lambda b: {} if b else {0: 0.5},
     slope_at_kinks="½ at 0 if b = 0",
     unlike_torch="PyTorch has none.",

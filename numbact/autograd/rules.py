@@ -7,7 +7,7 @@ import numpy as np
 
 from numbact.autograd.trace import Pullback, Traced, apply, current, implements
 from numbact.dispatch.targets import hook_of
-from numbact.dtypes import FLOAT32, FORMATS, Shape
+from numbact.dtypes import FLOAT32, Shape, is_float
 from numbact.operands import as_array as plain_array
 from numbact.operands import namespace
 
@@ -72,7 +72,7 @@ def request_rule(kind: Any) -> Callable[[Callable[[Any], Any]], Callable[[Any], 
 
 def is_16_bit(value: Any) -> bool:
     dtype = getattr(value, "dtype", None)
-    return dtype is not None and dtype.itemsize == 2 and dtype.type in FORMATS
+    return dtype is not None and dtype.itemsize == 2 and is_float(dtype)
 
 
 @implements("astype", np.astype)

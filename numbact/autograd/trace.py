@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Any, ClassVar
 
-from numbact.dtypes import FORMATS
+from numbact.dtypes import format_for, is_float
 
 # (the gradient of the result, the result, the operands, positions) -> a gradient for each position.
 # A gradient may still have the result's shape, and None stands for zero.
@@ -34,7 +34,7 @@ class Node:
 
     def __init__(self, value: Any, parents: Sequence["Node"] = (), step: Any = None) -> None:
         self.birth = next(_clock)
-        self.shape, self.form = value.shape, FORMATS[value.dtype.type]
+        self.shape, self.form = value.shape, format_for(value.dtype)
         self.parents = parents
         self.step: tuple[Pullback, Any, Sequence[Any], Sequence[int]] | None = step
 
@@ -89,7 +89,7 @@ def apply(forward: Callable[..., Any], pullback: Pullback, *operands: Any) -> An
             parents.append(value._node)
             values[position] = value._inner
     result = apply(forward, pullback, *values)
-    if result.dtype.type not in FORMATS:
+    if not is_float(result.dtype):
         name = getattr(forward, "__name__", "this operation")
         raise TypeError(f"{name} gave dtype {result.dtype}; the tape takes real floats only")
     return type(top)(result, trace, Node(result, parents, (pullback, result, values, positions)))

@@ -11,7 +11,7 @@ from numbact.checking.precision import epsilon, largest, rounded, roundings, sma
 from numbact.checking.probes import find_kinks, probes
 from numbact.checking.report import Finding
 from numbact.checking.summary import Summary
-from numbact.dtypes import FORMATS
+from numbact.dtypes import format_for
 
 _CHUNK, _ENOUGH_FAILURES = 1 << 14, 2000
 
@@ -79,7 +79,7 @@ def _check_conventions(context: Context) -> None:
     dtype, position = context.subject.dtype, context.subject.positions[0]
     for x, slope in context.expected.items():
         at = rounded([x], dtype)
-        if at != rounded([x], FORMATS[dtype.type].compute):
+        if at != rounded([x], format_for(dtype).compute):
             context.note(
                 Finding("convention", f"{dtype} has no {x}, so no slope is required there")
             )

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from numbact.checking.subject import (
     second_order,
     subject_of,
 )
-from numbact.dtypes import FLOAT64, FORMATS, Array
+from numbact.dtypes import FLOAT64, FORMATS, Array, dtype_like, format_for, is_float
 from numbact.operands import checked_integer, real_array
 
 
@@ -87,11 +87,12 @@ def quietly() -> Iterator[None]:
 
 
 def checked_dtype(dtype: DTypeLike | None) -> DType | None:
-    try:
-        return None if dtype is None else FORMATS[np.dtype(dtype).type].dtype
-    except (KeyError, TypeError):
-        allowed = ", ".join(form.name for form in FORMATS.values())
-        raise TypeError(f"dtype must be one of {allowed}; got {dtype!r}") from None
+    if dtype is None:
+        return None
+    with suppress(TypeError):
+        if is_float(given := dtype_like(dtype)):
+            return format_for(given).dtype
+    raise TypeError(f"dtype must be one of {', '.join(FORMATS)}; got {dtype!r}")
 
 
 def _as_arguments(inputs: Any) -> Sequence[Any]:

@@ -11,7 +11,7 @@ from numbact.checking.differences import Lines
 from numbact.checking.pointwise import Verdicts
 from numbact.checking.precision import DType, epsilon, roundings, smallest_normal
 from numbact.checking.subject import Subject
-from numbact.dtypes import FORMATS, Array
+from numbact.dtypes import Array, format_for
 
 _MOST_RETRIES = 4096
 
@@ -83,7 +83,7 @@ class Points:
             found.verdict[(found.verdict == pointwise.IMPRECISE) & is_faint] = pointwise.UNRESOLVED
         if context.subject.is_taped:
             # The chain rule passes through the square of a reciprocal, as in 1/(1 + exp(−x)).
-            least = 4 * np.sqrt(smallest_normal(FORMATS[dtype.type].compute))
+            least = 4 * np.sqrt(smallest_normal(format_for(dtype).compute))
             is_faint = np.fmax(np.abs(found.slopes.middle), np.abs(claimed)) < least
             found.verdict[(found.verdict == pointwise.WRONG) & is_faint] = pointwise.OVERFLOWED
         return found

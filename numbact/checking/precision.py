@@ -1,14 +1,17 @@
 """Rounding, and the tolerances that follow from it."""
 
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from numbact.dtypes import Array
 
 DType = np.dtype[Any]
-_finfo: Any = ml_dtypes.finfo
+
+
+def _finfo(dtype: DType) -> Any:
+    return import_module("ml_dtypes").finfo(dtype)
 
 
 def epsilon(dtype: DType) -> float:

@@ -13,7 +13,7 @@ from numbact.autograd.transforms import vjp
 from numbact.checking.precision import DType, rounded
 from numbact.custom import CustomFunction
 from numbact.definition import CATALOGUE, Activation, Definition
-from numbact.dtypes import FLOAT32, FLOAT64, FORMATS, Array
+from numbact.dtypes import FLOAT32, FLOAT64, FORMATS, Array, format_for, is_float
 from numbact.operands import real_array
 
 Function = Callable[..., Any]
@@ -106,7 +106,7 @@ def subject_of(
     arrays = [real_array(f"inputs[{position}]", inputs[position]) for position in positions]
     if dtype is None:
         leading = next((array for array in arrays if array.ndim), arrays[0])
-        dtype = FORMATS.get(leading.dtype.type, FLOAT64).dtype
+        dtype = format_for(leading.dtype).dtype
 
     def complete(varying: Sequence[Any]) -> list[Any]:
         given = dict(zip(positions, varying, strict=True))
@@ -176,7 +176,7 @@ def _like(original: Any, value: Any, count: int) -> Any:
 
 def _is_float(value: Any) -> bool:
     try:
-        return real_array("an input", value).dtype.type in FORMATS
+        return is_float(real_array("an input", value).dtype)
     except (TypeError, ValueError):
         if np.iscomplexobj(value):
             raise

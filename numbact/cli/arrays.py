@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from numbact.cli import UsageError, tables
-from numbact.dtypes import Array, bfloat16
+from numbact.dtypes import BFLOAT16, Array
 from numbact.operands import real_array
 
 MAX_ELEMENTS = 1 << 25
@@ -73,7 +73,7 @@ def _read_npy(stream: IO[bytes]) -> Array:
     if dtype.hasobject:
         raise ValueError("holds Python objects, and pickles are never loaded")
     if dtype == np.dtype("V2"):
-        dtype = np.dtype(bfloat16)
+        dtype = BFLOAT16.dtype
     real_array("the array", np.empty(0, dtype))
     count = math.prod(shape)
     if count > MAX_ELEMENTS or min(shape, default=0) < 0:

@@ -15,7 +15,7 @@ from numbact.checking.precision import rounded
 from numbact.checking.report import Report
 from numbact.checking.subject import subject_of
 from numbact.cli.display import console
-from numbact.dtypes import Array
+from numbact.dtypes import Array, dtype_like
 
 _REACH, _FARTHEST = 8.0, 1000.0
 
@@ -27,7 +27,7 @@ def draw(
     inputs: tuple[Array, ...],
     report: Report,
 ) -> None:
-    dtype = np.dtype(report.dtype)
+    dtype = dtype_like(report.dtype)
     failures = [f for f in report.failures if f.x is not None and abs(f.x) <= _FARTHEST]
     reach = max([_REACH, *(1.3 * abs(failure.x or 0) for failure in failures)])
     x, everything = rounded(np.linspace(-reach, reach, 1601), dtype), np.arange(1601)

@@ -21,7 +21,7 @@ from numbact.cpu.native import (
 from numbact.maths.primitives import scalar
 
 # The words of a recipe: three addresses, and the least number of elements worth a thread.
-LOOP, CONSTANTS, BOARD, GRAIN = range(4)
+LOOP, CONSTANTS, BOARD, GRAIN, RECIPE_WORDS = range(5)
 
 # The words of the board. Those that threads poll have a cache line each.
 _TICKETS, _UNFINISHED, PRESENT, YIELD, _WELCOME = 0, 8, 16, 17, 18
@@ -41,6 +41,11 @@ def _run(loop: int, start: int, stop: int, out: int, grad: int, x: int, constant
     before = swap_mode(IEEE_MODE)
     call_loop(loop, start, stop, out, grad, x, constants)
     swap_mode(before)
+
+
+@scalar
+def run_here(recipe: Any, start: int, stop: int, arrays: tuple[int, int, int]) -> None:
+    _run(recipe[LOOP], start, stop, arrays[0], arrays[1], arrays[2], recipe[CONSTANTS])
 
 
 @scalar
@@ -73,7 +78,7 @@ def _post(recipe: Any, threads: int, start: int, stop: int, arrays: tuple[int, i
     board, length = words_at(recipe[BOARD]), stop - start
     # While another caller has the board the cores are in use anyway.
     if threads < 2 or atomic_swap(board, _TAKEN, 1):
-        _run(recipe[LOOP], start, stop, arrays[0], arrays[1], arrays[2], recipe[CONSTANTS])
+        run_here(recipe, start, stop, arrays)
         return
     each = length // (threads * recipe[GRAIN] * _GRAINS_PER_SPARE_PIECE)
     step = -(-length // (threads * max(1, min(each, _MOST_PIECES_PER_THREAD))))

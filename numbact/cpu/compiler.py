@@ -14,11 +14,11 @@ Kernel = Callable[..., Any]
 _kernels: dict[str, Any] = {}
 
 
-def jitted(name: str, function: Kernel, signature: Any) -> Kernel:
-    """`function` without the GIL. The entry point returned does not check its arguments' types."""
+def jitted(name: str, function: Kernel, signature: Any, *, keeps_gil: bool = False) -> Kernel:
+    """The entry point returned does not check its arguments' types."""
 
     def build(is_cached: bool) -> Any:
-        dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+        dispatcher = numba.njit(nogil=not keeps_gil, error_model="numpy")(function)
         if is_cached:
             cache.attach(dispatcher, "_cache", name)
         return dispatcher, dispatcher.compile(signature)

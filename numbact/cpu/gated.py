@@ -14,7 +14,7 @@ from numbact.cpu.native import pointer_at
 from numbact.cpu.plans import grain_of
 from numbact.cpu.staging import clear_of, fill_blocks, in_memory_order
 from numbact.definition import Activation
-from numbact.dtypes import FORMATS, Array, Format, Shape, converted
+from numbact.dtypes import Array, Format, Shape, converted, format_for
 from numbact.elements import gated_element
 from numbact.layout import merged_axes
 from numbact.maths.primitives import scalar
@@ -62,12 +62,12 @@ def plan_for(
     rows: Shape = (_ENDLESS, 0, 0, 0, 0, 0),
 ) -> Plan | None:
     """By default for contiguous arrays. None where the loop cannot read these dtypes."""
-    form = FORMATS.get(dtype.type)
-    if form is None or dtype != form.dtype:
+    form = format_for(dtype)
+    if dtype != form.dtype:
         return None
     if grad_dtype is not None and grad_dtype not in (dtype, form.compute):
         return None
-    loop = _loop(activation, None if grad_dtype is None else FORMATS[grad_dtype.type], form)
+    loop = _loop(activation, None if grad_dtype is None else format_for(grad_dtype), form)
     return Plan(loop, np.array(rows, _WORDS), grain_of(activation, form), arrays=5)
 
 
@@ -108,7 +108,7 @@ def run(
         return
     inputs = [clear_of(each, *outs) for each in (grad, a, b) if each is not None]
     views = in_memory_order(outs[0], [*outs[1:], *inputs])
-    grad_dtype = None if grad is None else form.dtype if grad.dtype == form.dtype else form.compute
+    grad_dtype = None if grad is None else form.grad_format(grad.dtype).dtype
     dtypes = [each for each in (grad_dtype, form.dtype, form.dtype) if each is not None]
 
     arrays = _five(views)

@@ -8,16 +8,16 @@ from functools import cache, partial
 import numpy as np
 from numba import types
 
-from numbact.cpu import board, pool
+from numbact.cpu import board, dense, pool
+from numbact.cpu.allocator import expect_large_results
 from numbact.cpu.compiler import Kernel, jitted
-from numbact.cpu.memory import Elements
+from numbact.cpu.memory import BYTES, WORDS
 from numbact.cpu.thread_count import get_num_threads
 from numbact.dtypes import Array
 
 # Compiled code cannot be interrupted, so a long run returns to Python this often for Ctrl-C.
 _LONGEST_RUN, _FEWEST_STEPS = 1 << 26, 64
 
-_WORDS, _BYTES = Elements(types.int64), Elements(types.uint8)
 _board = np.zeros(board.BOARD_WORDS, np.int64)
 _board_words = _board.data  # reads faster than the array does
 
@@ -38,14 +38,15 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def _launch(arrays: int) -> Kernel:
+    expect_large_results()
     launch: Kernel = board.launch if arrays == 3 else board.launch_five
-    signature = types.none(_WORDS, *[types.int64] * 3, *[_BYTES] * arrays)
+    signature = types.none(WORDS, *[types.int64] * 3, *[BYTES] * arrays)
     return jitted(f"launch_{arrays}", launch, signature)
 
 
 @cache
 def attendance() -> pool.Errand:
-    return partial(jitted("attend", board.attend, types.none(_WORDS)), _board)
+    return partial(jitted("attend", board.attend, types.none(WORDS)), _board)
 
 
 class Plan:
@@ -102,3 +103,15 @@ class Plan:
             stop = length if length - start <= self._longest else start + self._longest
             self._launch(self._recipe, threads, start, stop, *arrays)
             start = stop
+
+
+class DensePlan(Plan):
+    """For an elementwise loop. `begin(out, grad, x)` is described at `dense.beginning`."""
+
+    __slots__ = ("begin",)
+
+    def __init__(self, loop: int, constants: Array, grain: int, itemsizes: tuple[int, int]) -> None:
+        """`itemsizes` are x's and grad's."""
+        super().__init__(loop, constants, grain)
+        recipe = np.append(self._recipe, dense.recipe_words(self.shared_from, *itemsizes))
+        self.begin = partial(dense.beginning(), recipe)

@@ -132,34 +132,24 @@ def stack_space(_: Any, size: Any) -> Any:
     return _WORD(_WORD), generate
 
 
-def _call_address(builder: Any, address: Any, arguments: list[Any]) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
-
-
 @primitive
 def call_at(_: Any, address: Any, arguments: Any) -> Any:
     """Call the C function at `address`. The tuple's types must be those that it takes."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        _call_address(builder, values[0], cgutils.unpack_tuple(builder, values[1]))
+        given = cgutils.unpack_tuple(builder, values[1])
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in given])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), given)
         return context.get_dummy_value()
 
     return types.none(_WORD, arguments), generate
 
 
-@primitive
+@scalar
 def call_loop(
-    _: Any, address: Any, start: Any, stop: Any, out: Any, grad: Any, x: Any, constants: Any
-) -> Any:
-    """Call the loop at `address` on the arrays at the last four."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        pointers = [builder.inttoptr(value, _POINTER) for value in values[3:]]
-        _call_address(builder, values[0], [*values[1:3], *pointers])
-        return context.get_dummy_value()
-
-    return types.none(*[_WORD] * 7), generate
+    loop: int, start: int, stop: int, out: int, grad: int, x: int, constants: int
+) -> None:
+    call_at(loop, (start, stop, words_at(out), words_at(grad), words_at(x), words_at(constants)))
 
 
 @primitive

@@ -20,18 +20,6 @@ _SMALL = 256
 _MOST_WALKED_PARAMETERS = 2
 
 
-def can_write_directly(out: Any, x: Array, grad: Array) -> bool:
-    """Whether a loop over these C-contiguous inputs can take `out` without further thought."""
-    return (
-        type(out) is np.ndarray
-        and out.flags.carray
-        and out.dtype == x.dtype
-        and out.shape == x.shape
-        and (out is x or not np.may_share_memory(out, x))
-        and (grad is x or out is grad or not np.may_share_memory(out, grad))
-    )
-
-
 def run(
     activation: Activation,
     form: Format,
@@ -43,8 +31,7 @@ def run(
     if out.size == 0:
         return
     inputs = [clear_of(operand, out) for operand in (grad, x) if operand is not None]
-    # grad is read as it is if it has x's type, and otherwise in the compute type.
-    grad_dtype = None if grad is None else form.dtype if grad.dtype == form.dtype else form.compute
+    grad_dtype = None if grad is None else form.grad_format(grad.dtype).dtype
     dtypes = [dtype for dtype in (grad_dtype, form.dtype) if dtype is not None]
     if grad is not None and grad.size <= _SMALL:
         inputs[0] = converted(inputs[0], dtypes[0])

@@ -15,7 +15,7 @@ from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import compile_loop
 from numbact.cpu.simd import add_in_any_order
 from numbact.definition import Partial
-from numbact.dtypes import FLOAT64, Array, Format, converted
+from numbact.dtypes import FLOAT64, Array, Format, converted, format_for
 from numbact.elements import partial_element
 from numbact.maths.primitives import compensated, scalar, two_sum
 
@@ -109,19 +109,32 @@ def _reduction(
     )
 
 
+def _run(reduction: _Reduction, grad: Array, x: Array) -> Array:
+    sums = np.empty(reduction.lengths)
+    totals = np.zeros(2 * reduction.pieces * sums.size)
+    reduction.summing.run(reduction.pieces, totals, grad, x)
+    reduction.combining.run(sums.size, sums, totals, totals)
+    return sums
+
+
+def dense_total(partial: Partial, grad: Array, x: Array) -> Array | None:
+    """For one number's gradient, in x's dtype. None unless grad and x are contiguous and alike."""
+    form, is_dense = format_for(x.dtype), x.flags.c_contiguous and grad.flags.c_contiguous
+    if not (is_dense and x.size and x.shape == grad.shape and x.dtype == grad.dtype == form.dtype):
+        return None
+    reduction = _reduction(_summing_loop(partial, form, form), x.shape, x.strides, ())
+    return converted(_run(reduction, grad, x), form.dtype)
+
+
 def parameter_gradient(
     partial: Partial, form: Format, grad: Array, x: Array, shape: tuple[int, ...]
 ) -> Array:
     """The sum of grad·partial(x) over the axes along which `shape` broadcasts, in float64."""
     if x.size == 0:
         return np.zeros(shape)
-    grad_form = form if grad.dtype == form.dtype else form.computing
+    grad_form = form.grad_format(grad.dtype)
     reduction = _reduction(_summing_loop(partial, grad_form, form), x.shape, x.strides, shape)
     grad = grad if grad.shape == x.shape else np.broadcast_to(grad, x.shape)
     grad = converted(grad.transpose(reduction.order), grad_form.dtype)
     x = converted(x.transpose(reduction.order), form.dtype)
-    sums = np.empty(reduction.lengths)
-    totals = np.zeros(2 * reduction.pieces * sums.size)
-    reduction.summing.run(reduction.pieces, totals, grad, x)
-    reduction.combining.run(sums.size, sums, totals, totals)
-    return sums.transpose(reduction.restoring_order).reshape(shape)
+    return _run(reduction, grad, x).transpose(reduction.restoring_order).reshape(shape)

@@ -1,4 +1,4 @@
-"""Smooth functions of 16-bit input, looked up in a table of all 65,536 results.
+"""Costly functions of 16-bit input, looked up in a table of all 65,536 results.
 
 The computing loops fill the tables, so the bits are theirs. Slopes are kept in float32, so that
 the product with grad is still rounded only once.
@@ -9,15 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from numbact.cpu.host import codec_for, loop_codec
+from numbact.cpu.host import codec_for, loop_codec, vector_bytes
 from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import computing_loop, loop_over
-from numbact.definition import Activation
+from numbact.definition import Activation, Cost
 from numbact.dtypes import FLOAT32, Array, Format, converted
 from numbact.elements import named_scalar
 from numbact.maths.primitives import mul, scalar
 
 _SIZE = 1 << 16
+
+
+def is_worth_a_table(activation: Activation) -> bool:
+    """With 512-bit vectors, one exponential is computed faster than it is looked up."""
+    return activation.cost >= (Cost.HEAVY if vector_bytes() >= 64 else Cost.EXPONENTIAL)
 
 
 def value_table(activation: Activation, form: Format, parameters: Array) -> Array:

@@ -11,14 +11,14 @@ from numbact.cpu.compiler import Kernel, vectorized
 from numbact.cpu.host import codec_for
 from numbact.cpu.loops import element_for
 from numbact.definition import Activation
-from numbact.dtypes import FORMATS, Array, Format
+from numbact.dtypes import Array, Format
 from numbact.maths.primitives import ZERO
 
 
 @cache
 def _ufunc(activation: Activation, is_backward: bool, form: Format) -> tuple[Kernel, Any]:
     """The ufunc, and the dtypes of its inputs and its output."""
-    grad_form = FORMATS[form.compute.type] if is_backward else None
+    grad_form = form.computing if is_backward else None
     element = element_for(activation, grad_form, codec_for(form))
     # A ufunc's arity must be spelled out, so its one line of source is written here.
     operands = "grad, x" if is_backward else "x"

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from numbact.dtypes import BFLOAT16, FLOAT16, FORMATS, Format
+from numbact.dtypes import BFLOAT16, FLOAT16, Format, format_for, is_float
 from numbact.maths.conversions import bfloat16_bits, bfloat16_value
 from numbact.maths.primitives import primitive
 
@@ -66,7 +66,7 @@ def _packed(builder: Any, form: Format, low: Any, high: Any, in_pairs: bool) -> 
 @cache
 def loader(dtype: np.dtype[Any], is_aligned: bool = True) -> Callable[..., Any]:
     """`load(address)`, for any real dtype in either byte order."""
-    form, size = FORMATS.get(dtype.type), dtype.itemsize
+    form, size = format_for(dtype) if is_float(dtype) else None, dtype.itemsize
     bits = ir.IntType(8 * size)
     number = real_type(form) if form else types.Integer.from_bitwidth(8 * size, dtype.kind == "i")
 

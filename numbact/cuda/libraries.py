@@ -12,7 +12,7 @@ import numpy as np
 
 from numbact.cuda import driver, toolkit
 from numbact.cuda.views import View
-from numbact.dtypes import BFLOAT16, FORMATS, Shape
+from numbact.dtypes import BFLOAT16, FORMATS, Shape, dtype_like, is_float
 from numbact.layout import dense_strides
 from numbact.operands import ALLOWED_VALUES, check_real
 
@@ -30,7 +30,7 @@ def view_of(name: str, array: Any) -> View:
     if type(array) is View:
         return array
     view = library_of(array).view(name, array)
-    if view.dtype.type not in FORMATS:
+    if not is_float(view.dtype):
         check_real(name, view.dtype, array)
     return view
 
@@ -74,7 +74,7 @@ def _cupy_empty(
 @cache
 def _from_torch(dtype: Any) -> DType | None:
     name = str(dtype).removeprefix("torch.")
-    return np.dtype(name) if name in np.sctypeDict else None
+    return dtype_like(name) if name in FORMATS or name in np.sctypeDict else None
 
 
 @cache

@@ -14,7 +14,7 @@ from numbact.cuda.indexing import RANK, described
 from numbact.cuda.queue import Queue
 from numbact.cuda.views import View, memory_order
 from numbact.definition import Activation
-from numbact.dtypes import FORMATS, Format, Shape
+from numbact.dtypes import Format, Shape, format_for
 from numbact.layout import Axis, by_stride, merged_axes
 
 # A number is rounded to the compute type, and travels as an argument.
@@ -22,10 +22,9 @@ Operand = View | float
 
 
 def grad_format(grad: Operand | None, form: Format) -> Format | None:
-    """grad is read as it is if it has x's type, and otherwise in the compute type."""
     if grad is None:
         return None
-    return form.computing if isinstance(grad, View) and grad.dtype != form.dtype else form
+    return form.grad_format(grad.dtype) if isinstance(grad, View) else form
 
 
 def readable(queue: Queue, view: View, form: Format, *outs: View) -> View:
@@ -56,7 +55,7 @@ def gathered(queue: Queue, view: View, shape: Shape, order: Shape, form: Format)
 
 def copy(queue: Queue, source: View, out: View) -> None:
     is_aligned = source.is_aligned and out.is_aligned
-    blueprint = kernels.copying(source.dtype, FORMATS[out.dtype.type], is_aligned)
+    blueprint = kernels.copying(source.dtype, format_for(out.dtype), is_aligned)
     _launch_strided(queue, blueprint, [out, source], ())
 
 
@@ -131,7 +130,7 @@ def _dense_plan(activation: Activation, *layouts: Any) -> tuple[Blueprint, int, 
     None unless all have one shape, no gaps in one order of axes, and dtypes that the kernel reads.
     """
     shapes, strides, dtypes = zip(*layouts, strict=True)
-    form = FORMATS[dtypes[0].type]
+    form = format_for(dtypes[0])
     if (
         len(set(shapes)) > 1
         or dtypes[1] != form.dtype
@@ -141,7 +140,7 @@ def _dense_plan(activation: Activation, *layouts: Any) -> tuple[Blueprint, int, 
     axes = merged_axes(shapes[0], strides, by_stride(range(len(shapes[0])), strides[0]))
     if [axis.strides for axis in axes] not in ([], [tuple(each.itemsize for each in dtypes)]):
         return None
-    grad_form = FORMATS[dtypes[2].type] if len(dtypes) == 3 else None
+    grad_form = format_for(dtypes[2]) if len(dtypes) == 3 else None
     lanes = VECTOR_BYTES // form.dtype.itemsize
     return kernels.dense(activation, grad_form, form), math.prod(shapes[0]), lanes
 

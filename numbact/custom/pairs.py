@@ -12,7 +12,7 @@ from numbact import dispatch, jit
 from numbact.autograd.transforms import elementwise_grad
 from numbact.compilation import compiling
 from numbact.custom.scalars import Scalar, compiled, frozen, parameters_of
-from numbact.definition import CUSTOM, Activation
+from numbact.definition import CUSTOM, Activation, Cost
 from numbact.dtypes import Array
 from numbact.parameters import NOT_NAN, Parameter
 
@@ -140,7 +140,7 @@ def _pair_for(recipe: _Recipe, is_checked: bool) -> tuple[CustomFunction, Custom
     declared = parameters_of("value", recipe.functions["value"])
     shared: dict[str, Any] = {
         "parameters": tuple(Parameter(each.name, NOT_NAN) for each in declared),
-        "smooth": True,
+        "cost": Cost.HEAVY,
         "recipe": recipe,
     }
 

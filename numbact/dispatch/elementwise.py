@@ -20,79 +20,79 @@ from numbact.operands import (
 )
 from numbact.parameters import checked
 
-_ndarray, _empty = np.ndarray, np.empty
+_ndarray = np.ndarray
+# A view of up to so many elements is copied sooner than its walk is found.
+_SMALL_VIEW = 512
 
 
 def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: Any) -> Array:
     # The common call is spelled out here and in `backward`: on small arrays, frames are the cost.
-    if type(x) is _ndarray and x.flags.c_contiguous and (shape := x.shape):
-        dtype = x.dtype
+    if type(x) is _ndarray:
         try:
-            plan = plan_for(activation, None, dtype, *parameters)
+            plan = plan_for(activation, None, x.dtype, *parameters)
         except (TypeError, ValueError):  # the full checks will convert it, or say why not
             pass
         else:
-            if out is None or routes.can_write_directly(out, x, x):
-                result: Array = _empty(shape, dtype) if out is None else out
-                size = x.size
-                (plan.run_alone if size < plan.shared_from else plan.run)(size, result, x, x)
+            result: Array | None = plan.begin(out, x, x)
+            if result is not None:
+                if x.size >= plan.shared_from:
+                    plan.run(x.size, result, x, x)
                 return result
-    elif (
-        type(x) is _ndarray
-        and out is None
-        and (strided := _on_view(activation, None, x, parameters)) is not None
-    ):
-        return strided
+            if out is None and x.ndim and 0 < x.size <= _SMALL_VIEW and 0 not in x.strides:
+                copy = x.copy("K")
+                if plan.begin(copy, copy, copy) is copy:
+                    return copy
+            if out is None and (result := _on_view(activation, None, x, parameters)) is not None:
+                return result
     return cast(Array, Request(activation, None, x, parameters, out).submit())
 
 
 def backward(
     activation: Activation, grad: Any, x: Any, parameters: tuple[Any, ...], out: Any
 ) -> Array:
-    if (
-        type(x) is _ndarray is type(grad)
-        and x.flags.c_contiguous
-        and grad.flags.c_contiguous
-        and (shape := x.shape)
-        and grad.shape == shape
-    ):
-        dtype = x.dtype
+    if type(x) is _ndarray is type(grad):
         try:
-            plan = plan_for(activation, grad.dtype, dtype, *parameters)
+            plan = plan_for(activation, grad.dtype, x.dtype, *parameters)
         except (TypeError, ValueError):
             pass
         else:
-            if out is None or routes.can_write_directly(out, x, grad):
-                result: Array = _empty(shape, dtype) if out is None else out
-                size = x.size
-                (plan.run_alone if size < plan.shared_from else plan.run)(size, result, grad, x)
+            result: Array | None = plan.begin(out, grad, x)
+            if result is not None:
+                if x.size >= plan.shared_from:
+                    plan.run(x.size, result, grad, x)
                 return result
-    elif (
-        type(x) is _ndarray is type(grad)
-        and out is None
-        and grad.shape == x.shape
-        and (strided := _on_view(activation, grad, x, parameters)) is not None
-    ):
-        return strided
+            if out is None and (result := _on_view(activation, grad, x, parameters)) is not None:
+                return result
     return cast(Array, Request(activation, operand("grad", grad), x, parameters, out).submit())
+
+
+def backward_with_partial(
+    activation: Activation, grad: Any, x: Any, parameter: Any, shape: Shape, out: Any
+) -> tuple[Array, Array]:
+    """(dx, the gradient of the only parameter, with this shape)."""
+    assert activation.partial is not None
+    if (
+        out is None
+        and type(parameter) is float
+        and type(x) is _ndarray is type(grad)
+        and (total := sums.dense_total(activation.partial, grad, x)) is not None
+    ):
+        return backward(activation, grad, x, (parameter,), None), total.reshape(shape)[()]
+    request = Request(activation, operand("grad", grad), x, (parameter,), out, shape)
+    return cast(tuple[Array, Array], request.submit())
 
 
 def _on_view(
     activation: Activation, grad: Array | None, x: Array, parameters: tuple[Any, ...]
 ) -> Array | None:
     """The next most common call: arrays of one shape with any strides. None if it is not that."""
-    shape, steps, dtype = x.shape, x.strides, x.dtype
-    if not shape or 0 in steps or 0 in shape:
+    shape, steps = x.shape, x.strides
+    other, grad_dtype = (x, None) if grad is None else (grad, grad.dtype)
+    if not shape or 0 in steps or 0 in shape or other.shape != shape:
         return None
-    result, other = np.empty_like(x), x if grad is None else grad
-    grad_dtype, strides = (
-        None if grad is None else grad.dtype,
-        (result.strides, other.strides, steps),
-    )
-    try:
-        plan = strided_plan(activation, grad_dtype, dtype, shape, strides, *parameters)
-    except (TypeError, ValueError):
-        return None
+    result = np.empty_like(x)
+    strides = result.strides, other.strides, steps
+    plan = strided_plan(activation, grad_dtype, x.dtype, shape, strides, *parameters)
     plan.run(result.size, result, other, x, x, x)
     return result
 

@@ -52,6 +52,8 @@ def submit(request: Any, *operands: Any) -> Any:
 
 def operand(name: str, value: Any) -> Any:
     """`value` as something that has a shape, as NumPy's arrays do, wherever its elements are."""
+    if type(value) is np.ndarray:
+        return real_array(name, value)
     if hook_of(value):
         return value
     if not is_on_device(value):

@@ -9,7 +9,7 @@ import numbact
 from numbact.cpu import plans, ufuncs
 from numbact.cpu.blocks import Blocks
 from numbact.definition import REGISTRY
-from numbact.dtypes import FORMATS
+from numbact.dtypes import format_for
 from tests.helpers import (
     LENGTHS,
     assert_same_bits,
@@ -43,7 +43,7 @@ def test_the_ufunc_has_the_bits_of_the_loop(label, dtype, is_backward):
         values = [np.array(float(value), compute_type(dtype)) for value in exactly(parameters)]
         out = np.empty_like(x)
         operands = [grad, x] if is_backward else [x]
-        ufuncs.apply(REGISTRY[label], FORMATS[dtype], operands, values, out)
+        ufuncs.apply(REGISTRY[label], format_for(dtype), operands, values, out)
         assert_same_bits(out, call(label, x, grad, **parameters))
 
 
@@ -99,8 +99,8 @@ def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tm
     code = f"""
         from numbact.cpu import compiler, loops
         from numbact.definition import REGISTRY
-        from numbact.dtypes import FORMATS
-        form = FORMATS[np.{dtype}]
+        from numbact.dtypes import format_for
+        form = format_for(np.{dtype})
         for activation in REGISTRY.values():
             loops.computing_loop(activation, None, form)
             loops.computing_loop(activation, form, form)

@@ -13,7 +13,7 @@ from numbact.cuda.indexing import divider
 from numbact.cuda.transfer import to_device, to_host
 from numbact.definition import CATALOGUE, REGISTRY, Gate, of_kind
 from numbact.dispatch.gated import GatedRequest
-from numbact.dtypes import FLOAT64, FORMATS
+from numbact.dtypes import FLOAT64, format_for
 from tests import ulps
 from tests.cuda.foreign import mirrored
 from tests.cuda.machine import EMULATOR
@@ -38,7 +38,7 @@ def assert_sound(blueprint, form, capability=device_code.HOPPER, most_registers=
 @each_dtype
 @pytest.mark.parametrize("capability", [(7, 5), (8, 0), (9, 0), (12, 0)], ids=str)
 def test_each_architecture_gets_128_bit_accesses(capability, dtype):
-    form = FORMATS[dtype]
+    form = format_for(dtype)
     for label, grad_form in [("gelu", None), ("hardswish", form), ("softplus", form.computing)]:
         binary = assert_sound(kernels.dense(REGISTRY[label], grad_form, form), form, capability)
         path = device_code.vector_instructions(device_code.disassembled(binary.cubin))
@@ -75,7 +75,7 @@ def awkward(dtype):
 @pytest.mark.sweep
 def test_every_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
     x = awkward(dtype)
-    for grad_form in grad_forms(FORMATS[dtype]):
+    for grad_form in grad_forms(format_for(dtype)):
         grad = grad_form and np.random.default_rng(0).permutation(
             np.resize(awkward(grad_form.dtype.type), x.size)
         )
@@ -85,14 +85,14 @@ def test_every_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
             got = to_host(call(label, *map(mirrored, operands)))
             assert_same_bits(got, call(label, *operands))
         for kernel in (kernels.dense, kernels.strided):
-            assert_sound(kernel(REGISTRY[label], grad_form, FORMATS[dtype]), FORMATS[dtype])
+            assert_sound(kernel(REGISTRY[label], grad_form, format_for(dtype)), format_for(dtype))
 
 
 @each_dtype
 @pytest.mark.parametrize("label", of_kind(Gate))
 @pytest.mark.sweep
 def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
-    form, a = FORMATS[dtype], awkward(dtype)[-20_003:]
+    form, a = format_for(dtype), awkward(dtype)[-20_003:]
     b, grad = a[::-1].copy(), np.roll(a, 7)
     for grad_form in (None, form):
         activation, outs = CATALOGUE[label].activation, 1 if grad_form is None else 2
@@ -112,7 +112,7 @@ def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype)
 @pytest.mark.sweep
 def test_every_row_kernel_is_sound(label, dtype):
     for own in (CATALOGUE[label].forward, CATALOGUE[label].backward):
-        form = FORMATS[dtype]
+        form = format_for(dtype)
         assert_sound(rows.kernel(own, form, form), form, most_registers=80)
 
 

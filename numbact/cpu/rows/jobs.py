@@ -12,7 +12,7 @@ from numbact.cpu.rows.tiling import count_of, padded, tiling
 from numbact.cpu.staging import clear_of
 from numbact.cpu.thread_count import get_num_threads
 from numbact.definition import RowFunction, RowPass
-from numbact.dtypes import FORMATS, Array, Format, Shape, converted
+from numbact.dtypes import Array, Format, Shape, converted, format_for, is_float
 from numbact.layout import broadcast_strides, dense_strides, with_ones
 
 # The least entries worth a thread of their own.
@@ -102,8 +102,8 @@ def dense_job(
     axis: int,
 ) -> tuple[Job, Shape] | None:
     """(the job, its result's shape) for C-contiguous arrays, or None if there is more to check."""
-    form, ndim = FORMATS.get(dtype.type), len(shape)
-    if form is None or dtype != form.dtype or not all(shape) or not -ndim <= axis < ndim:
+    form, ndim = format_for(dtype), len(shape)
+    if dtype != form.dtype or not all(shape) or not -ndim <= axis < ndim:
         return None
     axes = (axis % ndim,) * function.forward.reduces
     reduced = tuple(length for each, length in enumerate(shape) if each not in axes)
@@ -137,7 +137,9 @@ def run(
     if x.size == 0:
         out[...] = -np.inf  # only a sum of nothing has a result
         return
-    grad_form = form if grad is None else FORMATS.get(grad.dtype.type, form.computing)
+    grad_form = form
+    if grad is not None:
+        grad_form = format_for(grad.dtype) if is_float(grad.dtype) else form.computing
     x, result = _readable(x, form, out), out if out.flags.aligned else np.empty_like(out)
     grad = x if grad is None else _readable(grad, grad_form, out)
     arrays = x, grad, x if mask is None else clear_of(mask, out), result
