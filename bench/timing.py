@@ -18,13 +18,16 @@ def _seconds_per_call(call: Callable[[], Any], count: int) -> float:
 
 
 def race(
-    field: Mapping[str, Callable[[], Any]], rounds: int, pause: float = _SETTLE_SECONDS
+    field: Mapping[str, Callable[[], Any]],
+    rounds: int,
+    pause: float = _SETTLE_SECONDS,
+    batch: float = _BATCH_SECONDS,
 ) -> dict[str, float]:
     """The median over `rounds` of each contestant's seconds per call."""
     counts = {}
     for name, call in field.items():
         call()  # compiles
-        counts[name] = max(1, int(_BATCH_SECONDS / _seconds_per_call(call, 1)))
+        counts[name] = max(1, int(batch / _seconds_per_call(call, 1)))
     samples: dict[str, list[float]] = {name: [] for name in field}
     for _ in range(rounds):
         for name, call in field.items():

@@ -94,6 +94,13 @@ def checked(
     return _checked(parameters, values, form, shape)
 
 
+def is_ready(parameter: Parameter, value: Any, form: Format) -> bool:
+    """Whether this is a small array of the compute type that meets its rule."""
+    if type(value) is not np.ndarray or value.dtype != form.compute or value.size > _BLOCK:
+        return False
+    return bool(np.count_nonzero(parameter.rule.holds(value)) == value.size)
+
+
 def checked_alone(parameter: Parameter, value: object, form: Format) -> Array:
     """One number, rounded and held to its own rule, where the others are out of reach."""
     return _checked((replace(parameter, not_below_previous=False),), (value,), form, ())[0]

@@ -11,6 +11,8 @@ from numbact.cpu.loops import computing_loop, varying_loop
 from numbact.cpu.walk import Layout, walking_plan
 from numbact.definition import Activation, Cost
 from numbact.dtypes import Format, Shape, format_for
+from numbact.layout import broadcast_strides, dense_strides
+from numbact.operands import broadcasts_to
 from numbact.parameters import are_plain, checked
 
 # A dense or a strided plan may keep a table of 256 KiB, so this holds the tables to 64 MiB.
@@ -83,6 +85,23 @@ def varying_plan(
     layouts += [(form.compute.itemsize, each) for each in strides[3:]]
     loop = varying_loop(activation, grad_form, form)
     return walking_plan(loop, None, grain_of(activation, form), shape, layouts)
+
+
+@lru_cache(MAX_PLANS)
+def dense_varying_plan(
+    activation: Activation,
+    is_backward: bool,
+    dtype: np.dtype[Any],
+    shape: Shape,
+    own_shape: Shape,
+    own_strides: Shape,
+) -> Plan | None:
+    """For C-contiguous out, grad and x, and one parameter. None if there is more to check."""
+    if dtype != format_for(dtype).dtype or not all(shape) or not broadcasts_to(own_shape, shape):
+        return None
+    strides = [dense_strides(shape, dtype.itemsize)] * 3
+    strides.append(broadcast_strides(own_shape, own_strides, len(shape)))
+    return varying_plan(activation, dtype if is_backward else None, dtype, shape, tuple(strides))
 
 
 def _layouts(

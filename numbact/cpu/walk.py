@@ -93,16 +93,22 @@ def _move(
 def _walk(start: int, stop: int, like_2: Any, like_4: Any, arrays: Any, layout: Any) -> None:
     likes, buffers = (like_2, like_4, layout), stack_space(OPERANDS * _BUFFER_BYTES)
     listed = on_stack((start, start, start, start, start))
-    places = pointer_at(listed, layout)
+    places, rows = pointer_at(listed, layout), pointer_at(stack_space(8 * OPERANDS), layout)
+    for operand in range(OPERANDS):
+        if layout[_TABLES + operand]:
+            rows[operand] = start // layout[layout[_TABLES + operand] + _AXES]
     while start < stop:
         count = min(stop - start, layout[_STRETCH])
         for operand in range(OPERANDS):
             table = advanced(layout, layout[_TABLES + operand])
             if layout[_TABLES + operand] and table[_IS_DIRECT]:
-                count = min(count, table[_AXES] - start % table[_AXES])
-                places[operand] = arrays[operand] + offset_of(
-                    advanced(table, _AXES), table[_RANK], start
-                )
+                # No stretch passes the end of such a row, so rows are counted without a division.
+                length = table[_AXES]
+                rows[operand] += start == (rows[operand] + 1) * length
+                column = start - rows[operand] * length
+                count = min(count, length - column)
+                row = offset_of(advanced(table, _AXES + 2), table[_RANK] - 1, rows[operand])
+                places[operand] = arrays[operand] + row + column * table[_SIZE]
         # The inputs, then the loop, then the result: in one place, which keeps the code short.
         for turn in range(1, OPERANDS + 1):
             operand = turn % OPERANDS

@@ -7,10 +7,10 @@ import numpy as np
 
 from numbact.cpu import routes, sums
 from numbact.cpu.call import fresh_like
-from numbact.cpu.plans import plan_for, strided_plan
+from numbact.cpu.plans import dense_varying_plan, plan_for, strided_plan
 from numbact.definition import Activation
 from numbact.dispatch.targets import cuda, operand, submit
-from numbact.dtypes import Array, Shape, converted
+from numbact.dtypes import Array, Shape, converted, format_for
 from numbact.operands import (
     check_broadcast,
     format_of,
@@ -18,7 +18,7 @@ from numbact.operands import (
     real_array,
     writable_out,
 )
-from numbact.parameters import checked
+from numbact.parameters import checked, is_ready
 
 _ndarray = np.ndarray
 # A view of up to so many elements is copied sooner than its walk is found.
@@ -31,7 +31,8 @@ def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: An
         try:
             plan = plan_for(activation, None, x.dtype, *parameters)
         except (TypeError, ValueError):  # the full checks will convert it, or say why not
-            pass
+            if out is None and (varied := _varying(activation, None, x, parameters)) is not None:
+                return varied
         else:
             result: Array | None = plan.begin(out, x, x)
             if result is not None:
@@ -41,7 +42,7 @@ def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: An
             if out is None and x.ndim and 0 < x.size <= _SMALL_VIEW and 0 not in x.strides:
                 copy = x.copy("K")
                 if plan.begin(copy, copy, copy) is copy:
-                    return copy
+                    return cast(Array, copy)
             if out is None and (result := _on_view(activation, None, x, parameters)) is not None:
                 return result
     return cast(Array, Request(activation, None, x, parameters, out).submit())
@@ -54,7 +55,8 @@ def backward(
         try:
             plan = plan_for(activation, grad.dtype, x.dtype, *parameters)
         except (TypeError, ValueError):
-            pass
+            if out is None and (varied := _varying(activation, grad, x, parameters)) is not None:
+                return varied
         else:
             result: Array | None = plan.begin(out, grad, x)
             if result is not None:
@@ -94,6 +96,27 @@ def _on_view(
     strides = result.strides, other.strides, steps
     plan = strided_plan(activation, grad_dtype, x.dtype, shape, strides, *parameters)
     plan.run(result.size, result, other, x, x, x)
+    return result
+
+
+def _varying(
+    activation: Activation, grad: Array | None, x: Array, parameters: tuple[Any, ...]
+) -> Array | None:
+    """And then: contiguous arrays, and an array as the only parameter."""
+    other = x if grad is None else grad
+    if len(parameters) != 1 or not (x.ndim and x.flags.c_contiguous and other.flags.c_contiguous):
+        return None
+    (value,), shape, dtype = parameters, x.shape, x.dtype
+    if other.shape != shape or other.dtype != dtype:
+        return None
+    if not is_ready(activation.parameters[0], value, format_for(dtype)):
+        return None
+    plan = dense_varying_plan(
+        activation, grad is not None, dtype, shape, value.shape, value.strides
+    )
+    if plan is None:
+        return None
+    plan.run(x.size, result := np.empty(shape, dtype), other, x, value, x)
     return result
 
 

@@ -1,0 +1,54 @@
+"""Results on disk: a CSV, and beside it a line of text on the machine that it came from."""
+
+import csv
+import platform
+import re
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import numbact
+
+Row = dict[str, str]
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    model, family = (re.search(rf"{key}\s*: (.*)", text) for key in ("model name", "cpu family"))
+    vectors = [name for name in ("avx512f", "avx2", "asimd") if f" {name} " in text][:1]
+    name = f"{model[1]} (family {family[1]})" if model and family else platform.processor()
+    threads = f"{numbact.get_num_threads()} threads"
+    return ", ".join([name, *vectors, threads, f"{platform.system()} {platform.machine()}"])
+
+
+def write(path: Path, rows: Iterable[Row], peers: Sequence[str], hardware: str = "") -> None:
+    """Each row is stored as it comes, so that a run cut short keeps what it has."""
+    versions = [f"numbact {numbact.__version__}", f"Python {platform.python_version()}"]
+    versions += [f"{name} {version(name)}" for name in ("numba", "numpy", *peers)]
+    machine = f"Measured on {hardware or _processor()}, with {', '.join(versions)}.\n"
+    path.with_suffix(".txt").write_text(machine, encoding="utf-8")
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for number, row in enumerate(rows):
+            writer.writerows([row.values()] if number else [row.keys(), row.values()])
+            file.flush()
+
+
+def read(path: Path) -> list[Row]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def machine_of(path: Path) -> str:
+    return path.with_suffix(".txt").read_text(encoding="utf-8").strip()
+
+
+def distinct(rows: Iterable[Row], column: str) -> list[str]:
+    return list(dict.fromkeys(row[column] for row in rows))
+
+
+def where(rows: Iterable[Row], **wanted: str) -> list[Row]:
+    return [row for row in rows if all(row[column] == wanted[column] for column in wanted)]
