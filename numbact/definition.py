@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from numbact.dtypes import Array
+from numbact.dtypes import Array, Format
 from numbact.parameters import Parameter
 
 
@@ -107,6 +107,11 @@ class RowPass:
     takes_grad: bool = False
     reduces: bool = False  # a row has one result, which `finish` takes from the summary alone
     masked: float = 0.0  # the result at an entry that is left out
+    # A cheaper pass, which float32's spare digits allow for 16-bit data.
+    rough: "RowPass | None" = None
+
+    def for_data(self, form: Format) -> "RowPass":
+        return self.rough if self.rough and form.is_16_bit else self
 
 
 @dataclass(frozen=True, eq=False)

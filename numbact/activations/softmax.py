@@ -6,6 +6,7 @@ An entry's weight is exp(x − top), raised, so the top's is 1. The weights' tot
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
@@ -91,7 +92,7 @@ def _with_grad_terms(weight: float, grad: float, term: float) -> Four:
     """The third sum is the other entries' terms, and the fourth the top's grad."""
     head, tail, _, _ = _weight_terms(weight, grad)
     is_top = weight == constant(weight, RAISED_ONE)
-    return head, tail, select(is_top, ZERO, term), select(is_top, grad, ZERO)
+    return head, tail, select(is_top, -ZERO, term), select(is_top, grad, -ZERO)
 
 
 @scalar
@@ -102,6 +103,29 @@ def _softmax_terms(weight: float, grad: float) -> Four:
 @scalar
 def _log_softmax_terms(weight: float, grad: float) -> Four:
     return _with_grad_terms(weight, grad, grad)
+
+
+@scalar
+def _rough_weight_terms(weight: float, grad: float) -> Four:
+    """The tops' weights, and the others'."""
+    is_top, unused = weight == constant(weight, RAISED_ONE), constant(weight, -0.0)
+    return select(is_top, weight, unused), select(is_top, unused, weight), unused, unused
+
+
+@scalar
+def _rough_softmax_terms(weight: float, grad: float) -> Four:
+    return _rough_weight_terms(weight, grad)[:2] + _softmax_terms(weight, grad)[2:]
+
+
+@scalar
+def _rough_log_softmax_terms(weight: float, grad: float) -> Four:
+    return _rough_weight_terms(weight, grad)[:2] + _log_softmax_terms(weight, grad)[2:]
+
+
+def _with_rough(own: RowPass, terms: Callable[[float, float], Four]) -> RowPass:
+    """The difference of two 16-bit numbers is nearly always exact, and plain sums will do."""
+    rough = replace(own, name=f"{own.name}_rough", weight=raised_share, terms=terms)
+    return replace(own, rough=rough)
 
 
 @scalar
@@ -147,14 +171,17 @@ def _softmax_pullback(grad: Array, y: Array, total: Total) -> Array:
 
 _SOFTMAX_PASSES = (
     RowPass("softmax", raised_share, _weight_terms, _normaliser, _softmax, sums=2),
-    RowPass(
-        "softmax_backward",
-        exact_raised_share,
-        _softmax_terms,
-        _softmax_summary,
-        _softmax_backward,
-        sums=4,
-        takes_grad=True,
+    _with_rough(
+        RowPass(
+            "softmax_backward",
+            exact_raised_share,
+            _softmax_terms,
+            _softmax_summary,
+            _softmax_backward,
+            sums=4,
+            takes_grad=True,
+        ),
+        _rough_softmax_terms,
     ),
 )
 _SOFTMAX = register(
@@ -173,24 +200,30 @@ _LOG_SOFTMAX = register(
     RowFunction(
         "log_softmax",
         "x − logsumexp(x)",
-        RowPass(
-            "log_softmax",
-            exact_raised_share,
-            _weight_terms,
-            _top_and_log,
-            _log_softmax,
-            sums=2,
-            finishes_weight=False,
-            masked=-math.inf,
+        _with_rough(
+            RowPass(
+                "log_softmax",
+                exact_raised_share,
+                _weight_terms,
+                _top_and_log,
+                _log_softmax,
+                sums=2,
+                finishes_weight=False,
+                masked=-math.inf,
+            ),
+            _rough_weight_terms,
         ),
-        RowPass(
-            "log_softmax_backward",
-            exact_raised_share,
-            _log_softmax_terms,
-            _log_softmax_summary,
-            _log_softmax_backward,
-            sums=4,
-            takes_grad=True,
+        _with_rough(
+            RowPass(
+                "log_softmax_backward",
+                exact_raised_share,
+                _log_softmax_terms,
+                _log_softmax_summary,
+                _log_softmax_backward,
+                sums=4,
+                takes_grad=True,
+            ),
+            _rough_log_softmax_terms,
         ),
         lambda grad, y, total: grad - y * total(grad),
         unlike_torch="The largest entry's result keeps its digits, and so does its gradient.",
@@ -210,14 +243,17 @@ _LOGSUMEXP = register(
             finishes_weight=False,
             reduces=True,
         ),
-        RowPass(
-            "logsumexp_backward",
-            exact_raised_share,
-            _weight_terms,
-            _normaliser,
-            _logsumexp_backward,
-            sums=2,
-            takes_grad=True,
+        _with_rough(
+            RowPass(
+                "logsumexp_backward",
+                exact_raised_share,
+                _weight_terms,
+                _normaliser,
+                _logsumexp_backward,
+                sums=2,
+                takes_grad=True,
+            ),
+            _rough_weight_terms,
         ),
         lambda grad, y, total: grad * y,
         unlike_torch="Small terms survive. A row of −inf has gradient 0.",

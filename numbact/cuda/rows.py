@@ -61,6 +61,7 @@ def _lost(pair: tuple[float, float]) -> float:
 @cache
 def kernel(own: RowPass, grad_form: Format, form: Format) -> Blueprint:
     """The operands are x, grad, the mask and the result. Without a mask its address is 0."""
+    own = own.for_data(form)
     weight, terms, summarise, last = own.weight, own.terms, own.summarise, own.finish
     takes_grad, reduces, finishes_weight = own.takes_grad, own.reduces, own.finishes_weight
     load, read_grad, store = loader(form.dtype), reader(grad_form), storer(form)

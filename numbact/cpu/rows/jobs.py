@@ -40,7 +40,7 @@ class Job:
         self._tasks, self._unit = cuts.groups * cuts.segments, cuts.lines * cuts.width
         self._unit *= cuts.pieces // cuts.segments
         self._grain = -(-_GRAIN // self._unit)
-        self._loop = loop.row_loop(own, real, cuts.is_across)
+        self._loop = loop.row_loop(own.for_data(form), real, cuts.is_across)
         self._findings = (cuts.segments > 1) * self._tasks * loop.FINDING_WORDS * lanes * 8
         self._slot = loop.slot_bytes(1 + own.takes_grad, tile_size, lanes, real.dtype.itemsize)
         self._launches: dict[int, tuple[list[Plan], int]] = {}
