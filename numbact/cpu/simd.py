@@ -15,7 +15,7 @@ from numba.core import cgutils
 
 from numbact.maths.primitives import primitive
 
-_I16, _I32 = ir.IntType(16), ir.IntType(32)
+_I16, _I32, _I64 = map(ir.IntType, (16, 32, 64))
 
 Hints = dict[str, int]
 
@@ -149,11 +149,12 @@ def map_pairs_unvectorised(
 
 
 @cache
-def folder(width: int, interleave: int) -> Callable[..., Any]:
+def folder(width: int, interleave: int, *, tapers: bool = False) -> Callable[..., Any]:
     """`fold(step, count, state, extra)`: state = step(i, state, extra) for i in range(count).
 
     A step may touch no memory that another writes. The state may hold running maxima by `larger`
-    and sums by `add_in_any_order`. A width of 0 leaves the choice to LLVM.
+    and sums by `add_in_any_order`. A width of 0 leaves the choice to LLVM. What does not fill
+    `interleave` vectors runs in scalar code, or if the loop `tapers`, a vector at a time.
     """
     hints = {"vectorize.width": width, "interleave.count": interleave}
 
@@ -169,7 +170,11 @@ def folder(width: int, interleave: int) -> Callable[..., Any]:
                 result = function(builder, [index, builder.load(held), values[3]])
                 builder.store(context.cast(builder, result, call.return_type, state), held)
 
-            _emit_loop(builder, values[1], emit_step, hints)
+            bulk = builder.and_(values[1], _I64(-width * interleave)) if tapers else values[1]
+            _emit_loop(builder, bulk, emit_step, hints)
+            if tapers:
+                rest, singly = builder.sub(values[1], bulk), hints | {"interleave.count": 1}
+                _emit_loop(builder, rest, lambda i: emit_step(builder.add(bulk, i)), singly)
             return builder.load(held)
 
         return state(step, types.int64, state, extra), generate

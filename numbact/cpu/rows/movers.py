@@ -21,6 +21,7 @@ from numbact.cpu.native import (
     offset_of,
     pointer_at,
     prefetch_range,
+    stack_space,
 )
 from numbact.cpu.rows.tiling import Tiling
 from numbact.cpu.simd import folder
@@ -31,6 +32,7 @@ from numbact.maths.primitives import mul, scalar, select
 _STEP, _STREAM_PITCH, _STREAM_STEP, _LINE_RANK, _OUTER_RANK, _AXES = range(6)
 # The processor does not foresee short lines that lie a page apart.
 _PAGE, _LINES_AHEAD = 4096, 6
+_BUFFERED = 256
 
 
 def table_of(tiling: Tiling, operand: int, itemsize: int) -> list[int]:
@@ -59,10 +61,26 @@ def stream_of(address: int, table: Any, place: Any) -> tuple[int, int, int]:
     return _corner(address, table, outer, start), table[_STREAM_PITCH], table[_STREAM_STEP]
 
 
+@scalar
+def _collect(i: int, address: int, extra: Any) -> int:
+    buffer, step = extra
+    buffer[i] = pointer_at(address, buffer)[0]
+    following: int = address + step
+    return following
+
+
+@scalar
+def _spread(i: int, address: int, extra: Any) -> int:
+    buffer, step = extra
+    pointer_at(address, buffer)[0] = buffer[i]
+    following: int = address + step
+    return following
+
+
 def _mover(
     name: str, move: Callable[..., None], storage: np.dtype[Any], real: Format, pads: bool = False
 ) -> int:
-    """`move(line, i, element, factor)` serves line[i]."""
+    """`move(line, i, element, factor)` serves line[i]. A mover that `pads` fills the tile."""
     size, fold_strided = storage.itemsize, folder(1, 4)
     fold = folder(vector_bytes() // real.dtype.itemsize, 1)
     move = named_scalar(name, move)
@@ -107,6 +125,7 @@ def _mover(
             corner, first = corner + first * axes[1], 0
             width = pitch = lines * width
             lines = 1
+        buffer = pointer_at(stack_space(_BUFFERED * size), array)
         for number in range(lines):
             line, address = (
                 advanced(tile, number * pitch),
@@ -118,6 +137,14 @@ def _mover(
                 fold(dense, width, 0, (line, pointer_at(address, array), factor))
             elif pads and step == 0:
                 fold(repeated, width, 0, (line, pointer_at(address, array), factor))
+            elif size == 2:  # converting is worth vectors, even at the price of a second copy
+                for i in range(0, width, _BUFFERED):
+                    count, first_at = min(width - i, _BUFFERED), address + i * step
+                    if pads:
+                        fold_strided(_collect, count, first_at, (buffer, step))
+                    fold(dense, count, 0, (advanced(line, i), buffer, factor))
+                    if not pads:
+                        fold_strided(_spread, count, first_at, (buffer, step))
             else:
                 fold_strided(strided, width, 0, (line, array, address, step, factor))
             if pads:

@@ -57,6 +57,12 @@ def fold_for(real: Format) -> Callable[..., Any]:
     return folder(width, min(PAD // width, 4))
 
 
+def _long_fold_for(real: Format) -> Callable[..., Any]:
+    """Along a row each step waits for the last one's sums, so four vectors are kept in flight."""
+    width = vector_bytes() // real.dtype.itemsize
+    return folder(width, 4, tapers=4 * width > PAD)
+
+
 @scalar
 def whole(count: int) -> int:
     """A multiple of PAD, in a form that lets LLVM see so."""
@@ -139,7 +145,7 @@ def _namer(own: RowPass, real: Format, manner: str) -> Callable[..., Callable[..
 
 
 def along(own: RowPass, real: Format) -> Sweeps:
-    named, fold = _namer(own, real, "along"), fold_for(real)
+    named, fold = _namer(own, real, "along"), _long_fold_for(real)
     weight, terms, last, count = own.weight, own.terms, own.finish, own.sums
     keeps_weight = own.finishes_weight
 
