@@ -14,6 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from numbact.cpu.host import vector_bytes
+from numbact.definition import CUSTOM
 from numbact.maths.primitives import primitive
 
 _I16, _I32, _I64 = map(ir.IntType, (16, 32, 64))
@@ -99,7 +100,9 @@ def _mapping(emit: Callable[..., None], hints: Hints, typing: Any, *kinds: Any) 
     returned = list(call.return_type) if len(outs) > 1 else [call.return_type]
     if returned != [out.dtype for out in outs]:
         raise TypeError(f"{element} gives {call.return_type} for {outs}")
-    if vector_bytes() == 64:  # on Intel's processors LLVM would keep to half of that
+    # On Intel's processors LLVM would keep to half the width. But it complains aloud of a width
+    # that it cannot give, as where a user's code calls a library.
+    if vector_bytes() == 64 and CUSTOM not in element.typing_key.__name__:
         widest = max(32, *(kind.dtype.bitwidth for kind in (*outs, *inputs)))
         hints = {"vectorize.width": 512 // widest} | hints
 
