@@ -1,7 +1,5 @@
 """Errors in units in the last place, and the inputs to measure them on."""
 
-import math
-
 import ml_dtypes
 import numpy as np
 
@@ -65,21 +63,24 @@ def results_of(function, x):
     return head, tail, np.clip(exponent, -9999, 9999).astype(int)
 
 
+def is_near_a_zero(label, is_slope, x):
+    """Whether the unit is that of at least ¼, as the result crosses zero at no float."""
+    if is_slope:
+        return REFERENCES[label].slope_crosses_zero & (x >= -3) & (x <= 0)
+    return REFERENCES[label].value_crosses_zero & (x > 0) & (x <= 2)
+
+
 def errors(label, is_slope, x, got, exact):
-    """|got − exact| in ULP of got's dtype at the exact result. A wrong NaN or inf is inf."""
+    """|got − exact| in ULP of got's dtype at the exact result. A wrong NaN is inf."""
     info, (head, tail, exponent) = ml_dtypes.finfo(got.dtype), exact
     binade = np.where(head == 0, info.minexp, np.maximum(exponent - 1, info.minexp))
-    if is_slope and REFERENCES[label].slope_crosses_zero:
-        near_crossing = (widened(x) >= -3) & (widened(x) <= 0)
-        binade = np.where(near_crossing, np.maximum(binade, -2), binade)
-    if not is_slope and REFERENCES[label].value_crosses_zero:
-        binade = np.where((widened(x) > 0) & (widened(x) <= 2), np.maximum(binade, -2), binade)
+    binade = np.where(is_near_a_zero(label, is_slope, widened(x)), np.maximum(binade, -2), binade)
     unit = np.minimum(binade, info.maxexp - 1) - info.nmant
     with np.errstate(all="ignore"):
         got = widened(got)
         head, tail = np.ldexp(head, exponent - unit), np.ldexp(tail, exponent - unit)
         # Infinity counts as the float after the largest, and stands for all that lies beyond.
-        ceiling = math.ldexp(1, info.nmant + 1)
+        ceiling = np.ldexp(1.0, info.maxexp - unit)
         steps = np.where(np.isinf(got), np.sign(got) * ceiling, np.ldexp(got, -unit))
         error = np.abs(steps - head - tail)
         error[np.isinf(got) & (np.sign(got) * head >= ceiling)] = 0

@@ -119,6 +119,7 @@ def test_the_reference_slope_is_the_derivative_of_the_reference_value(label):
         (-1.0, 2.0**-147, 4),
         (2.0**-140, 0.0, 512),
         (float(np.finfo(np.float32).max), np.inf, 1),
+        (2 - 2.0**-23, np.inf, 2.0**151),
         (1.0, np.nan, np.inf),
     ],
 )
