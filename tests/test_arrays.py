@@ -26,7 +26,7 @@ from tests.layouts import broadcast_source, dtypes, laid_out, shapes
 from tests.reference import REFERENCES
 from tests.ulps import compute_type
 
-# One computed in every dtype and one tabled, each with a parameter.
+# One computed in every dtype and one that may be tabled, each with a parameter.
 labels = st.sampled_from(["softshrink", "elu"])
 
 

@@ -195,3 +195,12 @@ def test_an_array_that_it_uses_is_frozen_too():
     scaled, _ = numbact.activation(lambda x: table[0] * x, lambda x: table[0])
     table[0] = 3
     assert scaled(1.0) == 2
+
+
+def test_a_library_call_that_cannot_be_vectorised_compiles_in_silence():
+    code = """
+        import math
+        f, _ = numbact.activation(lambda x: math.lgamma(x), lambda x: x)
+        print(f(np.full(100, 2, np.float32)).max())
+    """
+    assert run_python(code) == "0.0"

@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from numbact.checking import elementwise, general
+from numbact.checking.built_ins import built_in, conventions
 from numbact.checking.context import Context, signed_grad
 from numbact.checking.precision import DType
 from numbact.checking.report import Finding, GradcheckError, Report
 from numbact.checking.subject import (
     LEFT_OUT,
     Subject,
-    built_in,
-    conventions,
     finest_precision,
     second_order,
     subject_of,

@@ -1,22 +1,17 @@
 """The function under test and its backward, behind one interface."""
 
-import inspect
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from numbact.autograd.transforms import vjp
+from numbact.checking.built_ins import Function, built_in, compiled_backward
 from numbact.checking.precision import DType, rounded
-from numbact.custom import CustomFunction
-from numbact.definition import CATALOGUE, Activation, Definition
 from numbact.dtypes import FLOAT32, FLOAT64, FORMATS, Array, format_for, is_float
 from numbact.operands import real_array
 
-Function = Callable[..., Any]
 # The gradient of an array for which the backward has returned nothing, not even None.
 LEFT_OUT = np.empty((0,) * 32)
 
@@ -43,54 +38,6 @@ class Subject:
     def gradients(self, grad: Array, inputs: Sequence[Array], dtype: DType) -> list[Any]:
         parts = self.pull(*(each.astype(dtype) for each in (grad, *inputs)))
         return [None if part is None else np.asarray(part).astype(np.float64) for part in parts]
-
-
-def built_in(func: Function, inputs: Sequence[Any]) -> tuple[Definition, dict[str, Any]] | None:
-    """The definition behind an activation, or a `partial` of one, and its arguments by name."""
-    function, keywords = (func.func, func.keywords) if isinstance(func, partial) else (func, {})
-    name = getattr(function, "__name__", "")
-    candidates = [each for each in CATALOGUE.values() if each.name == name]
-    if isinstance(function, CustomFunction):
-        candidates = [] if function._is_backward else [function._definition]
-    elif not candidates or function is not getattr(sys.modules["numbact"], name):
-        return None
-    if getattr(func, "args", ()):
-        return None
-    try:
-        bound = inspect.signature(function).bind(*inputs, **keywords)
-    except TypeError as error:
-        raise TypeError(f"{name}: {error}") from None
-    bound.apply_defaults()
-    # The definition without options is the default, and comes last.
-    for definition in sorted(candidates, key=lambda each: not each.options):
-        if all(bound.arguments[key] == value for key, value in definition.options.items()):
-            return definition, bound.arguments
-    return None
-
-
-def compiled_backward(func: Function) -> Function:
-    """The backward of a built-in, or of a `partial` of one."""
-    function = getattr(func, "func", func)
-    if isinstance(function, CustomFunction):
-        kernel: Function = function._backward
-    else:
-        kernel = getattr(sys.modules["numbact"], f"{function.__name__}_backward")
-    return partial(kernel, **getattr(func, "keywords", {}))
-
-
-def conventions(activation: Definition, arguments: dict[str, Any]) -> dict[float, float]:
-    """An elementwise built-in's slope at each of its kinks."""
-    if not isinstance(activation, Activation):
-        return {}
-    values = [arguments[each.name] for each in activation.parameters]
-    values = [
-        each.if_none if value is None else value
-        for each, value in zip(activation.parameters, values, strict=True)
-    ]
-    if activation.kinks is None or any(np.size(value) != 1 for value in values):
-        return {}
-    kinks = activation.kinks(*(float(np.ravel(value)[0]) for value in values))
-    return {x: slope for x, slope in kinks.items() if np.isfinite(x)}
 
 
 def subject_of(

@@ -17,9 +17,10 @@ import numpy as np
 from rich.progress import track
 from rich.text import Text
 
+from numbact.checking.built_ins import built_in, compiled_backward, conventions
 from numbact.checking.gradcheck import gradcheck
 from numbact.checking.report import FORMAT_VERSION, Report
-from numbact.checking.subject import built_in, compiled_backward, conventions, first_only
+from numbact.checking.subject import first_only
 from numbact.cli import UsageError, arrays, targets
 from numbact.cli.display import console, print_table
 from numbact.cli.options import dtype_names

@@ -14,17 +14,11 @@ from numbact.layout import with_ones
 from numbact.operands import check_broadcast, check_out, is_on_device, real_array
 
 
-def mixed(name: str, value: Any) -> TypeError:
+def _mixed(name: str, value: Any) -> TypeError:
     return TypeError(
         f"{name} must be a CUDA array, as another operand is; got {type(value).__name__}, "
         "on the host: nothing is copied between the two unasked"
     )
-
-
-def on_device(name: str, value: Any) -> View:
-    if not is_on_device(value):
-        raise mixed(name, value)
-    return view_of(name, value)
 
 
 class DeviceCall:
@@ -36,23 +30,32 @@ class DeviceCall:
         self._views: dict[str, View] = {}
 
     def __enter__(self) -> Self:
-        self._queue = Queue(self._views).__enter__()
+        self.queue = Queue(self._views).__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._queue.__exit__(*exception)
+        self.queue.__exit__(*exception)
 
     def array(self, name: str, value: Any) -> View:
-        view = self._views[name] = on_device(name, value)
+        if not is_on_device(value):
+            raise _mixed(name, value)
+        view = self._views[name] = view_of(name, value)
         return view
 
-    def grad(self, value: Any, shape: Shape, compute: np.dtype[Any]) -> Operand:
+    def operand(self, name: str, value: Any, shape: Shape, owner: str) -> Any:
+        """A view that broadcasts to `owner`'s shape, or a host array of one number."""
         if is_on_device(value):
-            check_broadcast("grad", view := self.array("grad", value), shape, "the result")
+            check_broadcast(name, view := self.array(name, value), shape, owner)
             return view
-        if (number := real_array("grad", value)).ndim:
-            raise mixed("grad", value)
-        return float(converted(number, compute))
+        if (number := real_array(name, value)).ndim:
+            raise _mixed(name, value)
+        return number
+
+    def grad(
+        self, value: Any, shape: Shape, compute: np.dtype[Any], owner: str = "the result"
+    ) -> Operand:
+        grad = self.operand("grad", value, shape, owner)
+        return grad if type(grad) is View else float(converted(grad, compute))
 
     def mask(self, value: Any) -> Any:
         """None for a bare True, which is NumPy's way to ask for no mask."""
@@ -73,13 +76,13 @@ class DeviceCall:
     def empty(self, like: View, dtype: np.dtype[Any], shape: Shape | None = None) -> View:
         shape = like.shape if shape is None else shape
         order = memory_order(like.shape, like.strides) if len(shape) == like.ndim else None
-        return self._queue.empty(shape, dtype, order)
+        return self.queue.empty(shape, dtype, order)
 
     def gated(self, *arguments: Any) -> None:
-        gated.run(self._queue, *arguments)
+        gated.run(self.queue, *arguments)
 
     def rows(self, *arguments: Any) -> None:
-        rows.run(self._queue, *arguments)
+        rows.run(self.queue, *arguments)
 
     def returned(self, result: View, out: Any) -> Any:
         if out is not None:

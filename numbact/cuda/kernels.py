@@ -16,9 +16,9 @@ from numbact.cuda.compiler import Blueprint
 from numbact.cuda.indexing import axes_type, located, thread_number
 from numbact.definition import Activation
 from numbact.dtypes import Format
-from numbact.elements import COMPUTED, backward_element, forward_element, named_scalar
-from numbact.maths.primitives import NAN, scalar, select
-from numbact.parameters import Parameter
+from numbact.elements import COMPUTED, backward_element, forward_element
+from numbact.maths.primitives import NAN, select
+from numbact.requirements import requirement
 
 
 def tuple_of(kind: Any, count: int) -> Any:
@@ -81,38 +81,16 @@ def dense(activation: Activation, grad_form: Format | None, form: Format) -> Blu
     )
 
 
-@scalar
-def _always(values: Any) -> bool:
-    return True
-
-
-@cache
-def _validity(label: str, parameters: tuple[Parameter, ...]) -> Callable[..., bool]:
-    """`is_valid(values)`. The host cannot check what is on the device without waiting for it."""
-    if not parameters:
-        return _always
-    earlier, last = _validity(label, parameters[:-1]), len(parameters) - 1
-    holds, is_ordered = parameters[last].rule.holds, parameters[last].not_below_previous
-    unset = NAN if parameters[last].if_none is None else np.float32(parameters[last].if_none)
-
-    def is_valid(values: Any) -> Any:
-        is_misordered = is_ordered and values[last - 1] > values[last]
-        is_allowed = holds(values[last]) or values[last] == unset
-        return earlier(values) and is_allowed and not is_misordered
-
-    return named_scalar(f"{label}_is_valid_{last}", is_valid)
-
-
 @cache
 def strided(activation: Activation, grad_form: Format | None, form: Format) -> Blueprint:
     """For any strides, one element a thread. The operands are out, x, grad and the parameters.
 
     Those after x have constants, which count where their address is 0.
     """
-    element, is_valid = (
-        _element(activation, grad_form),
-        _validity(activation.label, activation.parameters),
-    )
+    element = _element(activation, grad_form)
+    # The host cannot check what is on the device without waiting for it.
+    unset = tuple(each.if_none is not None for each in activation.parameters)
+    is_valid = requirement(activation.label, activation.parameters, unset)
     load, store, read_grad = loader(form.dtype), storer(form), reader(grad_form or form)
     read = reader(form.computing)
 

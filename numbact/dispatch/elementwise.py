@@ -7,10 +7,11 @@ import numpy as np
 
 from numbact.cpu import routes, sums
 from numbact.cpu.call import fresh_like
-from numbact.cpu.plans import dense_varying_plan, plan_for, strided_plan
+from numbact.cpu.plans import plan_for
+from numbact.cpu.shortcuts import on_view, varying
 from numbact.definition import Activation
 from numbact.dispatch.targets import cuda, operand, submit
-from numbact.dtypes import Array, Shape, converted, format_for
+from numbact.dtypes import Array, Shape, converted
 from numbact.operands import (
     check_broadcast,
     format_of,
@@ -18,7 +19,7 @@ from numbact.operands import (
     real_array,
     writable_out,
 )
-from numbact.parameters import checked, is_ready
+from numbact.parameters import checked
 
 _ndarray = np.ndarray
 # A view of up to so many elements is copied sooner than its walk is found.
@@ -31,7 +32,7 @@ def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: An
         try:
             plan = plan_for(activation, None, x.dtype, *parameters)
         except (TypeError, ValueError):  # the full checks will convert it, or say why not
-            if out is None and (varied := _varying(activation, None, x, parameters)) is not None:
+            if out is None and (varied := varying(activation, None, x, parameters)) is not None:
                 return varied
         else:
             result: Array | None = plan.begin(out, x, x)
@@ -43,7 +44,7 @@ def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: An
                 copy = x.copy("K")
                 if plan.begin(copy, copy, copy) is copy:
                     return cast(Array, copy)
-            if out is None and (result := _on_view(activation, None, x, parameters)) is not None:
+            if out is None and (result := on_view(activation, None, x, parameters)) is not None:
                 return result
     return cast(Array, Request(activation, None, x, parameters, out).submit())
 
@@ -55,7 +56,7 @@ def backward(
         try:
             plan = plan_for(activation, grad.dtype, x.dtype, *parameters)
         except (TypeError, ValueError):
-            if out is None and (varied := _varying(activation, grad, x, parameters)) is not None:
+            if out is None and (varied := varying(activation, grad, x, parameters)) is not None:
                 return varied
         else:
             result: Array | None = plan.begin(out, grad, x)
@@ -63,7 +64,7 @@ def backward(
                 if x.size >= plan.shared_from:
                     plan.run(x.size, result, grad, x)
                 return result
-            if out is None and (result := _on_view(activation, grad, x, parameters)) is not None:
+            if out is None and (result := on_view(activation, grad, x, parameters)) is not None:
                 return result
     return cast(Array, Request(activation, operand("grad", grad), x, parameters, out).submit())
 
@@ -82,42 +83,6 @@ def backward_with_partial(
         return backward(activation, grad, x, (parameter,), None), total.reshape(shape)[()]
     request = Request(activation, operand("grad", grad), x, (parameter,), out, shape)
     return cast(tuple[Array, Array], request.submit())
-
-
-def _on_view(
-    activation: Activation, grad: Array | None, x: Array, parameters: tuple[Any, ...]
-) -> Array | None:
-    """The next most common call: arrays of one shape with any strides. None if it is not that."""
-    shape, steps = x.shape, x.strides
-    other, grad_dtype = (x, None) if grad is None else (grad, grad.dtype)
-    if not shape or 0 in steps or 0 in shape or other.shape != shape:
-        return None
-    result = np.empty_like(x)
-    strides = result.strides, other.strides, steps
-    plan = strided_plan(activation, grad_dtype, x.dtype, shape, strides, *parameters)
-    plan.run(result.size, result, other, x, x, x)
-    return result
-
-
-def _varying(
-    activation: Activation, grad: Array | None, x: Array, parameters: tuple[Any, ...]
-) -> Array | None:
-    """And then: contiguous arrays, and an array as the only parameter."""
-    other = x if grad is None else grad
-    if len(parameters) != 1 or not (x.ndim and x.flags.c_contiguous and other.flags.c_contiguous):
-        return None
-    (value,), shape, dtype = parameters, x.shape, x.dtype
-    if other.shape != shape or other.dtype != dtype:
-        return None
-    if not is_ready(activation.parameters[0], value, format_for(dtype)):
-        return None
-    plan = dense_varying_plan(
-        activation, grad is not None, dtype, shape, value.shape, value.strides
-    )
-    if plan is None:
-        return None
-    plan.run(x.size, result := np.empty(shape, dtype), other, x, value, x)
-    return result
 
 
 class Request(NamedTuple):

@@ -11,6 +11,7 @@ from numbact.definition import Activation, Gate
 from numbact.dtypes import FLOAT32, FLOAT64, Format
 from numbact.elements import COMPUTED, backward_element, forward_element, gated_element
 from numbact.jit import arrays, numbers, special
+from numbact.requirements import requirement
 
 _NUMBERS = types.Integer | types.Boolean
 
@@ -61,7 +62,7 @@ def call_for(
         element = backward_element(definition, COMPUTED, COMPUTED)
     else:
         element = forward_element(definition, COMPUTED)
-    require = numbers.requirement(definition.label, definition.parameters, unset)
+    require = requirement(definition.label, definition.parameters, unset)
     run = (numbers if rank is None else arrays).call(
         element, require, real, results, definition.inputs
     )

@@ -9,8 +9,7 @@ from numba.core import cgutils
 
 from numbact.dtypes import Format
 from numbact.elements import named_scalar
-from numbact.maths.primitives import is_device_code, primitive, scalar
-from numbact.parameters import Parameter
+from numbact.maths.primitives import primitive
 
 
 @primitive
@@ -24,39 +23,6 @@ def as_reals(_: Any, values: Any, zero: Any) -> Any:
         return context.make_tuple(builder, result, [builder.fadd(each, given[1]) for each in reals])
 
     return result(values, zero), generate
-
-
-@scalar
-def _no_rules(values: Any) -> bool:
-    return True
-
-
-@cache
-def requirement(
-    label: str, parameters: tuple[Parameter, ...], unset: tuple[bool, ...]
-) -> Callable[..., bool]:
-    """`require(values)`, which raises ValueError. A device cannot, and there it returns False."""
-    if not parameters:
-        return _no_rules
-    earlier, last = requirement(label, parameters[:-1], unset[:-1]), len(parameters) - 1
-    parameter, is_unset = parameters[last], unset[last]
-    holds, is_ordered = parameter.rule.holds, parameter.not_below_previous
-    broken = f"{parameter.name} must be {parameter.rule.allowed}"
-    misordered = f"{parameters[last - 1].name} must be at most {parameter.name}"
-
-    def require(values: Any) -> bool:
-        if not earlier(values):
-            return False
-        is_broken = not (is_unset or holds(values[last]))
-        if not (is_broken or (is_ordered and values[last - 1] > values[last])):
-            return True
-        if is_device_code():
-            return False
-        if is_broken:
-            raise ValueError(broken)
-        raise ValueError(misordered)
-
-    return named_scalar(f"{label}_require_{''.join(str(int(each)) for each in unset)}", require)
 
 
 @cache

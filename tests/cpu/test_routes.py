@@ -79,8 +79,9 @@ def test_length_and_place_change_no_bit_and_nothing_spills(label, dtype, is_back
 def test_tables_are_held_in_a_bounded_cache():
     x = normal(4, np.float16)
     for step in range(plans.MAX_PLANS + 20):
-        expected = numbact.elu(x.astype(np.float32), 1 + step).astype(np.float16)
-        assert_same_bits(numbact.elu(x, 1 + step), expected)
+        expected = numbact.softplus(x.astype(np.float32), 1 + step).astype(np.float16)
+        assert_same_bits(numbact.softplus(x, 1 + step), expected)
+    assert plans.plan_for(REGISTRY["softplus"], None, x.dtype, 1, None).constants.size == 2**16
     assert plans.plan_for.cache_info().currsize == plans.MAX_PLANS
 
 
