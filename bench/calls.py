@@ -118,7 +118,7 @@ def start_up() -> Iterator[Case]:
 
 def measured(case: Case) -> records.Row:
     seconds = race({"numbact": case.ours, "rival": case.rival}, ROUNDS)
-    times = {f"{name}_us": f"{each * 1e6:.3f}" for name, each in seconds.items()}
+    times = records.microseconds(seconds, seconds)
     print(f"{case.group}: {case.description}: {seconds['rival'] / seconds['numbact']:.2f}", times)
     return {"group": case.group, "case": case.description, **times}
 

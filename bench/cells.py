@@ -1,9 +1,28 @@
-"""What the CPU's and the GPU's benchmarks share about a cell."""
+"""What the benchmarks share about a cell."""
 
-from collections.abc import Sequence
+import argparse
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
-from numbact.definition import Definition, RowFunction
+from numbact.definition import Activation, Definition, Gate, RowFunction
+from numbact.dtypes import FORMATS
+
+KINDS = {"elementwise": Activation, "gated": Gate, "row": RowFunction}
+
+
+def add_selection(parser: argparse.ArgumentParser, labels: Collection[str], output: Path) -> None:
+    """The arguments `functions`, `dtype` and `output`."""
+
+    # `choices` would refuse an empty list before Python 3.12.
+    def label(text: str) -> str:
+        if text not in labels:
+            raise argparse.ArgumentTypeError(f"choose from {', '.join(labels)}; got {text}")
+        return text
+
+    parser.add_argument("functions", nargs="*", type=label, help="default: all")
+    parser.add_argument("--dtype", nargs="+", choices=list(FORMATS), default=list(FORMATS))
+    parser.add_argument("--output", type=Path, default=output, help="default: %(default)s")
 
 
 def further_arguments(definition: Definition, axis: int) -> list[Any]:

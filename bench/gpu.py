@@ -1,24 +1,25 @@
 """Time the CUDA kernels beside a copy, PyTorch and CuPy. Needs a GPU, CuPy and the bench extra."""
 
 import argparse
-import csv
 import math
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from rich.progress import track
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numbact
-from bench.cells import further_arguments, size_label
+from bench import records
+from bench.cells import KINDS, add_selection, further_arguments, size_label
 from numbact.cuda import toolkit
-from numbact.definition import CATALOGUE, Definition, RowFunction
+from numbact.definition import CATALOGUE, Activation, Definition, RowFunction, of_kind
 from numbact.dtypes import FORMATS
 from tools.markdown import table
 
@@ -30,16 +31,10 @@ Field = dict[str, Callable[[], Any]]
 
 
 def parse_arguments() -> argparse.Namespace:
-    dtypes = list(FORMATS)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("functions", nargs="*", help="default: all")
-    parser.add_argument("--dtype", nargs="+", choices=dtypes, default=dtypes)
+    add_selection(parser, CATALOGUE, Path("gpu.csv"))
     parser.add_argument("--log2-size", type=int, default=28)
-    parser.add_argument("--output", type=Path, default=Path("gpu.csv"))
-    arguments = parser.parse_args()
-    if unknown := [name for name in arguments.functions if name not in CATALOGUE]:
-        parser.error(f"unknown function {', '.join(unknown)}; choose from {', '.join(CATALOGUE)}")
-    return arguments
+    return parser.parse_args()
 
 
 def race(field: Field, calls: int, synchronize: Callable[[], None]) -> dict[str, float]:
@@ -95,23 +90,35 @@ def problems(definition: Definition, x: Any, b: Any) -> list[tuple[int, tuple[An
     return [(0, (x, b)[: definition.inputs])]
 
 
-def summary(rows: list[dict[str, Any]]) -> str:
-    def mean_and_worst(ratios: list[float]) -> str:
+def results(arguments: argparse.Namespace) -> Iterator[records.Row]:
+    import torch
+
+    for dtype in arguments.dtype:
+        options = {"dtype": getattr(torch, dtype), "device": "cuda"}
+        grad, x, b = (s * torch.randn(2**arguments.log2_size, **options) for s in (1, 2, 2))
+        cells = list(product(arguments.functions or CATALOGUE, PASSES))
+        for label, name in track(cells, f"{dtype:9}", auto_refresh=False):
+            for axis, inputs in problems(definition := CATALOGUE[label], x, b):
+                field = contestants(definition, name == "backward", axis, grad, *inputs)
+                seconds = race(field, 4, torch.cuda.synchronize)
+                size = size_label(inputs[0].shape, axis)
+                cell = {"function": label, "dtype": dtype, "size": size, "pass": name}
+                yield cell | records.microseconds(seconds, NAMES)
+
+
+def summary(rows: list[records.Row]) -> str:
+    def against(peer: str, chosen: list[records.Row], weight: float = 1) -> str:
+        ratios = [weight * float(r[peer]) / float(r["numbact_us"]) for r in chosen if r[peer]]
         return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else ""
 
     lines = []
-    for key in dict.fromkeys(row["key"] for row in rows):
-        chosen, (kind, _, name) = [row for row in rows if row["key"] == key], key
-        # An elementwise backward moves three arrays, and a copy two.
-        weights = {"copy": 1.5 if name == "backward" else 1, "torch": 1, "cupy": 1}
-        weights["copy"] *= kind == "Activation"
-        cells = [
-            mean_and_worst([weight * row[peer] / row["numbact"] for row in chosen if peer in row])
-            if weight
-            else ""
-            for peer, weight in weights.items()
-        ]
-        lines.append([*key, *cells])
+    for (title, kind), dtype, name in product(KINDS.items(), FORMATS, PASSES):
+        chosen = records.where(rows, dtype=dtype, **{"pass": name})
+        if chosen := [row for row in chosen if row["function"] in of_kind(kind)]:
+            # An elementwise backward moves three arrays, and a copy two.
+            bandwidth = against("copy_us", chosen, 1.5 if name == "backward" else 1)
+            peers = (against(peer, chosen) for peer in ("torch_us", "cupy_us"))
+            lines.append([title, dtype, name, bandwidth * (kind is Activation), *peers])
     return table(["Kind", "dtype", "Pass", "Of a copy's bandwidth", "× PyTorch", "× CuPy"], lines)
 
 
@@ -121,33 +128,13 @@ def main() -> None:
         toolkit.runtime()
         import cupy
         import torch
-        from rich.progress import track
 
         from bench.peers import WEIGHT
     except (toolkit.CudaUnavailableError, ModuleNotFoundError) as error:
         sys.exit(str(error))
     WEIGHT.update({dtype: weight.to("cuda") for dtype, weight in WEIGHT.items()})
-    machine = f"{toolkit.state()}, torch {version('torch')}, CuPy {cupy.__version__}"
-
-    rows = []
-    with arguments.output.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(
-            ["function", "dtype", "size", "pass", *(f"{n}_us" for n in NAMES), "machine"]
-        )
-        for dtype in arguments.dtype:
-            options = {"dtype": getattr(torch, dtype), "device": "cuda"}
-            grad, x, b = (s * torch.randn(2**arguments.log2_size, **options) for s in (1, 2, 2))
-            cells = list(product(arguments.functions or CATALOGUE, PASSES))
-            for label, name in track(cells, f"{dtype:9}", auto_refresh=False):
-                for axis, inputs in problems(definition := CATALOGUE[label], x, b):
-                    field = contestants(definition, name == "backward", axis, grad, *inputs)
-                    seconds = race(field, 4, torch.cuda.synchronize)
-                    times = [f"{seconds[n] * 1e6:.1f}" if n in seconds else "" for n in NAMES]
-                    size = size_label(inputs[0].shape, axis)
-                    writer.writerow([label, dtype, size, name, *times, machine])
-                    file.flush()
-                    rows.append({"key": (type(definition).__name__, dtype, name), **seconds})
+    path, hardware = arguments.output, f"{toolkit.state()}, CuPy {cupy.__version__}"
+    records.write(path, results(arguments), ["torch"], hardware)
 
     tensor, array = torch.ones(8, device="cuda"), cupy.ones(8, "float32")
     field = {
@@ -157,7 +144,8 @@ def main() -> None:
         "CuPy": partial(cupy.tanh, array),
     }
     costs = race(field, 2000, torch.cuda.synchronize)
-    print(f"{machine}. Geometric means, with the worst cell in brackets:\n\n{summary(rows)}\n")
+    print(records.machine_of(path), "Geometric means, with the worst cell in brackets:\n")
+    print(summary(records.read(path)), end="\n\n")
     print(table(["tanh of 8 elements", "µs"], [(n, f"{costs[n] * 1e6:.1f}") for n in costs]))
 
 

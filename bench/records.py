@@ -3,7 +3,7 @@
 import csv
 import platform
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -35,6 +35,11 @@ def write(path: Path, rows: Iterable[Row], peers: Sequence[str], hardware: str =
         for number, row in enumerate(rows):
             writer.writerows([row.values()] if number else [row.keys(), row.values()])
             file.flush()
+
+
+def microseconds(seconds: Mapping[str, float], names: Iterable[str]) -> Row:
+    """A column for each name, which is empty if that contestant did not run."""
+    return {f"{n}_us": f"{seconds[n] * 1e6:.3f}" if n in seconds else "" for n in names}
 
 
 def read(path: Path) -> list[Row]:

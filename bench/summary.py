@@ -1,76 +1,118 @@
-"""Markdown tables from the CSV that `bench/speed.py` writes: `python -m bench.summary FILE`."""
+"""Markdown tables from the timings on disk. For `speed.py`'s: `python -m bench.summary FILE`."""
 
-import csv
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import geometric_mean
 
-from numbact.definition import Activation, Gate, RowFunction, of_kind
+from bench import records
+from bench.cells import KINDS
+from bench.records import Row, distinct, where
+from numbact.definition import of_kind
 from tools.markdown import table
 
-Row = dict[str, str]
-_KINDS = {"elementwise": Activation, "gated": Gate, "row": RowFunction}
+
+def _ratio(row: Row, *rivals: str, race: str = "") -> float:
+    return min(float(row[f"{race}{name}_us"]) for name in rivals) / float(row[f"{race}numbact_us"])
 
 
-def read(path: Path) -> list[Row]:
-    with path.open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
-def _distinct(rows: Iterable[Row], column: str) -> list[str]:
-    return list(dict.fromkeys(row[column] for row in rows))
-
-
-def _ratio(row: Row, *rivals: str) -> float:
-    return min(float(row[f"{name}_us"]) for name in rivals) / float(row["numbact_us"])
-
-
-def _speedup(row: Row) -> float:
+def speedup(row: Row) -> float:
+    """In the first race. Means of second races would flatter, as only losers get one."""
     return _ratio(row, "torch", "jax")
 
 
-def _mean(rows: Iterable[Row], measure: Callable[[Row], float] = _speedup) -> str:
+def _settled(row: Row) -> float:
+    return _ratio(row, "torch", "jax", race="again_" if row["again_numbact_us"] else "")
+
+
+def _mean(rows: Iterable[Row], measure: Callable[[Row], float] = speedup) -> str:
     return f"{geometric_mean(map(measure, rows)):.2f}"
 
 
-def _where(rows: Iterable[Row], **wanted: str) -> list[Row]:
-    return [row for row in rows if all(row[column] == wanted[column] for column in wanted)]
+def raced(rows: Iterable[Row], title: str) -> list[Row]:
+    """The cells of one kind of function, without those that have no peers."""
+    return [row for row in rows if row["torch_us"] and row["function"] in of_kind(KINDS[title])]
 
 
 def _overall(rows: list[Row]) -> str:
     rivals = {"PyTorch": "torch", "JAX": "jax", "NumPy/SciPy": "numpy", "Copy": "copy"}
-    lines = []
-    for dtype in _distinct(rows, "dtype"):
-        own = _where(rows, dtype=dtype)
-        means = [_mean(own, lambda row, name=name: _ratio(row, name)) for name in rivals.values()]
-        lost = sum(_speedup(row) < 1 for row in own)
+    passes, lines = distinct(rows, "passes"), []
+    for dtype in distinct(rows, "dtype"):
+        own = where(rows, dtype=dtype)
+        means = [_mean(where(own, passes=each)) for each in passes]
+        means += [_mean(own, lambda row, name=name: _ratio(row, name)) for name in rivals.values()]
+        lost = sum(_settled(row) < 1 for row in own)
         lines.append([dtype, f"**{_mean(own)}**", *means, f"{lost} of {len(own)}"])
-    return table(["dtype", "Faster of PyTorch and JAX", *rivals, "Cells lost"], lines)
+    names = [*map(str.capitalize, passes), *rivals]
+    return table(["dtype", "Faster of PyTorch and JAX", *names, "Cells lost"], lines)
 
 
 def _by(rows: list[Row], *columns: str) -> str:
-    dtypes = _distinct(rows, "dtype")
+    dtypes = distinct(rows, "dtype")
     lines = []
     for key in dict.fromkeys(tuple(row[column] for column in columns) for row in rows):
-        group = _where(rows, **dict(zip(columns, key, strict=True)))
-        cells = [_where(group, dtype=dtype) for dtype in dtypes]
-        lines.append([*key, *(f"{_mean(own)} ({min(map(_speedup, own)):.2f})" for own in cells)])
+        group = where(rows, **dict(zip(columns, key, strict=True)))
+        cells = [where(group, dtype=dtype) for dtype in dtypes]
+        lines.append([*key, *(f"{_mean(own)} ({min(map(_settled, own)):.2f})" for own in cells)])
     return table([*(column.capitalize() for column in columns), *dtypes], lines)
 
 
-def render(rows: list[Row]) -> str:
-    """How many times faster numbact is, as geometric means. Rows without peers are left out."""
-    machine = f"Measured on {rows[0]['hardware']}, with {rows[0]['versions']}."
-    parts = []
+def render(path: Path) -> str:
+    """How many times faster numbact is, as geometric means."""
+    parts = [records.machine_of(path)]
     caption = "Against the faster of PyTorch and JAX, with the worst cell in brackets:"
-    for title, kind in _KINDS.items():
-        if raced := [row for row in rows if row["torch_us"] and row["function"] in of_kind(kind)]:
-            count = len(_distinct(raced, "function"))
-            tables = _by(raced, "size", "passes"), _by(raced, "function")
-            parts += [f"### {count} {title} functions", machine, _overall(raced), caption, *tables]
-    return "\n\n".join(parts) or machine
+    for title in KINDS:
+        if rows := raced(records.read(path), title):
+            count = len(distinct(rows, "function"))
+            tables = _by(rows, "size", "passes"), _by(rows, "function")
+            parts += [f"### {count} {title} functions", _overall(rows), caption, *tables]
+    return "\n\n".join(parts)
+
+
+def losses(path: Path) -> str:
+    """Every elementwise and gated cell that numbact lost twice, the worst first."""
+    rows = [row for title in ("elementwise", "gated") for row in raced(records.read(path), title)]
+    columns = "function", "dtype", "size", "passes"
+    lines = [
+        [*(row[column] for column in columns), f"{_settled(row):.2f}"]
+        for row in sorted(rows, key=_settled)
+        if _settled(row) < 1
+    ]
+    return table(["Function", "dtype", "Size", "Passes", "Times faster"], lines)
+
+
+def calls(path: Path) -> str:
+    rivals = {
+        "layouts": "PyTorch",
+        "in place": "Out of place",
+        "bandwidth": "PyTorch's copy",
+        "awkward inputs": "Ordinary inputs",
+        "start-up": "import torch",
+    }
+    parts = [records.machine_of(path)]
+    for group, rival in rivals.items():
+        lines = [
+            [row["case"], *_times(row, "numbact", "rival"), f"{_ratio(row, 'rival'):.2f}"]
+            for row in where(records.read(path), group=group)
+        ]
+        header = [group.capitalize(), "numbact, µs", f"{rival}, µs", "Times faster"]
+        parts.append(table(header, lines))
+    return "\n\n".join(parts)
+
+
+def training(path: Path) -> str:
+    header = ["Layers", "Batch", "numbact, µs", "HIPS autograd, µs", "PyTorch, µs"]
+    lines = [
+        [row["layers"], row["batch"], *_times(row, "numbact", "autograd", "torch")]
+        for row in records.read(path)
+    ]
+    return f"{records.machine_of(path)}\n\n{table(header, lines)}"
+
+
+def _times(row: Row, *names: str) -> list[str]:
+    times = (float(row[f"{name}_us"]) for name in names)
+    return [f"{time:,.{2 if time < 10 else 0}f}" for time in times]
 
 
 if __name__ == "__main__":
-    print(render(read(Path(sys.argv[1]))))
+    print(render(Path(sys.argv[1])))

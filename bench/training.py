@@ -1,6 +1,8 @@
-"""Time a training step of an MLP beside HIPS autograd and PyTorch: `python -m bench.training`."""
+"""Time an MLP's training step beside HIPS autograd and PyTorch: `python -m bench.training`."""
 
+import sys
 from itertools import pairwise
+from pathlib import Path
 
 import autograd
 import autograd.numpy
@@ -8,8 +10,8 @@ import numpy as np
 import torch
 
 import numbact
+from bench import records, summary
 from bench.timing import race
-from tools.markdown import table
 
 SHAPES = [(32, (64, 64, 10)), (128, (64, 128, 128, 10)), (256, (784, 256, 256, 10))]
 RATE = 1e-3
@@ -48,10 +50,12 @@ def measure(batch, sizes):
         ),
     }
     # NumPy's BLAS threads spin for longer than the usual pause.
-    times = race(field, rounds=15, pause=0.3).values()
-    return [" → ".join(map(str, sizes)), str(batch), *(f"{each * 1e6:.0f}" for each in times)]
+    seconds = race(field, rounds=15, pause=0.3)
+    layers = " → ".join(map(str, sizes))
+    return {"layers": layers, "batch": str(batch), **records.microseconds(seconds, field)}
 
 
 if __name__ == "__main__":
-    header = ["Layers", "Batch", "numbact, µs", "HIPS autograd, µs", "PyTorch, µs"]
-    print(table(header, [measure(*shape) for shape in SHAPES]))
+    path = Path(sys.argv[1] if sys.argv[1:] else "training.csv")
+    records.write(path, (measure(*shape) for shape in SHAPES), ["autograd", "torch"])
+    print(summary.training(path))

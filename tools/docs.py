@@ -1,8 +1,10 @@
-"""Regenerate the docs' tables from the registry and the saved results: `python -m tools.docs`."""
+"""Regenerate the docs' tables and plots from the registry and results: `python -m tools.docs`."""
 
 from pathlib import Path
 
 from bench import summary
+from bench.errors import tables
+from bench.records import RESULTS
 from numbact.cli.listings import call_of
 from numbact.definition import CATALOGUE
 from tools.markdown import table, with_section
@@ -26,17 +28,31 @@ def functions() -> str:
 
 
 def pages() -> dict[Path, str]:
-    """What each page with a generated section should hold."""
-    runs = sorted((ROOT / "bench" / "results").glob("speed*.csv"))
-    speed = "\n\n".join(summary.render(summary.read(run)) for run in runs)
-    sections = {"functions": functions(), "performance": speed}
-    paths = {name: ROOT / "docs" / f"{name}.md" for name in sections}
-    return {
-        path: with_section(path.read_text(encoding="utf-8"), "generated", sections[name])
-        for name, path in paths.items()
+    """What each page with generated sections should hold."""
+    speed, accuracy = RESULTS / "speed.csv", RESULTS / "accuracy.csv"
+    sections = {
+        "functions": {"generated": functions()},
+        "performance": {
+            "speed": summary.render(speed),
+            "losses": summary.losses(speed),
+            "calls": summary.calls(RESULTS / "calls.csv"),
+            "training": summary.training(RESULTS / "training.csv"),
+        },
+        "accuracy": {"maxima": tables.maxima(accuracy), "rivals": tables.rivals(accuracy)},
     }
+    texts = {}
+    for page, own in sections.items():
+        path = ROOT / "docs" / f"{page}.md"
+        texts[path] = path.read_text(encoding="utf-8")
+        for name, content in own.items():
+            texts[path] = with_section(texts[path], name, content)
+    return texts
 
 
 if __name__ == "__main__":
+    from tools import plots
+
     for path, text in pages().items():
         path.write_text(text, encoding="utf-8")
+    plots.speed(RESULTS / "speed.csv", ROOT / "docs" / "performance.png")
+    plots.accuracy(RESULTS / "accuracy.csv", ROOT / "docs" / "accuracy.png")
