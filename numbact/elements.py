@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numbact.definition import Activation, Partial
 from numbact.dtypes import Format
 from numbact.maths.conversions import unchanged
-from numbact.maths.primitives import ZERO, mul, scalar, select
+from numbact.maths.primitives import ZERO, is_device_code, mul, scalar, select
 
 
 class Codec(NamedTuple):
@@ -49,7 +49,10 @@ def forward_element(activation: Activation, codec: Codec) -> Callable[..., Any]:
 @scalar
 def _chain(grad: float, slope: float, is_flat: bool, x: float) -> float:
     """The chain rule. What happens on a flat piece and at NaN is decided here alone."""
-    return select(x != x, x, select(is_flat, ZERO, mul(grad, slope)))
+    # The sum is a second use of grad. With only one, AVX-512 loads it under the mask of `is_flat`,
+    # which halves the speed of a loop over memory.
+    nan = x if is_device_code() else x + grad
+    return select(x != x, nan, select(is_flat, ZERO, mul(grad, slope)))
 
 
 @cache

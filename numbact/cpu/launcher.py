@@ -46,7 +46,7 @@ def _launch(arrays: int) -> Kernel:
 
 @cache
 def attendance() -> pool.Errand:
-    return partial(jitted("attend", board.attend, types.none(WORDS)), _board)
+    return partial(jitted("attend", board.attend, types.none(WORDS, types.int64)), _board)
 
 
 class Plan:

@@ -10,8 +10,8 @@ from numbact.cpu.compiler import Kernel, c_function
 from numbact.cpu.host import codec_for, loop_codec
 from numbact.cpu.memory import pointer_to
 from numbact.cpu.native import address_of, first_values, pointer_at, words_at
-from numbact.cpu.simd import map_elements, map_pairs, map_pairs_unvectorised
-from numbact.definition import Activation
+from numbact.cpu.simd import map_elements, map_lines, map_pairs
+from numbact.definition import Activation, Cost
 from numbact.dtypes import BFLOAT16, Format
 from numbact.elements import Codec, backward_element, forward_element, named_scalar
 from numbact.maths.primitives import ZERO, scalar
@@ -27,7 +27,9 @@ def element_for(activation: Activation, grad_form: Format | None, codec: Codec) 
 def computing_loop(activation: Activation, grad_form: Format | None, form: Format) -> int:
     """The loop whose constants are the activation's parameters."""
     element = element_for(activation, grad_form, loop_codec(grad_form, form))
-    return loop_over(element, grad_form, form, form.compute, len(activation.parameters))
+    streams = activation.cost is Cost.SLIGHT and not form.is_16_bit
+    mapping = map_lines if streams else mapping_for(grad_form, form)
+    return loop_over(mapping, element, grad_form, form, form.compute, len(activation.parameters))
 
 
 def mapping_for(grad_form: Format | None, form: Format) -> Kernel:
@@ -40,6 +42,7 @@ def _whole(constants: Any, like: Any) -> Any:
 
 
 def loop_over(
+    mapping: Kernel,
     element: Kernel,
     grad_form: Format | None,
     form: Format,
@@ -47,10 +50,6 @@ def loop_over(
     constants_count: int | None,
 ) -> int:
     """`element` gets a tuple of so many constants, or without a count, a pointer to them."""
-    if constants_count is None and grad_form is None:
-        mapping = map_pairs_unvectorised
-    else:
-        mapping = mapping_for(grad_form, form)
     read, like = _whole if constants_count is None else first_values, (0,) * (constants_count or 0)
 
     def forward(start: int, stop: int, out: Any, grad: Any, x: Any, constants: Any) -> None:

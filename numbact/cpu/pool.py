@@ -14,7 +14,7 @@ from queue import SimpleQueue
 
 from numbact.cpu.thread_count import get_num_threads
 
-Errand = Callable[[], None]
+Errand = Callable[[int], None]  # is given the worker's number, from 1
 
 _workers: dict[int, threading.Thread] = {}
 _errands: SimpleQueue[Errand] = SimpleQueue()
@@ -40,7 +40,7 @@ class _Job:
                 return
             task(number)
 
-    def help_from(self, seat: threading.Lock) -> None:
+    def help_from(self, seat: threading.Lock, worker: int) -> None:
         with seat:
             try:
                 self.work()
@@ -72,9 +72,9 @@ def _wait_for(seats: list[threading.Lock]) -> None:
             pass
 
 
-def _serve(errands: SimpleQueue[Errand]) -> None:
+def _serve(errands: SimpleQueue[Errand], worker: int) -> None:
     while True:
-        errands.get()()
+        errands.get()(worker)
 
 
 def _ensure_workers(wanted: int) -> int:
@@ -83,7 +83,9 @@ def _ensure_workers(wanted: int) -> int:
         return 0
     for number in range(len(_workers), wanted):
         name = f"numbact-{number}"
-        worker = threading.Thread(target=_serve, args=(_errands,), name=name, daemon=True)
+        worker = threading.Thread(
+            target=_serve, args=(_errands, number + 1), name=name, daemon=True
+        )
         try:
             worker.start()
         except RuntimeError:  # at exit, or at the system's limit

@@ -11,7 +11,8 @@ import numpy as np
 
 from numbact.cpu.host import codec_for, loop_codec, vector_bytes
 from numbact.cpu.launcher import Plan
-from numbact.cpu.loops import computing_loop, loop_over
+from numbact.cpu.loops import computing_loop, loop_over, mapping_for
+from numbact.cpu.simd import map_pairs_unvectorised
 from numbact.definition import Activation, Cost
 from numbact.dtypes import FLOAT32, Array, Format, converted
 from numbact.elements import named_scalar
@@ -59,11 +60,11 @@ def look_up_value(x: Any, table: Any) -> Any:
 def lookup_loop(grad_form: Format | None, form: Format) -> int:
     """The loop whose constants are a table."""
     if grad_form is None:
-        return loop_over(look_up_value, None, form, form.storage, None)
+        return loop_over(map_pairs_unvectorised, look_up_value, None, form, form.storage, None)
     widen_grad, narrow = codec_for(grad_form).widen, loop_codec(grad_form, form).narrow
 
     def element(grad: Any, x: Any, table: Any) -> Any:
         return narrow(mul(widen_grad(grad), table[x]))
 
     named = named_scalar(f"look_up_slope_{grad_form.name}_{form.name}", element)
-    return loop_over(named, grad_form, form, FLOAT32.storage, None)
+    return loop_over(mapping_for(grad_form, form), named, grad_form, form, FLOAT32.storage, None)

@@ -107,11 +107,14 @@ def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tm
             loops.computing_loop(activation, form, form)
         for name, kernel in compiler._kernels.items():
             print("KERNEL", name, kernel.inspect_llvm())
+            print("ASSEMBLY", kernel._library.get_asm_str())
     """
     kernels = run_python(code, NUMBACT_CACHE_DIR=tmp_path).split("KERNEL ")[1:]
     assert len(kernels) == 2 * len(REGISTRY)
     for kernel in kernels:
-        name = kernel.split()[0]
+        name, (kernel, assembly) = kernel.split()[0], kernel.split("ASSEMBLY")
+        # A masked load of the data, in AVX-512, waits for its condition.
+        assert not re.search(r"v(mov|mul)\w+\s+\S*\(%\w+,.*%zmm\d+ \{%k", assembly), name
         assert re.search(r"store <\d+ x (float|double)>", kernel), name
         assert "vector.memcheck" not in kernel, name
         called = set(re.findall(r"call [^@\n]*@\"?([\w.]+)", kernel))
