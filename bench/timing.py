@@ -8,13 +8,21 @@ from typing import Any
 _BATCH_SECONDS = 0.004
 # PyTorch's and JAX's idle threads spin for a while, on the core that the next contestant needs.
 _SETTLE_SECONDS = 0.01
+# The data of a call this long fits no cache.
+_NEEDS_NO_WARMING = 0.02
+_CLOCK_READINGS = 16
 
 
-def _seconds_per_call(call: Callable[[], Any], count: int) -> float:
+def _seconds_per_call(call: Callable[[], Any], duration: float, guess: float) -> float:
+    """A batch ends by the clock. A count from one cold call would leave the slow starter colder."""
+    burst, count = max(1, int(duration / _CLOCK_READINGS / guess)), 0
     start = time.perf_counter()
-    for _ in range(count):
-        call()
-    return (time.perf_counter() - start) / count
+    while True:
+        for _ in range(burst):
+            call()
+        count += burst
+        if (elapsed := time.perf_counter() - start) >= duration:
+            return elapsed / count
 
 
 def race(
@@ -24,16 +32,15 @@ def race(
     batch: float = _BATCH_SECONDS,
 ) -> dict[str, float]:
     """The median over `rounds` of each contestant's seconds per call."""
-    counts = {}
+    samples: dict[str, list[float]] = {}
     for name, call in field.items():
         call()  # compiles
-        counts[name] = max(1, int(batch / _seconds_per_call(call, 1)))
-    samples: dict[str, list[float]] = {name: [] for name in field}
+        samples[name] = [_seconds_per_call(call, 0, 1)]  # only a first guess
     for _ in range(rounds):
         for name, call in field.items():
             time.sleep(pause)
             # Untimed, to wake the contestant's threads and bring its data into the caches.
-            if counts[name] > 1:
-                _seconds_per_call(call, counts[name] // 2)
-            samples[name].append(_seconds_per_call(call, counts[name]))
-    return {name: statistics.median(times) for name, times in samples.items()}
+            if (guess := min(samples[name])) < _NEEDS_NO_WARMING:
+                guess = _seconds_per_call(call, batch, guess)
+            samples[name].append(_seconds_per_call(call, batch, guess))
+    return {name: statistics.median(times[1:]) for name, times in samples.items()}
