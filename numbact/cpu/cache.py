@@ -20,12 +20,18 @@ from numbact.cpu.store import Store, default_root
 from numbact.definition import CUSTOM
 
 _CODEGEN_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO_DEFAULT")
+# These packages only call the public functions, so no kernel changes when they do.
+_CALLERS = ("autograd", "checking", "cli", "containers")
 
 
 def _hash_sources() -> str | None:
     package = Path(__file__).parents[1]
     try:
-        sources = [path.read_bytes() for path in sorted(package.rglob("*.py"))]
+        sources = [
+            path.read_bytes()
+            for path in sorted(package.rglob("*.py"))
+            if path.relative_to(package).parts[0] not in _CALLERS
+        ]
     except OSError:
         return None
     return hashlib.sha256(b"\0".join(sources)).hexdigest() if sources else None

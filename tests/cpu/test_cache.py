@@ -1,6 +1,7 @@
 """Whatever state the compile cache is in, it costs time and nothing else."""
 
 import os
+import re
 import shutil
 import sys
 import time
@@ -8,6 +9,7 @@ import time
 import pytest
 
 from numbact.cpu import store
+from numbact.cpu.cache import _CALLERS
 from tests.helpers import ROOT, finish, run_python, start_python
 
 COUNTING = """
@@ -115,6 +117,16 @@ def test_an_edited_source_is_never_served_old_code(warm, tmp_path):
     source.write_bytes(source.read_bytes().replace(b"ZERO, SIX", b"ZERO, SIX + SIX"))
     assert work(warm, PYTHONPATH=package.parent) == COMPILED.replace("[0. 6.]", "[0. 7.]")
     assert work(warm) == LOADED
+
+
+def test_code_that_only_calls_kernels_can_change_without_a_compilation(warm, tmp_path):
+    package = shutil.copytree(ROOT / "numbact", tmp_path / "edited" / "numbact")
+    for name in _CALLERS:
+        for source in (package / name).rglob("*.py"):
+            text = source.read_text(encoding="utf-8")
+            assert not re.search(r"^\s*(import|from) (numba|llvmlite)\b", text, re.MULTILINE)
+            source.write_text(text + "# edited\n", encoding="utf-8")
+    assert work(warm, PYTHONPATH=package.parent) == LOADED
 
 
 def test_another_processor_has_its_own_entries(warm):
