@@ -137,3 +137,26 @@ def checked_axis(axis: object, ndim: int) -> int:
         allowed = f"from {-ndim} to {ndim - 1}" if ndim else "one that x has, and it has none"
         raise np.exceptions.AxisError(f"axis must be {allowed}; got {position}")
     return position % ndim
+
+
+def along_axis(weight: Any, x: Any, axis: int) -> Any:
+    """A vector shaped to broadcast along an axis of x. One element becomes a number."""
+    shape = x.shape
+    if not hasattr(type(weight), "reshape"):  # a labelled array counts as its values
+        weight = np.asarray(weight)
+    if weight.size == 1:
+        is_number = isinstance(weight, np.ndarray) and weight.ndim <= len(shape)
+        return weight.item() if is_number else weight
+    if weight.ndim != 1:
+        return weight
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(
+            f"axis must be an axis of x's shape {shape}, for a weight of {weight.size} elements "
+            f"to run along; got {axis}"
+        )
+    if weight.size != shape[axis]:
+        raise ValueError(
+            f"weight must have 1 element, or {shape[axis]} to run along axis {axis} "
+            f"of x's shape {shape}; got {weight.size}"
+        )
+    return weight.reshape(weight.shape + (1,) * (len(shape) - 1 - axis % len(shape)))

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from numbact.definition import Partial, define
 from numbact.dispatch import backward, backward_with_partial, forward, operand
+from numbact.dispatch.targets import hook_of
 from numbact.dtypes import Array
 from numbact.maths.primitives import (
     ONE,
@@ -15,7 +16,7 @@ from numbact.maths.primitives import (
     scalar,
     select,
 )
-from numbact.operands import checked_integer
+from numbact.operands import along_axis, checked_integer
 from numbact.parameters import FINITE, Parameter
 
 
@@ -138,29 +139,5 @@ def _aligned(weight: Any, x: Any, axis: int) -> Any:
     axis = checked_integer("axis", axis)
     if type(weight) is float:
         return weight
-    weight, shape = operand("weight", weight), x.shape
-    if hasattr(weight, "dims") and hasattr(x, "dims"):  # names say where it belongs
-        return weight
-    if hasattr(weight, "axes") and hasattr(x, "axes"):  # pandas lays it along the last axis
-        if weight.ndim > 1 or axis in (-1, len(shape) - 1):
-            return weight
-        if axis in (0, -2) and not weight.index.equals(x.index):
-            raise ValueError("weight must have x's index, in the same order, to run along axis 0")
-    if not hasattr(weight, "reshape"):
-        weight = np.asarray(weight)
-    if weight.size == 1:
-        is_number = isinstance(weight, np.ndarray) and weight.ndim <= len(shape)
-        return weight.item() if is_number else weight
-    if weight.ndim != 1:
-        return weight
-    if not -len(shape) <= axis < len(shape):
-        raise ValueError(
-            f"axis must be an axis of x's shape {shape}, for a weight of {weight.size} elements "
-            f"to run along; got {axis}"
-        )
-    if weight.size != shape[axis]:
-        raise ValueError(
-            f"weight must have 1 element, or {shape[axis]} to run along axis {axis} "
-            f"of x's shape {shape}; got {weight.size}"
-        )
-    return weight.reshape(weight.shape + (1,) * (len(shape) - 1 - axis % len(shape)))
+    align = hook.align_weight if (hook := hook_of(x)) else along_axis
+    return align(operand("weight", weight), x, axis)

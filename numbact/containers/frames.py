@@ -5,19 +5,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from numbact.containers.shapes import LEADING, change_of, each_result, has_partial, places_of
-from numbact.operands import check_real, format_of
+from numbact.containers.shapes import (
+    change_of,
+    each_result,
+    has_partial,
+    input_names,
+    is_where,
+    places_of,
+)
+from numbact.operands import along_axis, check_real, format_of
 
 _KINDS = pd.Series, pd.DataFrame
 
 
+@np.errstate(all="ignore")  # columns are cast to one dtype and back, and may overflow
 def handle(_: Any, request: Any) -> Any:
     given = {name: v for name, v in request.operands().items() if isinstance(v, _KINDS)}
     if any(isinstance(each, _KINDS) for each in _outs(request)):
         raise TypeError("out must be a NumPy array or None; got one of pandas' objects")
-    x = next((given[name] for name in LEADING if name in given), None)
+    x = next((given[name] for name in input_names(request) if name in given), None)
     if x is None:
-        return request.with_operands({n: _values(n, v) for n, v in given.items()}).submit()
+        return request.with_operands({n: _values(request, n, v) for n, v in given.items()}).submit()
 
     change, reduced = change_of(request, x), []
     for axis, labels in enumerate(x.axes):
@@ -26,7 +34,7 @@ def handle(_: Any, request: Any) -> Any:
         elif axis not in change.dropped:
             reduced.append(pd.RangeIndex(1) if axis in change.summed else labels)
     arrays = {
-        name: _values(name, _matched(name, value, reduced if name == "grad" else x.axes))
+        name: _values(request, name, _matched(name, value, reduced if name == "grad" else x.axes))
         for name, value in given.items()
     }
     plain = request.with_operands(arrays)
@@ -39,6 +47,16 @@ def handle(_: Any, request: Any) -> Any:
         return results
     axes = reduced if request.grad is None else x.axes
     return each_result(request, results, lambda result: _labelled(result, axes, x))
+
+
+def align_weight(weight: Any, x: Any, axis: int) -> Any:
+    """A labelled weight is matched by label along the last axis, and by position along another."""
+    if isinstance(weight, _KINDS):
+        if weight.ndim > 1 or axis in (-1, x.ndim - 1):
+            return weight
+        if axis in (0, -2) and not weight.index.equals(x.index):
+            raise ValueError("weight must have x's index, in the same order, to run along axis 0")
+    return along_axis(weight, x, axis)
 
 
 def _parameter_gradient(total: Any, weight: Any, x: Any) -> Any:
@@ -80,7 +98,7 @@ def _plain(dtype: Any) -> np.dtype[Any]:
     return dtype if isinstance(dtype, np.dtype) else np.dtype(object)
 
 
-def _values(name: str, value: Any) -> Any:
+def _values(request: Any, name: str, value: Any) -> Any:
     """Missing values become NaN, or in a mask, False."""
     dtypes = _dtypes(value)
     if all(isinstance(dtype, np.dtype) for dtype in dtypes) and len(set(dtypes)) < 2:
@@ -88,7 +106,7 @@ def _values(name: str, value: Any) -> Any:
     plain = [_plain(dtype) for dtype in dtypes]
     for dtype in plain:
         check_real(name, dtype, value)
-    if name == "where" and set(plain) == {np.dtype(bool)}:
+    if is_where(request, name) and set(plain) == {np.dtype(bool)}:
         return value.to_numpy(bool, na_value=False)
     common = np.result_type(*(format_of(np.empty(0, dtype)).dtype for dtype in plain))
     return value.to_numpy(common, na_value=np.nan)

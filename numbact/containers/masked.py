@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from numbact.containers.shapes import LEADING, each_result, has_partial
+from numbact.containers.shapes import each_result, has_partial, input_names, is_where
 from numbact.dispatch.gated import SplitRequest, half_of
 from numbact.dispatch.rows import RowRequest, check_mask
 from numbact.operands import check_broadcast, real_array, refuse_masked
 
 
+@np.errstate(all="ignore")  # a fill value is cast to the result's dtype, and may overflow
 def handle(_: Any, request: Any) -> Any:
+    maskable = *input_names(request), "grad"
     for name, value in request.operands().items():
-        if name not in (*LEADING, "grad", "where"):
+        if name not in maskable and not is_where(request, name):
             refuse_masked(name, value)
-    given = {
-        n: v for n, v in request.operands().items() if n in (*LEADING, "grad") and v is not None
-    }
+    given = {n: v for n, v in request.operands().items() if n in maskable and v is not None}
     data = {name: real_array(name, np.ma.getdata(value)) for name, value in given.items()}
     masks = {name: np.ma.getmaskarray(value) for name, value in given.items()}
     grad_mask = masks.pop("grad", np.False_)

@@ -1,26 +1,33 @@
 """xarray. Operands are matched to x by dimension and label, and results take x's metadata."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import xarray as xr
 
 from numbact.containers.shapes import (
-    LEADING,
     Change,
     change_of,
     each_result,
     has_partial,
+    input_names,
     places_of,
 )
+from numbact.dispatch.gated import GatedRequest
+from numbact.operands import along_axis
 
 _KINDS = xr.DataArray, xr.Dataset, xr.Variable
 
 
+class _ByVariable(dict[Hashable, Any]):
+    """An operand with a value of its own for each variable of a Dataset."""
+
+
 def handle(_: Any, request: Any) -> Any:
     given = {name: v for name, v in request.operands().items() if isinstance(v, _KINDS)}
-    x = next((given[name] for name in LEADING if name in given), None)
+    x = next((given[name] for name in input_names(request) if name in given), None)
     if isinstance(x, xr.Dataset):
-        return _each_variable(request, x, given)
+        return _each_variable(request, x)
     for name, value in given.items():
         if isinstance(value, xr.Dataset):
             raise TypeError(
@@ -49,12 +56,20 @@ def handle(_: Any, request: Any) -> Any:
     return tuple(request.out) if isinstance(results, tuple) else request.out
 
 
-def _each_variable(request: Any, x: Any, given: dict[str, Any]) -> Any:
+def align_weight(weight: Any, x: Any, axis: int) -> Any:
+    if isinstance(weight, _KINDS):  # its dimensions say where it belongs
+        return weight
+    if isinstance(x, xr.Dataset):
+        return _ByVariable({key: along_axis(weight, each, axis) for key, each in x.items()})
+    return along_axis(weight, x, axis)
+
+
+def _each_variable(request: Any, x: Any) -> Any:
     if request.out is not None or has_partial(request):
         raise TypeError("a Dataset cannot be used with out=, or in prelu_backward")
-    sets = {name: value for name, value in given.items() if isinstance(value, xr.Dataset)}
+    sets = {n: v for n, v in request.operands().items() if isinstance(v, xr.Dataset | _ByVariable)}
     for name, value in sets.items():
-        if missing := [key for key in x.data_vars if key not in value.data_vars]:
+        if missing := [key for key in x.data_vars if key not in set(value)]:
             raise ValueError(f"{name} must have each of x's variables; it lacks {missing}")
     results = {}
     for key in x.data_vars:
@@ -63,7 +78,7 @@ def _each_variable(request: Any, x: Any, given: dict[str, Any]) -> Any:
         except (TypeError, ValueError) as error:
             error.add_note(f"This was in the variable {key!r}.")
             raise
-    if request.grad is None or "b" not in request.operands():
+    if request.grad is None or not isinstance(request, GatedRequest):
         return _dataset(results, x)
     return tuple(_dataset({key: results[key][n] for key in results}, x) for n in range(2))
 

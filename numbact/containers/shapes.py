@@ -2,12 +2,19 @@
 
 from typing import Any, NamedTuple
 
-from numbact.dispatch.gated import SplitRequest, half_of
+from numbact.dispatch.gated import GatedRequest, SplitRequest, half_of
 from numbact.dispatch.rows import RowRequest
 from numbact.dtypes import Shape
 
-# The operands whose labels the results take.
-LEADING = ("x", "a", "b")
+
+def input_names(request: Any) -> tuple[str, ...]:
+    """The operands whose labels the results take. A parameter may be called a or b too."""
+    return ("a", "b") if isinstance(request, GatedRequest) else ("x",)
+
+
+def is_where(request: Any, name: str) -> bool:
+    """Whether this operand is a row function's mask, and not a parameter of that name."""
+    return name == "where" and isinstance(request, RowRequest)
 
 
 class Change(NamedTuple):

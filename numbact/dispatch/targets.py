@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbact.cpu.call import HostCall
-from numbact.operands import USUAL_TYPES, is_on_device, namespace, real_array
+from numbact.operands import USUAL_TYPES, along_axis, is_on_device, namespace, real_array
 
 # Other libraries' classes, which cannot be given a `__numbact__` method, by (package, name).
 # Each has a module in `containers`. One that can hold another comes before it.
@@ -23,6 +23,7 @@ _CONTAINERS = {
 class Hook(NamedTuple):
     rank: int  # the lowest is handed the call; 0 is a class's own method
     handle: Callable[[Any, Any], Any]  # (the operand, the request)
+    align_weight: Callable[[Any, Any, int], Any] = along_axis  # for an x of this class
 
 
 @lru_cache(256)
@@ -32,7 +33,8 @@ def _hook_of_kind(kind: Any) -> Hook | None:
     lineage = {(each.__module__.partition(".")[0], each.__name__) for each in kind.__mro__}
     for rank, (module, classes) in enumerate(_CONTAINERS.items(), 1):
         if lineage & classes:
-            return Hook(rank, import_module(f"numbact.containers.{module}").handle)
+            container = import_module(f"numbact.containers.{module}")
+            return Hook(rank, container.handle, getattr(container, "align_weight", along_axis))
     return None
 
 

@@ -1,5 +1,7 @@
 """xarray, pandas and masked arrays come back as they went in."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -193,3 +195,82 @@ def test_a_dataset_keeps_spare_coordinates_and_is_never_padded():
     assert set(numbact.logsumexp(spare, dim="day").coords) == {"site", "height", "run", "depth"}
     with pytest.raises(ValueError, match="must all have the dimension"):
         numbact.glu(xr.Dataset({"u": named()[:2], "v": named()[:2, 0].drop_vars("day")}))
+
+
+def scaled(x, a=1.0, b=0.0, where=1.0):
+    return a * x + b * where
+
+
+@pytest.fixture(scope="module")
+def affine():
+    return numbact.activation(scaled, lambda x, a=1.0, b=0.0, where=1.0: a)
+
+
+def test_a_parameter_is_no_input_or_mask_whatever_it_is_called(affine):
+    both = xr.Dataset({"u": named(), "v": named(-X)})
+    assert_identical(
+        numbact.squareplus_backward(2, both, b=1),
+        both.map(partial(numbact.squareplus_backward, 2, b=1), keep_attrs=True),
+    )
+    assert_identical(affine[1](1, both, a=3.0), xr.full_like(both, 3))
+    x = np.ma.array(np.float32([1, 2, 3, 4]), mask=MASK[0])
+    assert affine[0](x, 2.0, np.ones(4)).tolist() == [3, None, 7, 9]
+    assert numbact.squareplus_backward(1, x, 0).tolist() == [1, None, 1, 1]
+    for name in ("a", "b", "where"):
+        with pytest.raises(TypeError, match=f"^{name} must be an array without a mask"):
+            affine[0](x, **{name: x})
+        for labelled in (named(), frame()):
+            assert type(affine[0](X, **{name: labelled})) is np.ndarray
+    unknown = pd.Series([True, None], dtype="boolean")
+    assert_all(affine[0](pd.Series(np.float32([1, 1])), b=1.0, where=unknown), [2, np.nan])
+
+
+WEIGHT = np.float32([0.5, 2, 3, 4])
+
+
+@pytest.mark.parametrize(
+    ("weight", "axis", "slopes"),
+    [
+        (2, 1, 2),
+        (np.float32([2]), 1, 2),
+        (WEIGHT.tolist(), -1, WEIGHT),
+        (WEIGHT, 1, WEIGHT),
+        (pd.Series(WEIGHT), 1, WEIGHT),
+        (xr.DataArray(WEIGHT, {"day": DAYS})[::-1], 0, WEIGHT),
+        (xr.Dataset(dict.fromkeys("uv", ("day", WEIGHT))), 0, WEIGHT),
+    ],
+)
+def test_prelu_takes_any_weight_beside_a_dataset(weight, axis, slopes):
+    both = xr.Dataset({"u": named(), "v": named(-X)})
+    assert_identical(
+        numbact.prelu(both, weight, axis), both.where(both > 0, both * named(0 * X + slopes))
+    )
+    with pytest.raises(TypeError, match=r"^a Dataset cannot be used"):
+        numbact.prelu_backward(1, both, weight, axis)
+
+
+def test_a_plain_weight_runs_along_each_variables_own_axis():
+    uneven = xr.Dataset({"u": ("i", [-1.0, -1]), "v": (("i", "j"), -np.ones((2, 2)))})
+    got = numbact.prelu(uneven, [1, 2], 0)
+    assert (got.u.values.tolist(), got.v.values.tolist()) == ([-1, -2], [[-1, -1], [-2, -2]])
+
+
+def test_labels_that_look_like_attributes_do_not_move_a_weight():
+    labels = ["dims", "reshape"]
+    x, weight = pd.DataFrame(-1.0, labels, labels), pd.Series([1.0, 2], labels)
+    assert_all(numbact.prelu(x, weight, 0), [[-1, -1], [-2, -2]])
+    assert_all(numbact.prelu(x.to_numpy(), weight, 0), [[-1, -1], [-2, -2]])
+
+
+@pytest.mark.parametrize("narrow", ["float16", "float32", "Float32"])
+def test_a_narrow_column_overflows_and_underflows_without_a_warning(narrow):
+    mixed = pd.DataFrame({"narrow": [-6e4], "wide": [-1.0]}).astype({"narrow": narrow})
+    with np.errstate(all="raise"):
+        assert numbact.leaky_relu(mixed, 1e40).to_numpy().tolist() == [[-np.inf, -1e40]]
+        assert numbact.leaky_relu(mixed, 1e-60).to_numpy().tolist() == [[0, -1e-60]]
+
+
+def test_a_fill_value_beyond_float16_gives_no_warning():
+    x = np.ma.array(np.float16([-1, 2]), mask=[False, True])
+    assert x.fill_value == 1e20  # reading NumPy's default fixes it on the array
+    assert numbact.relu(x).tolist() == [0, None]
