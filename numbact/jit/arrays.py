@@ -13,6 +13,7 @@ from numbact.cpu.simd import map_elements
 from numbact.dtypes import Format
 from numbact.elements import named_scalar
 from numbact.jit.numbers import as_reals
+from numbact.jit.overlap import extent, overlap, repeats_elements
 from numbact.maths.primitives import primitive, scalar
 
 Function = Callable[..., Any]
@@ -61,17 +62,8 @@ def at(operands: Any, index: Any) -> Any:
 
 
 @scalar
-def _extent(array: Any) -> tuple[int, int]:
-    start = end = np.int64(array.ctypes.data)
-    for axis in range(array.ndim):
-        reach = (array.shape[axis] - 1) * array.strides[axis]
-        start, end = start + min(reach, 0), end + max(reach, 0)
-    return int(start), int(end + array.itemsize)
-
-
-@scalar
 def _is_disturbed(array: Any, out: Any) -> bool:
-    (start, end), (out_start, out_end) = _extent(array), _extent(out)
+    (start, end), (out_start, out_end) = extent(array), extent(out)
     is_same = (start, array.itemsize) == (out_start, out.itemsize) and array.strides == out.strides
     return start < out_end and out_start < end and not is_same
 
@@ -178,8 +170,8 @@ def call(
         shape = inputs[first].shape
         if outs[0].shape != shape or outs[-1].shape != shape:
             raise ValueError("out must have the result's shape")
-        if results == 2 and outs[0].size and outs[0].ctypes.data == outs[-1].ctypes.data:
-            raise ValueError("out must be two arrays that do not overlap")
+        if repeats_elements(outs[0]) or repeats_elements(outs[-1]):
+            raise ValueError("out must have a place of its own for each element")
         operands = spread(inputs + values, shape)
         if _any_disturbed(operands, outs[0]) or _any_disturbed(operands, outs[-1]):
             staged = allocating(inputs, values)
@@ -203,6 +195,8 @@ def call(
         return out
 
     def two_given(inputs: Any, values: Any, out: Any) -> Any:
+        if overlap(out[0], out[1]):
+            raise ValueError("out must be two arrays that do not overlap")
         writing(inputs, values, out)
         return out
 

@@ -19,8 +19,9 @@ from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Unless it is refused here, a caller's fastmath is inherited.
-JIT_OPTIONS = {"error_model": "numpy", "forceinline": True, "fastmath": False}
+# Unless it is refused here, a caller's fastmath is inherited. Debug information needs a source
+# file, which generated functions lack.
+JIT_OPTIONS = {"error_model": "numpy", "forceinline": True, "fastmath": False, "debug": False}
 
 
 def exact(value: float) -> float:

@@ -94,6 +94,47 @@ def test_out_may_overlap_and_is_checked():
         into(memory, memory[1:])
 
 
+def test_two_results_may_interleave_but_not_share_a_byte():
+    function, plain = compiled("x, da, db: nb.reglu_backward(x, x, x, out=(da, db))")
+    rng, memory, refused = np.random.default_rng(0), np.zeros(1024, np.uint8), 0
+    x = normal((3, 4), np.float32)
+    for _ in range(2000):
+        unit = rng.choice([1, 4, 8])
+        da, db = (
+            np.ndarray(x.shape, x.dtype, memory, 400 + unit * rng.integers(8), unit * steps)
+            for steps in rng.choice([-1, 1], (2, 2)) * rng.integers([8, 2], [13, 4], (2, 2))
+        )
+        memory[:] = 0
+        if np.shares_memory(da, db):
+            with pytest.raises(ValueError, match="do not overlap"):
+                function(x, da, db)
+            assert not memory.any()
+            refused += 1
+        else:
+            function(x, da, db)
+            assert memory.any()
+    assert 100 < refused < 1900
+    both = np.zeros((3, 8), np.float32)
+    for halves in (np.split(both, 2, 1), (both[:, ::2], both[::-1, 1::2])):
+        assert_same(function(x, *halves), plain(x, None, None))
+    with pytest.raises(ValueError, match="a place of its own"):
+        function(x, both[:, :4], np.lib.stride_tricks.as_strided(both[0, 4:], x.shape, (0, 4)))
+
+
+def test_a_caller_with_debug_information_hears_no_warning():
+    code = """
+        import numba, warnings
+        warnings.simplefilter("error")
+        from tests.jit.test_compiled_callers import rectified
+        print(numba.njit(rectified)(-1.0))
+    """
+    assert run_python(code, NUMBA_DEBUGINFO=1) == "0.0"
+
+
+def rectified(x):
+    return numbact.relu(x)
+
+
 def test_parameters_are_checked_before_anything_is_written():
     shrink, _ = compiled("x, lambd, out: nb.softshrink(x, lambd, out=out)")
     out = np.zeros(3)
