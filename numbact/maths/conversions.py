@@ -11,6 +11,7 @@ from numbact.maths.primitives import primitive
 _I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 
 _F32_INFINITY, _F16_INFINITY, _F16_NAN, _BF16_NAN = 0x7F80_0000, 0x7C00, 0x7E00, 0x7FC0
+_F16_LEAST_NORMAL = 0x0400
 _F16_DROPPED_BITS = 13
 _F16_REBIAS = 127 - 15
 
@@ -74,13 +75,19 @@ def narrow_float16_natively(builder: Any, value: Any) -> Any:
 def widen_float16(builder: Any, stored: Any) -> Any:
     bits = builder.zext(stored, _I32)
     sign = builder.shl(builder.and_(bits, _I32(0x8000)), _I32(16))
-    magnitude = builder.shl(builder.and_(bits, _I32(0x7FFF)), _I32(_F16_DROPPED_BITS))
-    # A product moves the exponent's bias and normalises subnormals at once.
-    finite = builder.fmul(builder.bitcast(magnitude, _F32), _F32(2.0**_F16_REBIAS))
+    magnitude = builder.and_(bits, _I32(0x7FFF))
+    shifted = builder.shl(magnitude, _I32(_F16_DROPPED_BITS))
+    # A subnormal is its bits times 2⁻²⁴. No step meets a float32 subnormal, which may be flushed.
+    subnormal = builder.fmul(builder.sitofp(magnitude, _F32), _F32(2.0**-24))
+    finite = builder.select(
+        builder.icmp_unsigned("<", magnitude, _I32(_F16_LEAST_NORMAL)),
+        builder.bitcast(subnormal, _I32),
+        builder.add(shifted, _I32(_F16_REBIAS << 23)),
+    )
     widened = builder.select(
-        builder.icmp_unsigned("<", magnitude, _I32(_F16_INFINITY << _F16_DROPPED_BITS)),
-        builder.bitcast(finite, _I32),
-        builder.or_(magnitude, _I32(_F32_INFINITY)),
+        builder.icmp_unsigned("<", magnitude, _I32(_F16_INFINITY)),
+        finite,
+        builder.or_(shifted, _I32(_F32_INFINITY)),
     )
     return builder.bitcast(builder.or_(widened, sign), _F32)
 
@@ -99,6 +106,17 @@ def narrow_float16(builder: Any, value: Any) -> Any:
     overflows = builder.fcmp_ordered(">=", size, _F32(2.0**16))
     narrowed = builder.select(overflows, _I32(_F16_INFINITY), narrowed)
     return _keeping_nan(builder, value, _F16_NAN, builder.or_(narrowed, sign))
+
+
+@primitive
+def byte_swapped(_: Any, value: Any) -> Any:
+    """A number of two or more bytes, with those in the other order."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(value.bitwidth))
+        return builder.bitcast(builder.bswap(bits), values[0].type)
+
+    return value(value), generate
 
 
 @primitive
