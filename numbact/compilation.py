@@ -1,23 +1,31 @@
-"""Make a compilation safe against other threads, fork and Ctrl-C, for either target."""
+"""Make a compilation safe against threads, fork, signals and Numba's debugging settings."""
 
 import os
-import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numba
+
+from numbact.signals import signals_deferred
 
 try:
     from numba.core.compiler_lock import global_compiler_lock as _lock
 except ImportError:
     _lock = threading.RLock()
 
+# These are for debugging the user's code. Our kernels have no Python form, and some have no source.
+_SETTINGS: dict[str, object] = {
+    "DISABLE_JIT": 0,
+    "DEBUGINFO_DEFAULT": 0,
+    # Numba calls this for each function, and would undo the above if the environment had changed.
+    "reload_config": lambda: None,
+}
+
 
 def _await_compilation() -> None:
     """A child forked in the middle of another thread's compilation would wait for it for ever."""
-    with _interrupts_deferred():
+    with signals_deferred():
         _lock.acquire()
 
 
@@ -29,32 +37,21 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    with _interrupts_deferred(), _lock, _jit_enabled():
+    """Every use of Numba's compiler or of LLVM belongs in here, loading from the cache too.
+
+    A signal handler's exception can land between any two bytecodes. Numba may swallow it or be left
+    with a half-filled registry, and in a callback from LLVM it can abort the process.
+    """
+    with signals_deferred(), _lock, _own_settings():
         yield
 
 
 @contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Hold Ctrl-C back: inside Numba it can leave registries half filled for good."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+def _own_settings() -> Iterator[None]:
+    config = vars(numba.config)
+    before = {name: config[name] for name in _SETTINGS}
+    config.update(_SETTINGS)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            handler(*received[0])
-
-
-@contextmanager
-def _jit_enabled() -> Iterator[None]:
-    """NUMBA_DISABLE_JIT is for debugging the user's code. Our kernels have no Python form."""
-    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
-    try:
-        yield
-    finally:
-        numba.config.DISABLE_JIT = disabled
+        config.update(before)

@@ -76,10 +76,10 @@ class Parameter:
 
 def are_plain(values: Sequence[object]) -> bool:
     """Whether all are scalars that cannot change, and can therefore be keys of cached work."""
-    return _PLAIN.issuperset(map(type, values)) or all(
-        type(each) in _PLAIN or (isinstance(each, np.generic) and is_float(each.dtype))
-        for each in values
-    )
+    for each in values:  # a generator would take twice as long
+        if type(each) not in _PLAIN and not (isinstance(each, np.generic) and is_float(each.dtype)):
+            return False
+    return True
 
 
 def checked(

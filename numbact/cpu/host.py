@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from numbact.compilation import compiling
 from numbact.dtypes import BFLOAT16, FLOAT16, Format
 from numbact.elements import Codec
 from numbact.maths import conversions
@@ -10,12 +11,13 @@ from numbact.maths import conversions
 @cache
 def description() -> tuple[str, str, str] | None:
     """LLVM's (triple, processor, features), or None where Numba no longer tells."""
-    try:
-        from numba.core.registry import cpu_target
+    with compiling():  # the first use starts LLVM
+        try:
+            from numba.core.registry import cpu_target
 
-        triple, processor, features = cpu_target.target_context.codegen().magic_tuple()
-    except (ImportError, AttributeError, TypeError, ValueError):
-        return None
+            triple, processor, features = cpu_target.target_context.codegen().magic_tuple()
+        except (ImportError, AttributeError, TypeError, ValueError):
+            return None
     return str(triple), str(processor), str(features)
 
 

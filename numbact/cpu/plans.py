@@ -1,5 +1,6 @@
 """All that a call with scalar parameters needs, worked out once and found again by one lookup."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -26,22 +27,26 @@ def grain_of(activation: Activation, form: Format) -> int:
     return _GRAIN_BYTES[activation.cost] // form.dtype.itemsize
 
 
+def has_plan(
+    grad_dtype: np.dtype[Any] | None, dtype: np.dtype[Any], values: Sequence[object]
+) -> bool:
+    """Whether the loops can take such operands as they are."""
+    form = format_for(dtype)
+    reads_grad = grad_dtype is None or grad_dtype in (form.dtype, form.compute)
+    return dtype == form.dtype and reads_grad and are_plain(values)
+
+
 @lru_cache(MAX_PLANS, typed=True)
 def plan_for(
     activation: Activation, grad_dtype: np.dtype[Any] | None, dtype: np.dtype[Any], *values: object
 ) -> DensePlan:
     """The plan of the forward, or, given grad's dtype, that of the backward.
 
-    Raises TypeError where the loops cannot take such operands as they are.
+    Raises TypeError unless `has_plan` holds.
     """
-    form = format_for(dtype)
-    if dtype != form.dtype:
-        raise TypeError(f"no loop reads {dtype}")
-    if grad_dtype is not None and grad_dtype not in (form.dtype, form.compute):
-        raise TypeError(f"no loop reads a grad of {grad_dtype} beside {dtype}")
-    if not are_plain(values):
-        raise TypeError("a plan is for plain scalars")
-    grad_form = None if grad_dtype is None else format_for(grad_dtype)
+    if not has_plan(grad_dtype, dtype, values):
+        raise TypeError("a plan is for plain scalars, and for dtypes that a loop reads")
+    form, grad_form = format_for(dtype), None if grad_dtype is None else format_for(grad_dtype)
     parameters = np.array(checked(activation.parameters, values, form, ()), form.compute)
     parameters[parameters == 0] = 0  # -0.0 finds the plan of 0.0, so both must give the same
     parameters[np.isnan(parameters)] = np.nan  # without a payload, as `loop_codec` needs

@@ -13,10 +13,12 @@ from functools import partial
 from queue import SimpleQueue
 
 from numbact.cpu.thread_count import get_num_threads
+from numbact.signals import signals_deferred
 
 Errand = Callable[[int], None]  # is given the worker's number, from 1
 
-_workers: dict[int, threading.Thread] = {}
+_workers: list[threading.Thread] = []
+_starting = threading.Lock()
 _errands: SimpleQueue[Errand] = SimpleQueue()
 
 
@@ -81,23 +83,26 @@ def _ensure_workers(wanted: int) -> int:
     """Start workers, up to `wanted`, and return how many of those there are."""
     if sys.is_finalizing():  # a thread started now would never report in
         return 0
-    for number in range(len(_workers), wanted):
-        name = f"numbact-{number}"
-        worker = threading.Thread(
-            target=_serve, args=(_errands, number + 1), name=name, daemon=True
-        )
-        try:
-            worker.start()
-        except RuntimeError:  # at exit, or at the system's limit
-            return number
-        # Without a lock, racing callers may start a spare worker, which does no harm.
-        _workers[number] = worker
+    if len(_workers) >= wanted:
+        return wanted
+    # A signal handler in here could leave a worker uncounted, or wait for this very lock.
+    with signals_deferred(), _starting:
+        for number in range(len(_workers), wanted):
+            name = f"numbact-{number}"
+            worker = threading.Thread(
+                target=_serve, args=(_errands, number + 1), name=name, daemon=True
+            )
+            try:
+                worker.start()
+            except RuntimeError:  # at exit, or at the system's limit
+                return number
+            _workers.append(worker)
     return wanted
 
 
 def _forget_parent() -> None:
-    global _errands
-    _errands = SimpleQueue()
+    global _errands, _starting
+    _errands, _starting = SimpleQueue(), threading.Lock()
     _workers.clear()
 
 

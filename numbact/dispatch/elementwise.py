@@ -7,7 +7,7 @@ import numpy as np
 
 from numbact.cpu import routes, sums
 from numbact.cpu.call import fresh_like
-from numbact.cpu.plans import plan_for
+from numbact.cpu.plans import has_plan, plan_for
 from numbact.cpu.shortcuts import on_view, varying
 from numbact.definition import Activation
 from numbact.dispatch.targets import cuda, operand, submit
@@ -31,9 +31,13 @@ def forward(activation: Activation, x: Any, parameters: tuple[Any, ...], out: An
     if type(x) is _ndarray:
         try:
             plan = plan_for(activation, None, x.dtype, *parameters)
-        except (TypeError, ValueError):  # the full checks will convert it, or say why not
+        except (TypeError, ValueError):
             if out is None and (varied := varying(activation, None, x, parameters)) is not None:
                 return varied
+            # Operands without a plan go on to the full checks. Any other error is the caller's to
+            # see: it may have come from a signal handler.
+            if has_plan(None, x.dtype, parameters):
+                raise
         else:
             result: Array | None = plan.begin(out, x, x)
             if result is not None:
@@ -58,6 +62,8 @@ def backward(
         except (TypeError, ValueError):
             if out is None and (varied := varying(activation, grad, x, parameters)) is not None:
                 return varied
+            if has_plan(grad.dtype, x.dtype, parameters):
+                raise
         else:
             result: Array | None = plan.begin(out, grad, x)
             if result is not None:

@@ -137,6 +137,21 @@ def test_many_python_threads_at_once():
         assert all(executor.map(check, range(16)))
 
 
+def test_callers_that_come_at_once_start_each_worker_once():
+    code = """
+        numbact.set_num_threads(1)
+        assert works()
+        numbact.set_num_threads(6)
+        meeting = threading.Barrier(8)
+        callers = [threading.Thread(target=lambda: (meeting.wait(), works())) for _ in range(8)]
+        for step in (threading.Thread.start, threading.Thread.join):
+            for caller in callers:
+                step(caller)
+        print(workers())
+    """
+    assert run_python(PRELUDE + code) == "5"
+
+
 def test_an_error_in_a_worker_reaches_the_caller():
     caller, raised = threading.current_thread(), threading.Event()
 
