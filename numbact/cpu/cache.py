@@ -19,7 +19,7 @@ from numbact.cpu import host
 from numbact.cpu.store import Store, default_root
 from numbact.definition import CUSTOM
 
-_CODEGEN_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO_DEFAULT")
+_CODEGEN_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK")
 # These packages only call the public functions, so no kernel changes when they do.
 _CALLERS = ("autograd", "checking", "cli", "containers")
 
@@ -41,13 +41,21 @@ def _hash_sources() -> str | None:
 _SOURCES = _hash_sources()
 
 
-@cache
 def _store() -> Store | None:
+    # Numba's settings can change while a process runs.
+    return _store_for(*(getattr(numba.config, name, None) for name in _CODEGEN_SETTINGS))
+
+
+@cache
+def _store_for(*settings: object) -> Store | None:
     if _SOURCES is None or host.description() is None:
         return None
+    try:
+        root = default_root()
+    except RuntimeError:  # there is no home directory
+        return None
     versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
-    settings = [getattr(numba.config, name, None) for name in _CODEGEN_SETTINGS]
-    return Store(default_root(), repr((_SOURCES, versions, settings, host.description())))
+    return Store(root, repr((_SOURCES, versions, settings, host.description())))
 
 
 def writable_folder() -> Path | None:

@@ -22,11 +22,12 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def default_root() -> Path:
-    if chosen := os.environ.get("NUMBACT_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    import platformdirs  # not needed until the first kernel is
+    """Raises RuntimeError if the place is in a home directory, and the user has none."""
+    if not (chosen := os.environ.get("NUMBACT_CACHE_DIR")):
+        import platformdirs  # not needed until the first kernel is
 
-    return platformdirs.user_cache_path("numbact", appauthor=False)
+        chosen = platformdirs.user_cache_dir("numbact", appauthor=False)
+    return Path(chosen).expanduser().absolute()
 
 
 class Store:

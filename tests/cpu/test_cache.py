@@ -149,6 +149,62 @@ def test_with_jit_disabled_for_the_users_own_code(tmp_path):
     assert work(tmp_path, NUMBA_DISABLE_JIT=1) == COMPILED
 
 
+def test_with_numbas_debugging_switched_on_after_import(tmp_path):
+    before = """
+        import os, warnings, numba
+        warnings.simplefilter("error")
+        os.environ |= {"NUMBA_DISABLE_JIT": "1", "NUMBA_DEBUGINFO": "1"}
+    """
+    after = """
+        numba.config.reload_config()
+        print(numbact.tanh(0), numba.config.DISABLE_JIT, numba.config.DEBUGINFO_DEFAULT)
+    """
+    code = COUNTING + before + WORK + after
+    assert run_python(code, NUMBACT_CACHE_DIR=tmp_path).splitlines() == [COMPILED, "0.0 1 1"]
+
+
+def test_a_thread_count_that_numba_can_no_longer_change_stops_no_kernel(warm):
+    before = """
+        import os, numba
+        os.environ["NUMBA_NUM_THREADS"] = str(numba.get_num_threads() + 1)
+    """
+    assert work(warm, before + "\n        numbact.tanh(0)") == COMPILED
+
+
+def test_a_setting_that_changes_midway_spoils_no_later_process(tmp_path):
+    before = """
+        import numba
+        numbact.tanh(np.float32([0]))
+        numba.config.LOOP_VECTORIZE = 0
+    """
+    assert work(tmp_path, before) == COMPILED
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+NO_HOME = """
+        import os, pwd
+        for name in ("HOME", "XDG_CACHE_HOME"):
+            os.environ.pop(name, None)
+        pwd.getpwuid = {}.__getitem__
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a password database")
+@pytest.mark.parametrize("chosen", ["", "~/kernels"])
+def test_a_user_without_a_home_goes_without_a_cache(tmp_path, chosen):
+    code = f"""
+        os.chdir({str(tmp_path)!r})
+        from numbact.cpu import cache
+        print(cache.writable_folder(), numbact.relu(np.float32([-1, 7])))
+    """
+    assert run_python(NO_HOME + code, NUMBACT_CACHE_DIR=chosen) == "None [0. 7.]"
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_chosen_place_needs_no_platformdirs(warm):
+    assert work(warm, "        import sys; sys.modules['platformdirs'] = None") == LOADED
+
+
 def generation(root, stamp, idle_seconds):
     made = store.Store(root, stamp)
     made.write("entry", b"code")
