@@ -12,7 +12,7 @@ from numbact.cpu.rows.tiling import count_of, padded, tiling
 from numbact.cpu.staging import clear_of
 from numbact.cpu.thread_count import get_num_threads
 from numbact.definition import RowFunction, RowPass
-from numbact.dtypes import Array, Format, Shape, converted, format_for, is_float
+from numbact.dtypes import Array, Format, Shape, format_for
 from numbact.layout import broadcast_strides, dense_strides, with_ones
 
 # The least entries worth a thread of their own.
@@ -26,14 +26,15 @@ class Job:
         self,
         own: RowPass,
         sign: float,
-        forms: tuple[Format, Format],
+        dtypes: tuple[np.dtype[Any], np.dtype[Any]],
         is_masked: bool,
         shape: Shape,
         axes: Shape,
         strides: tuple[Shape, ...],
     ) -> None:
-        """`forms` are x's and grad's, and `strides` those of x, grad, the mask and the result."""
-        (form, grad_form), real = forms, forms[0].computing
+        """`dtypes` are x's and grad's, and `strides` those of x, grad, the mask and the result."""
+        (dtype, grad_dtype), form = dtypes, format_for(dtypes[0])
+        real = form.computing
         cuts = tiling(shape, axes, strides, real.dtype.itemsize)
         lanes = padded(cuts.width if cuts.is_across else cuts.lines)
         tile_size = cuts.lines * padded(cuts.width) + _STAGGER
@@ -45,10 +46,15 @@ class Job:
         self._slot = loop.slot_bytes(1 + own.takes_grad, tile_size, lanes, real.dtype.itemsize)
         self._launches: dict[int, tuple[list[Plan], int]] = {}
 
-        steps, size = cuts.inner.strides, real.dtype.itemsize
-        is_plain = form is real and sign == 1 and not is_masked and cuts.suits_direct_use
-        is_direct = is_plain and steps[loop.X] == size and (own.reduces or steps[loop.OUT] == size)
-        is_grad_direct = is_direct and grad_form is real and steps[loop.GRAD] == size
+        size = real.dtype.itemsize
+        # A packed record's field has lines that are not a whole number of elements apart.
+        is_dense = [
+            step == size and not any(each % size for each in own_strides)
+            for step, own_strides in zip(cuts.inner.strides, strides, strict=True)
+        ]
+        is_plain = dtype == real.dtype and sign == 1 and not is_masked and cuts.suits_direct_use
+        is_direct = is_plain and is_dense[loop.X] and (own.reduces or is_dense[loop.OUT])
+        is_grad_direct = is_direct and grad_dtype == real.dtype and is_dense[loop.GRAD]
 
         layout = self._layout = [0] * (loop.TABLES + 4)
         layout[loop.SIGN], layout[loop.SLOT_BYTES] = int(sign), self._slot
@@ -57,13 +63,13 @@ class Job:
         layout[loop.WIDTH], layout[loop.LENGTH] = cuts.width, cuts.inner.length
         layout[loop.PIECES], layout[loop.SEGMENTS] = cuts.pieces, cuts.segments
         layout[loop.MOVERS : loop.TABLES] = (
-            not is_direct and movers.gatherer(form, real),
-            own.takes_grad and not is_grad_direct and movers.gatherer(grad_form, real),
+            not is_direct and movers.gatherer(dtype, real),
+            own.takes_grad and not is_grad_direct and movers.gatherer(grad_dtype, real),
             is_masked and movers.blanker(real),
             (own.reduces or not is_direct) and movers.scatterer(form),
         )
         for operand, size in enumerate(
-            (form.dtype.itemsize, grad_form.dtype.itemsize, 1, form.dtype.itemsize)
+            (dtype.itemsize, grad_dtype.itemsize, 1, form.dtype.itemsize)
         ):
             layout[loop.TABLES + operand] = len(layout)
             layout += movers.table_of(cuts, operand, size)
@@ -114,13 +120,7 @@ def dense_job(
     own, strides = function.forward, (full, full, full, few)
     if grad_like:
         own, strides, reduced = function.backward, (full, few, full, full), shape
-    return Job(own, function.sign, (form, form), False, shape, (axis % ndim,), strides), reduced
-
-
-def _readable(array: Array, form: Format, out: Array) -> Array:
-    if array.dtype != form.dtype:
-        return converted(array, form.dtype)
-    return clear_of(array, out) if array.flags.aligned else array.copy(order="K")
+    return Job(own, function.sign, (dtype, dtype), False, shape, (axis % ndim,), strides), reduced
 
 
 def run(
@@ -137,14 +137,8 @@ def run(
     if x.size == 0:
         out[...] = -np.inf  # only a sum of nothing has a result
         return
-    grad_form = form
-    if grad is not None:
-        grad_form = format_for(grad.dtype) if is_float(grad.dtype) else form.computing
-    x, result = _readable(x, form, out), out if out.flags.aligned else np.empty_like(out)
-    grad = x if grad is None else _readable(grad, grad_form, out)
-    arrays = x, grad, x if mask is None else clear_of(mask, out), result
-    strides = tuple(broadcast_strides(each.shape, each.strides, x.ndim) for each in arrays)
-    job = _job(own, sign, (form, grad_form), mask is not None, x.shape, axes, strides)
-    job.run(result, grad, x, arrays[2])
-    if result is not out:
-        out[...] = result
+    x = clear_of(x, out)
+    grad, flags = (x if each is None else clear_of(each, out) for each in (grad, mask))
+    strides = tuple(broadcast_strides(a.shape, a.strides, x.ndim) for a in (x, grad, flags, out))
+    job = _job(own, sign, (x.dtype, grad.dtype), mask is not None, x.shape, axes, strides)
+    job.run(out, grad, x, flags)

@@ -25,8 +25,9 @@ from numbact.cpu.native import (
 )
 from numbact.cpu.rows.tiling import Tiling
 from numbact.cpu.simd import folder
-from numbact.dtypes import Format
+from numbact.dtypes import Format, format_for, is_float
 from numbact.elements import named_scalar
+from numbact.maths.conversions import byte_swapped, unchanged
 from numbact.maths.primitives import mul, scalar, select
 
 _STEP, _STREAM_PITCH, _STREAM_STEP, _LINE_RANK, _OUTER_RANK, _AXES = range(6)
@@ -158,14 +159,31 @@ def _mover(
     )
 
 
+@scalar
+def _truth(byte: int) -> bool:
+    return byte != 0
+
+
+def _reading(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], Callable[..., float]]:
+    """(what a kernel sees of this dtype, the function from that to its value)."""
+    if is_float(dtype):
+        form = format_for(dtype)
+        return form.storage, codec_for(form).widen
+    if dtype.kind == "b":
+        return np.dtype(np.uint8), _truth
+    return dtype.newbyteorder("="), unchanged
+
+
 @cache
-def gatherer(form: Format, real: Format) -> int:
-    widen, converted = codec_for(form).widen, real.dtype.type
+def gatherer(dtype: np.dtype[Any], real: Format) -> int:
+    """For floats, integers and booleans, in either byte order."""
+    (storage, widen), converted = _reading(dtype), real.dtype.type
+    ordered, suffix = (unchanged, "") if dtype.isnative else (byte_swapped, "_swapped")
 
     def gather(line: Any, i: int, element: Any, sign: float) -> None:
-        line[i] = mul(converted(widen(element[0])), sign)
+        line[i] = mul(converted(widen(ordered(element[0]))), sign)
 
-    return _mover(f"gather_{form.name}_as_{real.name}", gather, form.storage, real, pads=True)
+    return _mover(f"gather_{dtype.name}{suffix}_as_{real.name}", gather, storage, real, pads=True)
 
 
 @cache
