@@ -5,18 +5,19 @@ Only `out` makes it compute, as it does in NumPy's functions.
 
 import math
 import operator
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
-from numbact.containers.shapes import has_partial
+from numbact.containers.shapes import has_partial, input_names
 from numbact.cpu.thread_count import on_one_thread
 from numbact.dispatch import operand
 from numbact.dispatch.gated import GatedRequest, SplitRequest, format_of_pair, half_of
 from numbact.dispatch.rows import RowRequest, check_mask
+from numbact.dtypes import Array, Shape, converted
 from numbact.layout import with_ones
 from numbact.operands import check_broadcast
 
@@ -55,7 +56,7 @@ def _lazily(request: Any) -> Any:
     arrays = {
         name: operand(name, value)
         for name, value in request.operands().items()
-        if isinstance(value, da.Array) or np.ndim(value) or name in ("x", "a", "b")
+        if isinstance(value, da.Array) or np.ndim(value) or name in input_names(request)
     }
     x = next(iter(arrays.values()))
     if not isinstance(x, da.Array):
@@ -71,7 +72,7 @@ def _lazily(request: Any) -> Any:
     if not has_partial(request):
         return _mapped(request, arrays)
     dx = _mapped(request._replace(partial_shape=None), arrays)
-    return dx, _parameter_gradient(request, arrays).astype(dx.dtype)
+    return dx, _parameter_gradient(request, arrays, dx.dtype)
 
 
 def _is_known(array: Any) -> bool:
@@ -93,12 +94,21 @@ def _on_blocks(request: Any, names: tuple[str, ...], *blocks: Any) -> Any:
         return request.with_operands(dict(zip(names, blocks, strict=True))).submit()
 
 
-def _task(function: Any, request: Any, arrays: dict[str, Any]) -> Any:
-    return partial(function, request.with_operands(dict.fromkeys(arrays)), tuple(arrays))
+class _Task:
+    """Dask labels tasks with `__name__`. Its `token=` and `name=` vary between versions."""
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], request: Any, arrays: dict[str, Any]
+    ) -> None:
+        self.__name__, self._function = name, function
+        self._request, self._names = request.with_operands(dict.fromkeys(arrays)), tuple(arrays)
+
+    def __call__(self, *blocks: Any) -> Any:
+        return self._function(self._request, self._names, *blocks)
 
 
 def _mapped(request: Any, arrays: dict[str, Any], **options: Any) -> Any:
-    task, name = _task(_on_blocks, request, arrays), request[0].name
+    task = _Task(request[0].name, _on_blocks, request, arrays)
     ndim = max(each.ndim for each in arrays.values())
     # On empty blocks this checks dtypes and parameters now, and compiles nothing.
     empty = (0,) * max(ndim, 1)
@@ -109,7 +119,7 @@ def _mapped(request: Any, arrays: dict[str, Any], **options: Any) -> Any:
         *(np.zeros_like(a._meta, shape=s) for a, s in zip(arrays.values(), shapes, strict=True))
     )
     meta = da.utils.meta_from_array(sample[0] if isinstance(sample, tuple) else sample, ndim)
-    results = da.map_blocks(task, *arrays.values(), token=name, meta=meta, **options)
+    results = da.map_blocks(task, *arrays.values(), meta=meta, **options)
     if not isinstance(sample, tuple):
         return results
     return tuple(results.map_blocks(operator.getitem, number, meta=meta) for number in range(2))
@@ -151,13 +161,22 @@ def _block_total(request: Any, names: tuple[str, ...], *blocks: Any) -> Any:
     name, x = request.activation.parameters[0].name, own["x"]
     shape = np.shape(own[name]) if name in own else (1,) * x.ndim
     request = request._replace(partial_shape=shape)
-    return _on_blocks(request, names, x.astype(np.float64), *blocks[1:])[1]
+    with np.errstate(all="ignore"):  # a signalling NaN raises a flag
+        wide = x.astype(np.float64)
+    return _on_blocks(request, names, wide, *blocks[1:])[1]
 
 
-def _parameter_gradient(request: Any, arrays: dict[str, Any]) -> Any:
+def _sum_totals(totals: Array, axis: Shape, keepdims: bool) -> Any:
+    with np.errstate(all="ignore"):
+        return totals.sum(axis, keepdims=keepdims)
+
+
+def _parameter_gradient(request: Any, arrays: dict[str, Any], dtype: np.dtype[Any]) -> Any:
     x, weight = arrays["x"], arrays.get(request.activation.parameters[0].name)
     summed = tuple(axis for axis in range(x.ndim) if weight is None or weight.shape[axis] == 1)
     chunks = tuple((1,) * len(own) if a in summed else own for a, own in enumerate(x.chunks))
-    task, meta = _task(_block_total, request, arrays), np.empty((0,) * x.ndim)
-    totals = da.map_blocks(task, *arrays.values(), chunks=chunks, meta=meta, token="dweight")
-    return totals.sum(summed).reshape(request.partial_shape)
+    task, meta = _Task("dweight", _block_total, request, arrays), np.empty((0,) * x.ndim)
+    totals = da.map_blocks(task, *arrays.values(), chunks=chunks, meta=meta)
+    total = da.reduction(totals, _sum_totals, _sum_totals, summed, keepdims=True, dtype=np.float64)
+    rounded = total.map_blocks(converted, dtype, meta=np.empty((0,) * x.ndim, dtype))
+    return rounded.reshape(request.partial_shape)
