@@ -1,6 +1,7 @@
 """Bring operands into a state that a loop can take: clear of the results, and in dense blocks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -52,3 +53,29 @@ def fill_blocks(fill: Callable[..., None], outs: Sequence[Array], inputs: Sequen
                 target[...] = result
 
     pool.share(fill_numbered, len(blocks))
+
+
+def flat_range(array: Array, start: int, stop: int, dtype: np.dtype[Any]) -> Array:
+    """`array.flat[start:stop]` in `dtype`, as a view or by whole slices, which is much faster."""
+    if array.dtype == dtype and array.flags.c_contiguous:
+        return array.reshape(-1)[start:stop]
+    result, done = np.empty(stop - start, dtype), 0
+    with np.errstate(all="ignore"):
+        for part in _slices(array, start, stop):
+            result[done : done + part.size].reshape(part.shape)[...] = part
+            done += part.size
+    return result
+
+
+def _slices(array: Array, start: int, stop: int) -> Iterator[Array]:
+    """Views that hold a range of the elements, in C order."""
+    row_size = array.size // len(array)
+    while start < stop:
+        row, offset = divmod(start, row_size)
+        if offset or stop - start < row_size:
+            end = min(stop, start - offset + row_size)
+            yield from _slices(array[row], offset, offset + end - start)
+        else:
+            end = stop - stop % row_size
+            yield array[row : end // row_size]
+        start = end

@@ -10,17 +10,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbact.cpu import pool
+from numbact.cpu.float_mode import ieee_mode
 from numbact.cpu.host import codec_for
 from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import compile_loop
 from numbact.cpu.simd import add_in_any_order
+from numbact.cpu.staging import flat_range
 from numbact.definition import Partial
 from numbact.dtypes import FLOAT64, Array, Format, converted, format_for
 from numbact.elements import partial_element
 from numbact.maths.primitives import compensated, scalar, two_sum
 
+_Dtypes = tuple[np.dtype[Any], np.dtype[Any]]  # grad's and x's
+
 _RUN = 256
 _SHORTEST_PIECE, _MOST_PIECES = 1 << 14, 32
+# Operands that must be converted are summed in windows of this many elements, a multiple of _RUN.
+_WINDOW = 1 << 18
+# The loops' constants. The arrays hold the elements from _BEGIN to _END.
+_SIZE, _PIECES, _PLACES, _INNER, _BEGIN, _END = range(6)
 
 
 @scalar
@@ -35,10 +44,12 @@ def _summing_loop(partial: Partial, grad_form: Format, form: Format) -> int:
 
     def loop(first: int, end: int, totals: Any, grad: Any, x: Any, constants: Any) -> None:
         """Sum some of the pieces. Element i belongs to place (i // inner) % places."""
-        size, pieces, places, inner = constants[0], constants[1], constants[2], constants[3]
+        size, pieces, begin = constants[_SIZE], constants[_PIECES], constants[_BEGIN]
+        places, inner = constants[_PLACES], constants[_INNER]
         for piece in range(first, end):
-            start, stop = size * piece // pieces, size * (piece + 1) // pieces
-            place, offset = start // inner % places, start % inner
+            start = max(size * piece // pieces - begin, 0)
+            stop = min(size * (piece + 1) // pieces, constants[_END]) - begin
+            place, offset = (begin + start) // inner % places, (begin + start) % inner
             while start < stop:
                 slot = 2 * places * piece + place
                 if inner == 1:
@@ -65,7 +76,7 @@ def _summing_loop(partial: Partial, grad_form: Format, form: Format) -> int:
 
 def _combine(first: int, end: int, sums: Any, totals: Any, _: Any, constants: Any) -> None:
     """Add up the pieces of some places, in the first piece's slots."""
-    pieces, places = constants[1], constants[2]
+    pieces, places = constants[_PIECES], constants[_PLACES]
     for place in range(first, end):
         for piece in range(1, pieces):
             slot = 2 * places * piece + place
@@ -97,7 +108,8 @@ def _reduction(
 
     size, places = math.prod(x_shape), math.prod(shape)
     pieces = max(1, min(_MOST_PIECES, size // max(_SHORTEST_PIECE, 256 * places)))
-    constants = np.array([size, pieces, places, math.prod(x_shape[i] for i in inner)], np.int64)
+    inner_size = math.prod(x_shape[axis] for axis in inner)
+    constants = np.array([size, pieces, places, inner_size, 0, size], np.int64)
     combine = compile_loop("combine", _combine, *[np.dtype(np.float64)] * 3, constants.dtype)
     return _Reduction(
         order,
@@ -109,12 +121,42 @@ def _reduction(
     )
 
 
-def _run(reduction: _Reduction, grad: Array, x: Array) -> Array:
+def _run(reduction: _Reduction, grad: Array, x: Array, dtypes: _Dtypes | None = None) -> Array:
+    """Given `dtypes`, grad and x are converted to them a window at a time."""
     sums = np.empty(reduction.lengths)
     totals = np.zeros(2 * reduction.pieces * sums.size)
-    reduction.summing.run(reduction.pieces, totals, grad, x)
+    if dtypes is None:
+        reduction.summing.run(reduction.pieces, totals, grad, x)
+    else:
+        _sum_staged(reduction.summing, totals, grad, x, dtypes)
     reduction.combining.run(sums.size, sums, totals, totals)
     return sums
+
+
+def _sum_staged(summing: Plan, totals: Array, grad: Array, x: Array, dtypes: _Dtypes) -> None:
+    """A task takes the pieces that fit in one window, or else one piece in several windows."""
+    size, pieces, _, inner = summing.constants[:_BEGIN].tolist()
+    per_task = max(1, _WINDOW * pieces // size)
+
+    def sum_pieces(task: int) -> None:
+        begin, last = (size * min(edge * per_task, pieces) // pieces for edge in (task, task + 1))
+        plan = Plan(summing.loop, constants := summing.constants.copy(), summing.grain)
+        with ieee_mode():
+            while begin < last:
+                end = min(begin + _WINDOW, last)
+                # A window must end where a run does, or the order of additions would change.
+                if end < last and end // inner > begin // inner:
+                    end -= end % inner % _RUN
+                constants[_BEGIN], constants[_END] = begin, end
+                plan.run_alone(
+                    pieces,
+                    totals,
+                    flat_range(grad, begin, end, dtypes[0]),
+                    flat_range(x, begin, end, dtypes[1]),
+                )
+                begin = end
+
+    pool.share(sum_pieces, -(-pieces // per_task))
 
 
 def dense_total(partial: Partial, grad: Array, x: Array) -> Array | None:
@@ -135,6 +177,11 @@ def parameter_gradient(
     grad_form = form.grad_format(grad.dtype)
     reduction = _reduction(_summing_loop(partial, grad_form, form), x.shape, x.strides, shape)
     grad = grad if grad.shape == x.shape else np.broadcast_to(grad, x.shape)
-    grad = converted(grad.transpose(reduction.order), grad_form.dtype)
-    x = converted(x.transpose(reduction.order), form.dtype)
-    return _run(reduction, grad, x).transpose(reduction.restoring_order).reshape(shape)
+    grad, x = grad.transpose(reduction.order), x.transpose(reduction.order)
+    dtypes = grad_form.dtype, form.dtype
+    is_ready = (grad.dtype, x.dtype) == dtypes and grad.flags.c_contiguous and x.flags.c_contiguous
+    if is_ready or x.size <= 4 * _WINDOW:  # a small copy is quicker in one go
+        sums = _run(reduction, converted(grad, dtypes[0]), converted(x, dtypes[1]))
+    else:
+        sums = _run(reduction, grad, x, dtypes)
+    return sums.transpose(reduction.restoring_order).reshape(shape)

@@ -60,6 +60,24 @@ def test_dweight_does_not_depend_on_the_thread_count(shape):
     assert np.all(abs(shared - terms.sum(1)) <= 1e-15 * abs(terms).sum(1))
 
 
+@pytest.mark.parametrize("shape", [(), (3, 1, 1), (170, 1), (1, 1009), (3, 1, 1009), (3, 170, 1)])
+def test_dweight_has_the_same_bits_when_operands_are_converted_in_windows(shape):
+    x, grad = normal((3, 3, 170, 1009), ">f8")[..., ::-1], normal((170, 1), np.float32, 1)
+    weight = np.full(shape, 0.25)
+    ready = (np.ascontiguousarray(np.broadcast_to(each, x.shape), float) for each in (grad, x))
+    assert_same_bits(
+        numbact.prelu_backward(grad, x, weight)[1], numbact.prelu_backward(*ready, weight)[1]
+    )
+
+
+def test_dweight_has_the_same_bits_when_a_piece_spans_several_windows():
+    x, weight = normal((3, 3_000_017), np.float64), np.full((3, 1), 0.25)
+    assert_same_bits(
+        numbact.prelu_backward(0.3, x, weight)[1],
+        numbact.prelu_backward(np.full(x.shape, 0.3), x, weight)[1],
+    )
+
+
 @each_dtype
 def test_special_values_in_dweight(dtype):
     x = np.array([[1, np.nan, -np.inf, np.inf], [-1, -1, -1, -1]], dtype)

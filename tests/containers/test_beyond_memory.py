@@ -100,6 +100,26 @@ def test_bad_input_is_refused_before_anything_is_computed():
             call()
 
 
+def test_tasks_are_named_after_their_function_and_keyed_by_its_parameters():
+    x = da.from_array(X, 4)
+    first, again, other = (numbact.elu(x, alpha).name for alpha in (1.0, 1.0, 2.0))
+    assert (first.startswith("elu-"), first == again, first == other) == (True, True, False)
+
+
+@pytest.mark.parametrize(
+    ("values", "grad", "expected"),
+    [
+        (np.float16([-6e4, -6e4]), 1, -np.inf),
+        ([-1e308, -1e308], 1, -np.inf),
+        ([-np.inf, -np.inf], [1, -1], np.nan),
+        (np.uint32([0x7F80_0001, 0]).view(np.float32), 1, np.nan),
+    ],
+)
+def test_the_weights_gradient_gives_no_warning(values, grad, expected):
+    x = da.from_array(np.asarray(values), 1)
+    assert_all(numbact.prelu_backward(grad, x, 0.5)[1].compute(), expected)
+
+
 def test_a_task_keeps_to_its_own_thread():
     code = """
         import dask.array as da, threading
@@ -159,16 +179,37 @@ def test_the_streaming_example(tmp_path):
     assert run_cluster(code).endswith("True True")
 
 
+WEIGHTS = np.linspace(0, 1, 2000)
+MAPPED_CALLS = {
+    "gelu": lambda x, out: numbact.gelu(x, out=out),
+    "array parameter": lambda x, out: numbact.prelu(x, WEIGHTS, out=out),
+    "gated": lambda x, out: numbact.swiglu(x, x, out=out),
+    "softmax": lambda x, out: numbact.softmax(x, out=out),
+    "row backward": lambda x, out: numbact.softmax_backward(x, x, out=out),
+    "reduction": lambda x, out: numbact.logsumexp(x),
+    "dweight": lambda x, out: numbact.prelu_backward(1.0, x, 0.25, out=out)[1],
+    "dweights": lambda x, out: numbact.prelu_backward(x, x, WEIGHTS, out=out)[1],
+}
+
+
 @pytest.mark.parametrize(
-    "function", [numbact.gelu, numbact.softmax, lambda x, out: numbact.swiglu(x, x, out=out)]
+    ("dtype", "offset"), [("f4", 0), ("f4", 1), (">f4", 0), ("i2", 0), (">i2", 1), ("?", 0)]
 )
-def test_memory_maps_need_no_temporary(tmp_path, function):
-    x, out = (np.memmap(tmp_path / name, np.float32, "w+", shape=(1000, 2000)) for name in "xy")
-    x[:] = normal(2000, np.float32)
-    function(x, out=out)
+@pytest.mark.parametrize("name", MAPPED_CALLS)
+def test_memory_maps_need_no_temporary(tmp_path, name, dtype, offset):
+    numbact.set_num_threads(1)  # each thread has scratch of its own
+    function, shape = MAPPED_CALLS[name], (12_000 if "dweight" in name else 4000, 2000)
+    x = np.memmap(tmp_path / "x", dtype, "w+", offset, shape)
+    # Whole numbers, so that their sums are exact in any order.
+    x[:] = normal(shape[1], np.float32).round()
+    x[::7] = 1
+    expected = function(np.array(x, np.float32 if "f" in dtype else np.float64), None)
+    out = np.memmap(tmp_path / "y", expected.dtype, "w+", offset, shape)
+    function(x, out)
     tracemalloc.start()
-    assert function(x, out=out) is out
+    got = function(x, out)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < x.nbytes / 20
-    assert_same_bits(np.asarray(out), function(np.array(x), out=None))
+    assert peak < out.nbytes / 20
+    assert (got is out) == (expected.shape == shape)
+    assert (got.dtype, np.array_equal(got, expected)) == (expected.dtype, True)
