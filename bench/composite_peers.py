@@ -1,4 +1,4 @@
-"""The gated and row functions as PyTorch, JAX and NumPy users would compute them.
+"""The gated and row functions as PyTorch and NumPy users would compute them.
 
 A forward gives what autograd would keep, and its backward takes (grad, *inputs, that).
 """
@@ -6,7 +6,6 @@ A forward gives what autograd would keep, and its backward takes (grad, *inputs,
 from functools import cache, partial
 from typing import Any
 
-import jax
 import numpy as np
 import torch
 from scipy import special
@@ -27,11 +26,10 @@ def gated_peers(gate: Gate) -> Peers:
     in_numpy = _product(own.numpy_forward, own.numpy_backward)
     if not gate.is_split:
         in_torch = _product(own.torch_forward, own.torch_backward)
-        return Peers(*in_torch, lambda a, b: own.jax_forward(a) * b, *in_numpy)
+        return Peers(*in_torch, *in_numpy)
     return Peers(
         native.glu,
         lambda g, x, y: aten.glu_backward(g, x, -1),
-        jax.nn.glu,
         lambda x: in_numpy[0](*np.split(x, 2, -1)[::-1]),
         lambda g, x, y: np.concatenate(in_numpy[1](g, *np.split(x, 2, -1)[::-1], y)[::-1], -1),
     )
@@ -45,28 +43,24 @@ def row_peers(name: str, axis: int) -> Peers:
         "softmax": Peers(
             lambda x: torch.softmax(x, axis),
             lambda g, x, y: aten._softmax_backward_data(g, y, axis, x.dtype),
-            partial(jax.nn.softmax, axis=axis),
             partial(special.softmax, axis=axis),
             lambda g, x, y: y * (g - total(g * y)),
         ),
         "softmin": Peers(
             lambda x: torch.softmax(-x, axis),
             lambda g, x, y: aten._softmax_backward_data(g, y, axis, x.dtype).neg_(),
-            lambda x: jax.nn.softmax(-x, axis),
             lambda x: special.softmax(-x, axis),
             lambda g, x, y: y * (total(g * y) - g),
         ),
         "log_softmax": Peers(
             lambda x: torch.log_softmax(x, axis),
             lambda g, x, y: aten._log_softmax_backward_data(g, y, axis, x.dtype),
-            partial(jax.nn.log_softmax, axis=axis),
             partial(special.log_softmax, axis=axis),
             lambda g, x, y: g - np.exp(y) * total(g),
         ),
         "logsumexp": Peers(
             lambda x: torch.logsumexp(x, axis),
             lambda g, x, y: (x - y.unsqueeze(axis)).exp_().mul_(g.unsqueeze(axis)),
-            partial(jax.nn.logsumexp, axis=axis),
             lambda x: (
                 np.log(np.exp(x - (top := x.max(axis, keepdims=True))).sum(axis))
                 + top.squeeze(axis)

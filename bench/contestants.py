@@ -11,7 +11,7 @@ import torch
 import numbact
 from bench.cells import further_arguments
 from bench.composite_peers import peers_of
-from bench.peers import Peers
+from bench.jax_peers import jax_forward
 from numbact.definition import Definition
 
 Contestant = Callable[[], Any]
@@ -51,7 +51,7 @@ def contestants(
         field["numbact"] = lambda: (forward(*given), backward(*with_grad))
     if peers := peers_of(definition, axis):
         field["torch"] = _pair(peers.torch_forward, peers.torch_backward, both, *operands("torch"))
-        field["jax"] = _jax(definition, peers, both, *operands("jax"))
+        field["jax"] = _jax(definition, axis, both, *operands("jax"))
         field["numpy"] = _pair(peers.numpy_forward, peers.numpy_backward, both, *operands("numpy"))
     x = given[0]
     field["copy"] = (lambda: (x.copy(), with_grad[0].copy())) if both else x.copy
@@ -73,8 +73,8 @@ def _jitted(forward: Any, both: bool) -> Any:
     return jax.jit(with_gradient if both else forward)
 
 
-def _jax(definition: Definition, peers: Peers, both: bool, grad: Any, *inputs: Any) -> Contestant:
-    function = _jitted(peers.jax_forward, both)
+def _jax(definition: Definition, axis: int, both: bool, grad: Any, *inputs: Any) -> Contestant:
+    function = _jitted(jax_forward(definition, axis), both)
     if definition.name == "prelu":
         inputs += (jax.numpy.array(0.25, grad.dtype),)
     if not both:

@@ -1,22 +1,15 @@
-"""Each activation as PyTorch, JAX and NumPy users would compute it, at the benchmark's parameters.
+"""Each activation as PyTorch and NumPy users would compute it, at the benchmark's parameters.
 
 A backward takes (grad, x, y): a peer that can reuse its output does so.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-import jax.scipy.special
 import numpy as np
 import torch
 from scipy.special import expit, log_expit, logit, ndtr
 from torch.nn import functional
-
-jax.config.update("jax_enable_x64", True)
-jax.config.update("jax_platforms", "cpu")
 
 Function = Callable[..., Any]
 
@@ -24,7 +17,6 @@ Function = Callable[..., Any]
 class Peers(NamedTuple):
     torch_forward: Function
     torch_backward: Function
-    jax_forward: Function
     numpy_forward: Function
     numpy_backward: Function
 
@@ -78,231 +70,198 @@ PEERS = {
     "relu": Peers(
         torch.relu,
         lambda g, x, y: aten.threshold_backward(g, y, 0),
-        jax.nn.relu,
         lambda x: np.maximum(x, 0),
         lambda g, x, y: g * (x > 0),
     ),
     "relu6": Peers(
         native.relu6,
         lambda g, x, y: aten.hardtanh_backward(g, x, 0, 6),
-        jax.nn.relu6,
         lambda x: np.clip(x, 0, 6),
         lambda g, x, y: g * ((x > 0) & (x < 6)),
     ),
     "leaky_relu": Peers(
         native.leaky_relu,
         lambda g, x, y: aten.leaky_relu_backward(g, x, 0.01, False),
-        jax.nn.leaky_relu,
         lambda x: np.maximum(x, 0.01 * x),
         lambda g, x, y: np.where(x > 0, g, 0.01 * g),
     ),
     "prelu": Peers(
         lambda x: torch.prelu(x, WEIGHT[x.dtype]),
         _torch_prelu_backward,
-        lambda x, weight: jnp.where(x > 0, x, weight * x),
         lambda x: np.maximum(x, 0.25 * x),
         lambda g, x, y: (np.where(x > 0, g, 0.25 * g), (g * np.minimum(x, 0)).sum()),
     ),
     "threshold": Peers(
         lambda x: torch.threshold(x, 0.5, -2.0),
         lambda g, x, y: aten.threshold_backward(g, x, 0.5),
-        lambda x: jnp.where(x <= 0.5, -2.0, x),
         lambda x: np.where(x <= 0.5, -2.0, x),
         lambda g, x, y: g * (x > 0.5),
     ),
     "hardtanh": Peers(
         native.hardtanh,
         lambda g, x, y: aten.hardtanh_backward(g, x, -1, 1),
-        jax.nn.hard_tanh,
         lambda x: np.clip(x, -1, 1),
         lambda g, x, y: g * (abs(x) < 1),
     ),
     "clamp": Peers(
         lambda x: torch.clamp(x, -0.5, 1.5),
         lambda g, x, y: torch.where((x >= -0.5).logical_and_(x <= 1.5), g, 0.0),
-        lambda x: jnp.clip(x, -0.5, 1.5),
         lambda x: np.clip(x, -0.5, 1.5),
         lambda g, x, y: g * ((x >= -0.5) & (x <= 1.5)),
     ),
     "hardsigmoid": Peers(
         native.hardsigmoid,
         lambda g, x, y: aten.hardsigmoid_backward(g, x),
-        jax.nn.hard_sigmoid,
         lambda x: np.clip(x + 3, 0, 6) / 6,
         lambda g, x, y: g * (abs(x) < 3) / 6,
     ),
     "hardswish": Peers(
         native.hardswish,
         lambda g, x, y: aten.hardswish_backward(g, x),
-        jax.nn.hard_swish,
         lambda x: x * np.clip(x + 3, 0, 6) / 6,
         lambda g, x, y: g * np.where(abs(x) < 3, x / 3 + 0.5, x > 0),
     ),
     "hardshrink": Peers(
         torch.hardshrink,
         lambda g, x, y: aten.hardshrink_backward(g, x, 0.5),
-        lambda x: jnp.where(abs(x) <= 0.5, 0.0, x),
         lambda x: x * (abs(x) > 0.5),
         lambda g, x, y: g * (abs(x) > 0.5),
     ),
     "softshrink": Peers(
         native.softshrink,
         lambda g, x, y: aten.softshrink_backward(g, x, 0.5),
-        lambda x: x - jnp.clip(x, -0.5, 0.5),
         lambda x: x - np.clip(x, -0.5, 0.5),
         lambda g, x, y: g * (abs(x) > 0.5),
     ),
     "elu": Peers(
         native.elu,
         lambda g, x, y: aten.elu_backward(g, 1, 1, 1, False, x),
-        jax.nn.elu,
         lambda x: np.where(x > 0, x, np.expm1(x)),
         lambda g, x, y: g * np.minimum(y + 1, 1),
     ),
     "celu": Peers(
         torch.celu,
         lambda g, x, y: aten.elu_backward(g, 1, 1, 1, False, x),
-        jax.nn.celu,
         lambda x: np.where(x > 0, x, np.expm1(x)),
         lambda g, x, y: g * np.minimum(y + 1, 1),
     ),
     "selu": Peers(
         torch.selu,
         lambda g, x, y: aten.elu_backward(g, SELU_ALPHA, SELU_SCALE, 1, False, x),
-        jax.nn.selu,
         lambda x: SELU_SCALE * np.where(x > 0, x, SELU_ALPHA * np.expm1(x)),
         lambda g, x, y: g * np.where(x > 0, SELU_SCALE, y + SELU_SCALE * SELU_ALPHA),
     ),
     "sigmoid": Peers(
         torch.sigmoid,
         lambda g, x, y: aten.sigmoid_backward(g, y),
-        jax.nn.sigmoid,
         expit,
         lambda g, x, y: g * y * (1 - y),
     ),
     "logsigmoid": Peers(
         aten.log_sigmoid_forward,
         lambda g, x, y: aten.log_sigmoid_backward(g, x, y[1]),
-        jax.nn.log_sigmoid,
         log_expit,
         lambda g, x, y: g * expit(-x),
     ),
     "tanh": Peers(
         torch.tanh,
         lambda g, x, y: aten.tanh_backward(g, y),
-        jnp.tanh,
         np.tanh,
         lambda g, x, y: g * (1 - y * y),
     ),
     "tanhshrink": Peers(
         functional.tanhshrink,
         lambda g, x, y: g - aten.tanh_backward(g, x - y),
-        lambda x: x - jnp.tanh(x),
         lambda x: x - np.tanh(x),
         lambda g, x, y: g * (x - y) ** 2,
     ),
     "softsign": Peers(
         functional.softsign,
         lambda g, x, y: g / x.abs().add_(1).square_(),
-        jax.nn.soft_sign,
         lambda x: x / (1 + abs(x)),
         lambda g, x, y: g / (1 + abs(x)) ** 2,
     ),
     "softplus": Peers(
         native.softplus,
         lambda g, x, y: aten.softplus_backward(g, x, 1, 20),
-        jax.nn.softplus,
         lambda x: np.logaddexp(0, x),
         lambda g, x, y: g * expit(x),
     ),
     "squareplus": Peers(
         lambda x: (x * x).add_(4).sqrt_().add_(x).mul_(0.5),
         lambda g, x, y: (g * y).div_(2 * y - x),
-        jax.nn.squareplus,
         lambda x: (x + np.sqrt(x * x + 4)) / 2,
         lambda g, x, y: g * y / (2 * y - x),
     ),
     "gelu": Peers(
         native.gelu,
         lambda g, x, y: aten.gelu_backward(g, x),
-        partial(jax.nn.gelu, approximate=False),
         lambda x: x * ndtr(x),
         lambda g, x, y: g * (ndtr(x) + x * np.exp(-0.5 * x * x) * (ROOT_2_OVER_PI / 2)),
     ),
     "gelu_tanh": Peers(
         lambda x: native.gelu(x, approximate="tanh"),
         lambda g, x, y: aten.gelu_backward(g, x, approximate="tanh"),
-        partial(jax.nn.gelu, approximate=True),
         lambda x: 0.5 * x * (1 + _numpy_gelu_tanh_gate(x)),
         _numpy_gelu_tanh_backward,
     ),
     "gelu_sigmoid": Peers(
         lambda x: (1.702 * x).sigmoid_().mul_(x),
         _torch_gelu_sigmoid_backward,
-        lambda x: x * jax.nn.sigmoid(1.702 * x),
         lambda x: x * expit(1.702 * x),
         lambda g, x, y: _numpy_silu_backward(g, 1.702 * x, y),
     ),
     "silu": Peers(
         native.silu,
         lambda g, x, y: aten.silu_backward(g, x),
-        jax.nn.silu,
         lambda x: x * expit(x),
         _numpy_silu_backward,
     ),
     "mish": Peers(
         native.mish,
         lambda g, x, y: aten.mish_backward(g, x),
-        jax.nn.mish,
         lambda x: x * np.tanh(np.logaddexp(0, x)),
         _numpy_mish_backward,
     ),
     "squared_relu": Peers(
         lambda x: torch.relu(x).square_(),
         lambda g, x, y: torch.relu(x).mul_(g).mul_(2),
-        lambda x: jnp.square(jax.nn.relu(x)),
         lambda x: np.maximum(x, 0) ** 2,
         lambda g, x, y: 2 * g * np.maximum(x, 0),
     ),
     "sparse_plus": Peers(
         lambda x: torch.where(x >= 1, x, (x + 1).relu_().square_().mul_(0.25)),
         lambda g, x, y: native.hardtanh(x).add_(1).mul_(0.5).mul_(g),
-        jax.nn.sparse_plus,
         lambda x: np.where(x >= 1, x, np.maximum(x + 1, 0) ** 2 / 4),
         lambda g, x, y: g * np.clip((x + 1) / 2, 0, 1),
     ),
     "sparse_sigmoid": Peers(
         lambda x: native.hardtanh(x).add_(1).mul_(0.5),
         lambda g, x, y: aten.hardtanh_backward(g, x, -1, 1).mul_(0.5),
-        jax.nn.sparse_sigmoid,
         lambda x: np.clip((x + 1) / 2, 0, 1),
         lambda g, x, y: g * (abs(x) < 1) / 2,
     ),
     "logit": Peers(
         torch.logit,
         lambda g, x, y: aten.logit_backward(g, x),
-        jax.scipy.special.logit,
         logit,
         lambda g, x, y: g / (x * (1 - x)),
     ),
     "log_softplus": Peers(
         lambda x: (inner := native.softplus(x), inner.log()),
         lambda g, x, y: aten.softplus_backward(g / y[0], x, 1, 20),
-        lambda x: jnp.log(jax.nn.softplus(x)),
         lambda x: np.log(np.logaddexp(0, x)),
         lambda g, x, y: g * expit(x) * np.exp(-y),
     ),
     "softplus_inverse": Peers(
         lambda x: x.expm1().log_(),
         lambda g, x, y: (x - y).exp_().mul_(g),
-        lambda x: jnp.log(jnp.expm1(x)),
         lambda x: np.log(np.expm1(x)),
         lambda g, x, y: g * np.exp(x - y),
     ),
     "log1mexp": Peers(
         lambda x: x.neg().expm1_().neg_().log_(),
         lambda g, x, y: g / x.expm1(),
-        jax.nn.log1mexp,
         lambda x: np.log(-np.expm1(-x)),
         lambda g, x, y: g / np.expm1(x),
     ),

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from bench.errors.findings import Finding, Task, finding
-from bench.peers import PEERS
+from bench.jax_peers import ACTIVATIONS
 from numbact.definition import REGISTRY
 from tests import ulps
 from tests.array_reference import approximate_results
@@ -31,7 +31,7 @@ def _torch_function(label: str) -> Callable[[Any], Any] | None:
 
 
 def _jax_function(label: str) -> Callable[[Any], Any] | None:
-    function = PEERS[label].jax_forward
+    function = ACTIVATIONS[label]
     return function if getattr(function, "func", function).__module__.startswith("jax") else None
 
 
