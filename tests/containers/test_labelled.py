@@ -221,8 +221,8 @@ def test_a_parameter_is_no_input_or_mask_whatever_it_is_called(affine):
             affine[0](x, **{name: x})
         for labelled in (named(), frame()):
             assert type(affine[0](X, **{name: labelled})) is np.ndarray
-    unknown = pd.Series([True, None], dtype="boolean")
-    assert_all(affine[0](pd.Series(np.float32([1, 1])), b=1.0, where=unknown), [2, np.nan])
+    with pytest.raises(ValueError, match=r"^where must be a number other than NaN"):
+        affine[0](pd.Series(np.float32([1, 1])), where=pd.Series([True, None], dtype="boolean"))
 
 
 WEIGHT = np.float32([0.5, 2, 3, 4])
