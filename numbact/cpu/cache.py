@@ -52,7 +52,7 @@ def _store_for(*settings: object) -> Store | None:
         return None
     try:
         root = default_root()
-    except RuntimeError:  # there is no home directory
+    except (RuntimeError, ImportError):  # there is no home directory, or no platformdirs
         return None
     versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
     return Store(root, repr((_SOURCES, versions, settings, host.description())))

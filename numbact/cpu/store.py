@@ -22,7 +22,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def default_root() -> Path:
-    """Raises RuntimeError if the place is in a home directory, and the user has none."""
+    """Raises RuntimeError for want of a home directory, and ImportError of platformdirs."""
     if not (chosen := os.environ.get("NUMBACT_CACHE_DIR")):
         import platformdirs  # not needed until the first kernel is
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from numbact.signals import signals_deferred
+
 _OLDEST = (0, 30)
 _INSTALL = (
     "install numbact with its cuda13 extra, as in pip install '.[cuda13]', "
@@ -20,6 +22,7 @@ class CudaUnavailableError(RuntimeError):
 
 
 @cache
+@signals_deferred()  # an import cut short would leave Numba's registries half filled
 def compiler() -> Any:
     """`numba.cuda`, able to compile. That needs no driver."""
     try:

@@ -201,8 +201,11 @@ def test_a_user_without_a_home_goes_without_a_cache(tmp_path, chosen):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_chosen_place_needs_no_platformdirs(warm):
-    assert work(warm, "        import sys; sys.modules['platformdirs'] = None") == LOADED
+def test_only_the_default_place_needs_platformdirs(warm):
+    absent = "import sys; sys.modules['platformdirs'] = None"
+    assert work(warm, f"        {absent}") == LOADED
+    code = f"{absent}; print(numbact.relu([-1, 7]), numbact.cpu.cache.writable_folder())"
+    assert run_python(code, NUMBACT_CACHE_DIR="") == "[0. 7.] None"
 
 
 def generation(root, stamp, idle_seconds):
