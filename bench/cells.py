@@ -11,8 +11,10 @@ from numbact.dtypes import FORMATS
 KINDS = {"elementwise": Activation, "gated": Gate, "row": RowFunction}
 
 
-def add_selection(parser: argparse.ArgumentParser, labels: Collection[str], output: Path) -> None:
-    """The arguments `functions`, `dtype` and `output`."""
+def add_selection(
+    parser: argparse.ArgumentParser, labels: Collection[str], output: Path | None = None
+) -> None:
+    """The arguments `functions` and `dtype`, and `output` if it has a default."""
 
     # `choices` would refuse an empty list before Python 3.12.
     def label(text: str) -> str:
@@ -22,7 +24,8 @@ def add_selection(parser: argparse.ArgumentParser, labels: Collection[str], outp
 
     parser.add_argument("functions", nargs="*", type=label, help="default: all")
     parser.add_argument("--dtype", nargs="+", choices=list(FORMATS), default=list(FORMATS))
-    parser.add_argument("--output", type=Path, default=output, help="default: %(default)s")
+    if output:
+        parser.add_argument("--output", type=Path, default=output, help="default: %(default)s")
 
 
 def further_arguments(definition: Definition, axis: int) -> list[Any]:

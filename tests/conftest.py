@@ -14,6 +14,34 @@ from tests.helpers import DTYPES
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A machine that only checks the GPU may lack these.
+OPTIONAL = {
+    "charset_normalizer",
+    "dask",
+    "distributed",
+    "matplotlib",
+    "pandas",
+    "sklearn",
+    "xarray",
+}
+
+
+class Module(pytest.Module):
+    """Skipped if it imports an optional package that is missing."""
+
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            cause = error.__cause__
+            if isinstance(cause, ModuleNotFoundError) and cause.name in OPTIONAL:
+                pytest.skip(f"needs {cause.name}")
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run sweeps in every dtype")

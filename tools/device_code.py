@@ -1,6 +1,7 @@
 """Compile, assemble and inspect the CUDA kernels without a GPU or a driver."""
 
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -61,13 +62,19 @@ def faults(ptx: str, *, is_float64: bool) -> set[str]:
     return {opcode for opcode in opcodes(ptx) if re.search(forbidden, opcode)}
 
 
-def disassembled(cubin: bytes) -> str:
+def nvdisasm() -> str | None:
+    """NVIDIA's wheel comes before PATH, as it is likelier to be as new as the linker."""
     from cuda.pathfinder import find_nvidia_binary_utility
 
+    return find_nvidia_binary_utility("nvdisasm") or shutil.which("nvdisasm")
+
+
+def disassembled(cubin: bytes) -> str:
+    if (program := nvdisasm()) is None:
+        raise FileNotFoundError("put nvdisasm on PATH, or install nvidia-cuda-nvdisasm")
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "kernel.cubin").write_bytes(cubin)
-        command = [find_nvidia_binary_utility("nvdisasm"), "-c", path]
-        return subprocess.check_output(command, text=True)
+        return subprocess.check_output([program, "-c", path], text=True)
 
 
 def vector_instructions(sass: str) -> list[str]:

@@ -20,6 +20,8 @@ from tests.cuda.machine import EMULATOR
 from tests.helpers import ROOT, assert_same_bits, call, each_activation, each_dtype, random_bits
 from tools import device_code
 
+needs_nvdisasm = pytest.mark.skipif(not device_code.nvdisasm(), reason="needs nvdisasm")
+
 
 def grad_forms(form):
     return dict.fromkeys([None, form, form.computing])
@@ -35,6 +37,7 @@ def assert_sound(blueprint, form, capability=device_code.HOPPER, most_registers=
     return binary
 
 
+@needs_nvdisasm
 @each_dtype
 @pytest.mark.parametrize("capability", [(7, 5), (8, 0), (9, 0), (12, 0)], ids=str)
 def test_each_architecture_gets_128_bit_accesses(capability, dtype):
@@ -150,6 +153,16 @@ def test_division_by_multiplying_is_exact():
             assert n * (multiplier + 2**64) >> 64 >> shift == n // length
 
 
+def test_nvdisasm_is_looked_for_on_path(tmp_path, monkeypatch):
+    monkeypatch.setattr("cuda.pathfinder.find_nvidia_binary_utility", lambda name: None)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(FileNotFoundError, match="put nvdisasm on PATH"):
+        device_code.disassembled(b"")
+    (program := tmp_path / "nvdisasm").touch(0o755)
+    assert device_code.nvdisasm() == str(program)
+
+
+@needs_nvdisasm
 def test_the_ptx_command_needs_no_driver():
     def output(*arguments):
         return subprocess.check_output(
