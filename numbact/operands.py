@@ -142,7 +142,7 @@ def checked_axis(axis: object, ndim: int) -> int:
 def along_axis(weight: Any, x: Any, axis: int) -> Any:
     """A vector shaped to broadcast along an axis of x. One element becomes a number."""
     shape = x.shape
-    if not hasattr(type(weight), "reshape"):  # a labelled array counts as its values
+    if not callable(getattr(weight, "reshape", None)):  # a labelled array counts as its values
         weight = np.asarray(weight)
     if weight.size == 1:
         is_number = isinstance(weight, np.ndarray) and weight.ndim <= len(shape)
