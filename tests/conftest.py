@@ -34,7 +34,7 @@ class Module(pytest.Module):
             return super().collect()
         except self.CollectError as error:
             cause = error.__cause__
-            if isinstance(cause, ModuleNotFoundError) and cause.name in OPTIONAL:
+            if isinstance(cause, ModuleNotFoundError) and cause.name.partition(".")[0] in OPTIONAL:
                 pytest.skip(f"needs {cause.name}")
             raise
 
