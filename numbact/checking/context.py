@@ -4,16 +4,22 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from numbact.checking import resolution
 from numbact.checking.precision import DType, rounded
 from numbact.checking.report import Finding, Report
 from numbact.checking.subject import Subject
 from numbact.dtypes import Array
 
 
+def random_signs(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    return np.asarray(2 * rng.integers(2, size=shape, dtype=np.int8) - 1)
+
+
 def signed_grad(shape: tuple[int, ...], dtype: DType, rng: np.random.Generator) -> Array:
     """Never near ±1, and negative in its first element, so that no misuse of it goes unseen."""
-    grad = np.asarray(rng.uniform(1.3, 1.9, shape) ** rng.choice([-1, 1], shape))
-    grad *= rng.choice([-1, 1], shape)
+    grad = np.asarray(rng.uniform(1.3, 1.9, shape))
+    np.reciprocal(grad, out=grad, where=random_signs(shape, rng) < 0)
+    grad *= random_signs(shape, rng)
     grad.flat[:1] = -np.abs(grad.flat[:1])
     return rounded(grad, dtype)
 
@@ -43,15 +49,43 @@ class Context:
         """A note that `strict` makes a failure."""
         (self.fail if self.is_strict else self.note)(finding)
 
-    def count(self, checked: int, skipped: int, unresolved: int, visible: Array) -> None:
-        """`visible` holds, for points with a slope, the relative error that would have failed."""
-        report = self.report
-        report.checked += checked
+    def index(self, number: int, entry: int) -> tuple[int, ...]:
+        """The index of an entry of the flattened input."""
+        return tuple(map(int, np.unravel_index(entry, self.subject.inputs[number].shape)))
+
+    def finding(self, number: int, kind: str, message: str, entries: Array, got: float) -> Finding:
+        """A finding at some entries of the flattened input, with the details of the first."""
+        index, position = self.index(number, entries[0]), self.subject.positions[number]
+        x = float(self.subject.inputs[number][index])
+        return Finding(kind, message, position, index, x, float(got), count=entries.size)
+
+    def record(
+        self, number: int, is_wrong: bool, entries: Array, got: Array, expected: Array
+    ) -> None:
+        """Report entries of a gradient as wrong, or as merely imprecise."""
+        finding = self.finding(number, "slope", "the gradient is wrong", entries, got[0])
+        finding = replace(finding, expected=float(expected[0]))
+        if is_wrong:
+            self.fail(replace(finding, cause=self.cause(number, got, expected)))
+        else:
+            message = "the gradient loses what the forward has lost too"
+            self.doubt(replace(finding, kind="precision", message=message))
+
+    def count(self, visible: Array, skipped: int, probes: int = 0, rough_probes: int = 0) -> None:
+        """Add one input's points to the report.
+
+        `visible` holds, for each of the user's entries inside the domain, the relative error that
+        would have failed there: 0 where none needs to, and infinity where none might have.
+        """
+        report, is_checked = self.report, visible <= resolution.cutoff(visible, self.subject.dtype)
+        checked = int(np.count_nonzero(is_checked))
+        report.checked += checked + probes
         report.skipped += skipped
-        report.unresolved += unresolved
-        report._is_blind |= not checked
-        if (visible := visible[np.isfinite(visible)]).size:
-            report.resolution = max(report.resolution or 0, float(np.quantile(visible, 0.1)))
+        report.unresolved += visible.size - checked + rough_probes
+        report.unresolved_entries += visible.size - checked
+        report._is_blind |= not checked + probes
+        if coarsest := float(visible.max(where=is_checked, initial=0)):
+            report.resolution = max(report.resolution or 0, resolution.rounded_up(coarsest))
 
     def cause(self, number: int, got: Array, expected: Array) -> str | None:
         """The likely cause of wrong gradients of one input, where it is plain."""

@@ -15,6 +15,11 @@ _NOISE_GAIN = 8.0  # about what that formula does to noise
 _ODD = 0.7368062997
 _LEVELS, _LEVELS_AT_UNIT_SCALE = 16, 7
 _WINDOWS, _WINDOW_POINTS = 5, 24
+# By how many times its error something must stand out to be taken as real.
+_CLEAR_KINK, _CLEAR_JUMP, _CLEAR_MISS, _CLEAR_DETAIL = 64, 1000, 30, 32
+_STAIR = 16  # the height, in eps, of the stairs that rounding a term near 1 leaves in a function
+_FAR = 1e3  # from here on, long steps can agree with each other by skipping periods
+_SHARP = 1e-7  # an estimate this good, relative to the slope, is not refined further
 
 
 @dataclass(frozen=True)
@@ -44,38 +49,68 @@ class Slopes:
     high: Array
     left: Array
     right: Array
-    error: Array
+    left_error: Array
+    right_error: Array
     curvature: Array
     is_jump: Array
+    step: Array
+    residual: Array  # how far the values lie from a cubic, on the smoother side
 
     @classmethod
     def unknown(cls, count: int) -> Self:
-        starts = (-np.inf, np.inf, np.nan, np.nan, np.inf, 0.0, False)
+        starts = (-np.inf, np.inf, np.nan, np.nan, np.inf, np.inf, 0.0, False, np.nan, np.inf)
         return cls(*(np.full(count, start) for start in starts))
 
     def take(self, numbers: Array, other: "Slopes", chosen: Array | slice = slice(None)) -> None:
         for each in fields(self):
             getattr(self, each.name)[numbers[chosen]] = getattr(other, each.name)[chosen]
 
+    def only(self, chosen: Array) -> "Slopes":
+        return Slopes(*(getattr(self, each.name)[chosen] for each in fields(self)))
+
     @property
     def middle(self) -> Array:
         return self.left / 2 + self.right / 2
 
     @property
+    def error(self) -> Array:
+        return np.asarray(np.fmax(self.left_error, self.right_error))
+
+    @property
+    def width(self) -> Array:
+        return self.high - self.low
+
+    @property
     def is_kink(self) -> Array:
-        return np.asarray(np.abs(self.left - self.right) > 64 * self.error)
+        return np.asarray(np.abs(self.left - self.right) > _CLEAR_KINK * self.error)
 
     def distance(self, claimed: Array) -> Array:
         """How far each claimed slope is outside."""
         return np.asarray(np.maximum(np.maximum(self.low - claimed, claimed - self.high), 0))
 
+    def leeway(self, claimed: Array) -> Array:
+        """How far each claimed slope is from the further end."""
+        return np.asarray(np.maximum(self.high - claimed, claimed - self.low))
+
+    def widening(self, noise: Array | float) -> Array:
+        """What so much more noise in the forward would add to each error."""
+        return np.asarray(_NOISE_GAIN * noise / self.step)
+
+    def gap(self, other: "Slopes") -> Array:
+        """How far the two are apart, beyond their errors, on the side where that is further."""
+        left = np.abs(self.left - other.left) - self.left_error - other.left_error
+        right = np.abs(self.right - other.right) - self.right_error - other.right_error
+        both = np.maximum(self.low - other.high, other.low - self.high)
+        return np.asarray(np.fmax(np.fmax(left, right), both))
+
 
 def estimate(
-    lines: Lines, claimed: Array, slack: Array, noise: Array | float = 0.0, *, hasty: bool = False
+    lines: Lines, claimed: Array, slack: Array, noise: Array | None = None, *, hasty: bool = False
 ) -> Slopes:
     """The slopes, refined until they confirm `claimed` to within `slack`, or can get no better.
 
-    `hasty` also stops at the first estimate that refutes it, which is enough for a search.
+    `noise` is the forward's, where it has been measured. `hasty` also stops at the first estimate
+    that refutes the claim, which is enough for a search.
     """
     x, precision = lines.x, lines.precision
     active, best = np.arange(x.size), Slopes.unknown(x.size)
@@ -84,7 +119,9 @@ def estimate(
     # because the other may hold a jump.
     beside = (lines.values(active, x + way * unit) for way in (-2, 2))
     jitter = np.fmin(*(np.abs(value - centre) for value in beside)) / 2
-    floor = noise + epsilon(precision) * lines.magnitude + smallest(precision) + np.zeros(x.size)
+    floor = np.full(x.size, epsilon(precision) * lines.magnitude + smallest(precision))
+    floor += 0 if noise is None else noise
+    rounding = floor + epsilon(precision) * np.abs(centre) + np.nan_to_num(jitter)
 
     first, ratio = (2.0**-8, 8) if precision.itemsize == 8 else (2.0**-2, 2 * precision.itemsize)
     step = _ODD * first * np.maximum(np.abs(x), 1)
@@ -97,32 +134,48 @@ def estimate(
             break
         exact_step = np.round(step[active] / unit[active]) * unit[active]
         exact_step = np.where(np.isfinite(exact_step), exact_step, step[active])
+        size, old = np.abs(x[active]), best.only(active)
         new = _at_step(
             lines.only(active), exact_step, centre[active], jitter[active], floor[active]
         )
-        width, best_width = new.high - new.low, (best.high - best.low)[active]
-        gap = np.maximum(new.low - best.high[active], best.low[active] - new.high)
+        gap = new.gap(old)
         # Where two steps disagree the smaller is right: the larger one stepped over something.
         # Unless the smaller has only found a flat stretch between two roundings, as in log(1 + t).
-        stair = 16 * epsilon(precision) * np.maximum(np.abs(x[active]), 1)
+        stair = _STAIR * epsilon(precision) * np.maximum(size, 1)
         is_on_stair = is_seconded[active] & (gap > 0) & (gap * exact_step <= stair)
-        is_on_stair &= (
-            np.abs(x[active]) < 1e3
-        )  # further out, long steps can agree by skipping periods
-        is_better = ((width < best_width) | (gap > 0)) & ~is_on_stair
-        is_close = np.maximum(width, best_width) < np.abs(new.middle) / 4
-        is_seconded[active] &= gap <= 0
-        is_seconded[active] |= (gap <= 0) & is_close & (4 * exact_step < np.abs(x[active]))
+        is_on_stair &= size < _FAR
+        # A smooth function looks smoother from closer. If not, that is noise or missed detail.
+        is_rougher = new.residual > _CLEAR_DETAIL * (old.residual + rounding[active])
+        is_refuted = (gap > 0) | (is_rougher & (noise is not None))
+        is_better = ((new.width < old.width) | is_refuted) & ~is_on_stair
+        is_close = np.maximum(new.width, old.width) < np.abs(new.middle) / 4
+        is_seconded[active] |= is_close & (4 * exact_step < size)
+        is_seconded[active] &= ~(is_refuted | is_rougher)
+        _extend_trend(new, old, is_better & (new.residual > _CLEAR_DETAIL * rounding[active]))
         best.take(active, new, is_better)
-        is_sharp = (best.high - best.low)[active] <= np.maximum(slack, 1e-7 * abs(claimed))[active]
-        is_at_limit = ~is_better & np.isfinite(width) & ~best.is_kink[active]
+        is_sharp = best.width[active] <= np.maximum(slack, _SHARP * abs(claimed))[active]
+        is_at_limit = ~is_better & np.isfinite(new.width) & ~best.is_kink[active]
         distance = best.distance(claimed)[active]
         is_done = ((distance <= slack[active]) & (is_sharp | is_at_limit)) | is_on_stair
         if hasty:
-            is_done |= is_at_limit | (distance > slack[active] + 30 * width)
+            is_done |= is_at_limit | (distance > slack[active] + _CLEAR_MISS * new.width)
         active = active[~is_done]
         step = step / ratio
     return best
+
+
+def _extend_trend(new: Slopes, old: Slopes, chosen: Array) -> None:
+    """Widen estimates that still drift to where they are heading, as those of x**1.5 do at 0.
+
+    They approach the slope as a power of the step, and their errors shrink at the same rate.
+    """
+    for side in ("left", "right"):
+        slope, error = getattr(new, side), getattr(new, f"{side}_error")
+        rate = np.nan_to_num(error / getattr(old, f"{side}_error"), nan=1)
+        rest = 2 * (slope - getattr(old, side)) * rate / (1 - rate)
+        is_converging = chosen & (rate < 1) & np.isfinite(rest)
+        new.low = np.where(is_converging, np.minimum(new.low, slope + rest), new.low)
+        new.high = np.where(is_converging, np.maximum(new.high, slope + rest), new.high)
 
 
 def _at_step(lines: Lines, step: Array, centre: Array, jitter: Array, floor: Array) -> Slopes:
@@ -134,39 +187,60 @@ def _at_step(lines: Lines, step: Array, centre: Array, jitter: Array, floor: Arr
         rounding = floor + epsilon(lines.precision) * (np.abs(centre) + reach)
         residual = np.abs(np.diff(rises, 4, axis=0)[0])
         error = (2 * residual + _NOISE_GAIN * (rounding + np.nan_to_num(jitter))) / step
-        slope = way * (_ONE_SIDED @ (rises / 64)) * 64 / step  # in parts, against overflow
+        power = np.frexp(reach)[1]  # scaled exactly, the sum neither overflows nor underflows
+        slope = way * (_ONE_SIDED @ np.ldexp(rises, -power)) / np.ldexp(step, -power)
         # A step as small as x's own rounding is noise, as in x − tanh x.
         beyond = np.abs(np.diff(rises[1:], axis=0)).max(0) + epsilon(lines.precision) * abs(lines.x)
-        is_jump = np.abs(rises[1]) > 1e3 * (beyond + rounding)
+        is_jump = np.abs(rises[1]) > _CLEAR_JUMP * (beyond + rounding)
         is_missing = is_jump | ~np.isfinite(reach)
-        if (sudden := np.flatnonzero(is_jump)).size:  # or a slope that ends within the step?
-            close = lines.values(sudden, (lines.x + way * step / 4096)[sudden])
-            is_jump[sudden] = 2 * np.abs(close - centre[sudden]) > np.abs(rises[1, sudden])
+        if (sudden := np.flatnonzero(is_jump)).size:
+            is_jump[sudden] = _is_jump(lines.only(sudden), way * step[sudden], centre[sudden])
         # Five points say nothing of a function that swings between them.
         is_rough = np.fmax(20 * residual, 8 * jitter) > reach + 320 * rounding
         error = np.where(is_rough | ~np.isfinite(slope), np.inf, error)
         bend = np.abs(rises[2] - 2 * rises[1])
         curvature = np.where(bend > 8 * rounding, bend / step / step, 0)
-        parts = (np.where(is_missing, np.nan, part) for part in (slope, error, curvature))
-        sides.append((*parts, is_jump))
-    (left, left_error, left_bend, left_jump), (right, right_error, right_bend, right_jump) = sides
-    low = np.fmin(left - left_error, right - right_error)
-    high = np.fmax(left + left_error, right + right_error)
+        parts = (slope, error, curvature, residual)
+        sides.append((*(np.where(is_missing, np.nan, part) for part in parts), is_jump))
+    (left, right), errors, curvatures, residuals, jumps = zip(*sides, strict=True)
+    low = np.fmin(left - errors[0], right - errors[1])
+    high = np.fmax(left + errors[0], right + errors[1])
     is_known = np.isfinite(low) & np.isfinite(high)
     return Slopes(
         np.where(is_known, low, -np.inf),
         np.where(is_known, high, np.inf),
         np.where(np.isnan(left), right, left),
         np.where(np.isnan(right), left, right),
-        np.fmax(left_error, right_error),
-        np.nan_to_num(np.fmin(left_bend, right_bend)),
-        left_jump | right_jump,
+        np.where(np.isnan(left), errors[1], errors[0]),
+        np.where(np.isnan(right), errors[0], errors[1]),
+        np.nan_to_num(np.fmin(*curvatures)),
+        jumps[0] | jumps[1],
+        step,
+        np.fmin(*residuals),
     )
+
+
+def _is_jump(lines: Lines, step: Array, centre: Array) -> Array:
+    """Whether a sudden rise within `step` is a jump, and not a slope that ends there.
+
+    Most of a jump is made at once, and far more than the slope on the other side would make.
+    """
+    numbers, close = np.arange(step.size), step / 4096
+    whole, at_once, behind, further_behind = (
+        lines.values(numbers, lines.x + way) - centre for way in (step, close, -close, -2 * close)
+    )
+    least = np.fmax(np.abs(whole) / 2, 2 * np.abs(further_behind - behind))
+    return np.asarray(np.abs(at_once) > least)
 
 
 def window(x: Array) -> Array:
     """A distance in which even a forward that has lost its tail takes a step to either side."""
     return np.asarray(np.maximum(1.25, np.abs(x) / 64))
+
+
+def _plausible_noise(lines: Lines) -> Array:
+    """What rounding terms of the size of 1 or of x can come to."""
+    return np.asarray(64 * epsilon(lines.precision) * np.maximum(np.abs(lines.x), 1))
 
 
 def measured_noise(lines: Lines) -> Array:
@@ -176,7 +250,7 @@ def measured_noise(lines: Lines) -> Array:
     as small as the rounding of terms near 1. The quieter side counts, which leaves out kinks.
     """
     numbers, noise = np.arange(lines.x.size), np.zeros(lines.x.size)
-    plausible = 64 * epsilon(lines.precision) * np.maximum(np.abs(lines.x), 1)
+    plausible = _plausible_noise(lines)
     step, wider = _ODD * 1.5 * window(lines.x) / _WINDOW_POINTS, np.inf
     for _ in range(_WINDOWS):
         sides, swings = [], []
@@ -191,15 +265,21 @@ def measured_noise(lines: Lines) -> Array:
     return noise
 
 
-def confirmed(lines: Lines, claimed: Array, slack: Array, drift: Array | float = 0.0) -> Slopes:
+def confirmed(
+    lines: Lines, claimed: Array, slack: Array, drift: Array | float, is_rated: bool
+) -> tuple[Slopes, Array]:
     """`estimate`, with a second look, in the light of measured noise, where `claimed` is off.
 
-    A slope that belongs to a point within `drift` of x is not off.
+    A slope that belongs to a point within `drift` of x is not off. Also returns how much wider a
+    second look could make each estimate. Where `is_rated`, it is taken if that would matter.
     """
     slopes = estimate(lines, claimed, slack)
-    doubtful = np.flatnonzero(slopes.distance(claimed) > slack + drift * slopes.curvature)
-    if doubtful.size:
+    widening = slopes.widening(_plausible_noise(lines))
+    matters = is_rated & (claimed != 0) & (widening > np.maximum(slack, _SHARP * np.abs(claimed)))
+    is_off = slopes.distance(claimed) > slack + drift * slopes.curvature
+    if (doubtful := np.flatnonzero(is_off | matters)).size:
         again = lines.only(doubtful)
         noise = measured_noise(again)
         slopes.take(doubtful, estimate(again, claimed[doubtful], slack[doubtful], noise))
-    return slopes
+        widening[doubtful] = 0
+    return slopes, widening

@@ -1,12 +1,15 @@
 """Check one input of an elementwise function, at the user's points and at added probes."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
 from numbact.checking import pointwise
 from numbact.checking.context import Context
 from numbact.checking.points import Points, around_errors, inputs_at
+from numbact.checking.pointwise import Verdicts
 from numbact.checking.precision import epsilon, largest, rounded, roundings, smallest
 from numbact.checking.probes import find_kinks, probes
 from numbact.checking.report import Finding
@@ -36,43 +39,54 @@ def is_elementwise(context: Context, number: int) -> bool:
 
 
 def check(context: Context, number: int) -> None:
-    subject, gradient = context.subject, context.gradients[number]
-    assert gradient is not None
-    own = subject.inputs[number].astype(np.float64).ravel()
-    first = Points(context, number, own, np.zeros(1, int)).values_in(context.calling)
-    kinks = find_kinks(lambda at: first(np.zeros(at.size, int), at))
-    if number == 0:
-        kinks += [*context.kinks, *context.expected]
-    added = probes(subject.dtype, kinks, context.rng)
-    beside = np.zeros(added.size, int)  # the other inputs' first elements, as for the kinks
-    if len(subject.inputs) > 1:
-        added = np.tile(added, 2)
-        beside = np.append(beside, context.rng.integers(own.size, size=beside.size))
-    rows = np.concatenate([np.arange(own.size), beside])
-    points = Points(context, number, np.concatenate([own, added]), rows)
-
-    # The backward is not asked about probes outside the domain.
-    extra = np.arange(own.size, points.x.size)
-    extra = extra[np.isfinite(points.values_in(subject.dtype)(extra, added))]
-    claimed = np.full(points.x.size, np.nan)
-    claimed[: own.size], outside = (gradient / context.grad).ravel(), added.size - extra.size
-    claimed[extra], is_answered = around_errors(
-        lambda part: points.claimed(extra[part]), extra.size
-    )
-    if refused := int(np.sum(~is_answered)):
-        context.note(Finding("probes", f"the backward raised on {refused} of the added probes"))
-
-    judged, numbers, wrong = [], np.concatenate([np.arange(own.size), extra[is_answered]]), 0
-    for chunk in np.array_split(numbers, -(-numbers.size // _CHUNK)):
-        judged.append(points.judge(chunk, claimed[chunk]))
-        if (wrong := wrong + np.sum(judged[-1].verdict == pointwise.WRONG)) > _ENOUGH_FAILURES:
+    summary = Summary(context, number)
+    for verdicts, first in chain(_own_verdicts(context, number), _probe_verdicts(summary)):
+        summary.add(verdicts, first)
+        if summary.counts[pointwise.WRONG] > _ENOUGH_FAILURES:
             break
-    Summary(context, number, judged).write(outside)
+    summary.write()
     if number == 0:
         _check_conventions(context)
     if not context.prefix:
         with suppress(Exception):  # a function may refuse what is not finite
             _check_non_finite(context, number)
+
+
+def _own_verdicts(context: Context, number: int) -> Iterator[tuple[Verdicts, int | None]]:
+    """The verdicts at the user's points, in chunks, each with the place of its first."""
+    x, gradient = context.subject.inputs[number], context.gradients[number]
+    assert gradient is not None
+    for start in range(0, x.size, _CHUNK):
+        part = slice(start, min(start + _CHUNK, x.size))
+        rows = np.arange(part.start, part.stop)
+        points = Points(context, number, x.flat[part].astype(np.float64), rows)
+        yield points.judge(gradient.flat[part] / context.grad.flat[part], is_own=True), start
+
+
+def _probe_verdicts(summary: Summary) -> Iterator[tuple[Verdicts, int | None]]:
+    context, number = summary.context, summary.number
+    subject = context.subject
+    first = Points(context, number, np.zeros(1), np.zeros(1, int)).values_in(context.calling)
+    kinks = find_kinks(lambda at: first(np.zeros(at.size, int), at))
+    if number == 0:
+        kinks += [*context.kinks, *context.expected]
+    x = probes(subject.dtype, kinks, context.rng)
+    rows = np.zeros(x.size, int)  # the other inputs' first elements, as for the kinks
+    if len(subject.inputs) > 1:
+        x, rows = np.tile(x, 2), np.append(rows, context.rng.integers(context.y.size, size=x.size))
+    points = Points(context, number, x, rows)
+
+    # The backward is not asked about probes outside the domain.
+    inside = np.flatnonzero(np.isfinite(points.values_in(subject.dtype)(np.arange(x.size), x)))
+    summary.counts[pointwise.OUTSIDE] += x.size - inside.size
+    claimed, is_answered = around_errors(lambda part: points.claimed(inside[part]), inside.size)
+    if refused := int(np.sum(~is_answered)):
+        context.note(Finding("probes", f"the backward raised on {refused} of the added probes"))
+    inside, claimed = inside[is_answered], claimed[is_answered]
+    for start in range(0, inside.size, _CHUNK):
+        chunk = inside[start : start + _CHUNK]
+        points = Points(context, number, x[chunk], rows[chunk])
+        yield points.judge(claimed[start : start + _CHUNK]), None
 
 
 def _check_conventions(context: Context) -> None:

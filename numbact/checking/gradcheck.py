@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numbact.checking import elementwise, general
+from numbact.checking import constants, elementwise, general, ties
 from numbact.checking.built_ins import built_in, conventions
 from numbact.checking.context import Context, signed_grad
 from numbact.checking.precision import DType
@@ -66,6 +66,8 @@ def gradcheck(
         report = Report(_name(func), subject.dtype.name)
         rng = np.random.default_rng(checked_integer("seed", seed))
         context = prepare(subject, report, rng, strict)
+        if context is not None:
+            constants.check(context, inputs)
         is_single = _check(context, points, expected)
         if order == 2 and context is not None and report:
             subject = second_order(subject, None if is_single else context.grad)
@@ -173,13 +175,14 @@ def _check(context: Context | None, kinks: list[float], expected: dict[float, fl
         message = f"the forward cannot run in float64: checked at {context.precision} resolution"
         context.note(Finding("resolution", message))
     kinds = []
-    for number, position in enumerate(context.subject.positions):
-        if context.gradients[number] is None:
-            context.note(Finding("unchecked", f"input {position} is taken as a constant", position))
-        elif context.y.size and context.subject.inputs[number].size:
+    for number, gradient in enumerate(context.gradients):
+        if gradient is not None and gradient.size and context.y.size:
             kinds.append(elementwise.is_elementwise(context, number))
             (elementwise if kinds[-1] else general).check(context, number)
     if expected and kinds[:1] != [True]:
         context.note(Finding("convention", "the function is not elementwise: no slope is required"))
         context.report._is_blind = True
-    return kinds == [True] and len(context.subject.inputs) == 1
+    is_single = kinds == [True] and len(context.subject.inputs) == 1
+    if not is_single and not context.report.failures:
+        ties.check(context)
+    return is_single

@@ -1,6 +1,6 @@
 """An elementwise function as a function of one input, at points of our choosing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from numbact.checking import pointwise
 from numbact.checking.context import Context, signed_grad
 from numbact.checking.differences import Lines
-from numbact.checking.pointwise import Verdicts
+from numbact.checking.pointwise import Trial, Verdicts
 from numbact.checking.precision import DType, epsilon, roundings, smallest_normal
 from numbact.checking.subject import Subject
 from numbact.dtypes import Array, format_for
@@ -44,49 +44,61 @@ class Points:
         inputs[self.number] = at.reshape(shape)
         return inputs
 
-    def values_in(self, dtype: DType) -> Callable[[Array, Array], Array]:
-        """The forward. Where it raises, as some do outside their domain, the value is NaN."""
+    def values_in(
+        self, dtype: DType, factors: Mapping[int, float] | None = None
+    ) -> Callable[[Array, Array], Array]:
+        """The forward. Where it raises, as some do outside their domain, the value is NaN.
+
+        `factors` scales some of the other inputs.
+        """
 
         def values(numbers: Array, at: Array) -> Array:
             def run(part: slice) -> Array:
-                return self.context.subject.values(self._inputs(numbers[part], at[part]), dtype)
+                inputs = self._inputs(numbers[part], at[part])
+                for number, factor in (factors or {}).items():
+                    inputs[number] = np.asarray(inputs[number].astype(np.float64) * factor)
+                return self.context.subject.values(inputs, dtype)
 
             return around_errors(run, at.size)[0]
 
         return values
 
-    def claimed(self, chosen: Array, others_times: float = 1.0) -> Array:
+    def claimed(self, chosen: Array) -> Array:
         subject, inputs = self.context.subject, self._inputs(chosen, self.x[chosen])
-        for number in set(range(len(inputs))) - {self.number}:
-            inputs[number] = inputs[number].astype(np.float64) * others_times
         grad = signed_grad(inputs[self.number].shape, subject.dtype, self.context.rng)
         gradient = subject.gradients(grad, inputs, subject.dtype)[self.number]
         return np.asarray(gradient / grad).reshape(chosen.size)
 
-    def judge(self, chosen: Array, claimed: Array) -> Verdicts:
+    def judge(self, claimed: Array, *, is_own: bool = False) -> Verdicts:
+        """`is_own` says that these are the user's points, and not probes."""
         context, dtype = self.context, self.context.subject.dtype
-        lines = Lines(self.x, self.values_in(context.calling), context.precision).only(chosen)
+        lines = Lines(self.x, self.values_in(context.calling), context.precision)
+        # The chain rule passes through the square of a reciprocal, as in 1/(1 + exp(−x)).
+        least = 4 * np.sqrt(smallest_normal(format_for(dtype).compute)) * context.subject.is_taped
         narrow = self.values_in(dtype)
-        found = pointwise.judge(lines, lambda own, at: narrow(chosen[own], at), claimed, dtype)
-        off = np.flatnonzero(found.verdict == pointwise.WRONG)
-        if off.size and len(context.subject.inputs) > 1:
-            # No better can be asked than the other inputs' roundings allow, as in σ(x) − label.
-            factor, wrong = 1 - roundings(dtype) * epsilon(dtype), chosen[off]
-            moved = around_errors(lambda part: self.claimed(wrong[part], factor), off.size)[0]
-            reach = found.allowed[off] + np.abs(moved - claimed[off])
-            found.verdict[off[found.slopes.distance(claimed)[off] <= reach]] = pointwise.IMPRECISE
-        if len(context.subject.inputs) > 1:
-            # Another input may magnify the steps between subnormals, which no noise estimate sees.
-            is_faint = np.fmax(np.abs(found.slopes.middle), np.abs(claimed)) < smallest_normal(
-                dtype
-            )
-            found.verdict[(found.verdict == pointwise.IMPRECISE) & is_faint] = pointwise.UNRESOLVED
-        if context.subject.is_taped:
-            # The chain rule passes through the square of a reciprocal, as in 1/(1 + exp(−x)).
-            least = 4 * np.sqrt(smallest_normal(format_for(dtype).compute))
-            is_faint = np.fmax(np.abs(found.slopes.middle), np.abs(claimed)) < least
-            found.verdict[(found.verdict == pointwise.WRONG) & is_faint] = pointwise.OVERFLOWED
-        return found
+        trial = Trial(lines, narrow, claimed, dtype, is_own, self._others_effect, least)
+        return pointwise.judge(trial)
+
+    def _others_effect(self, numbers: Array, steps: Array) -> Array:
+        """How much the other inputs' roundings can change each slope, as in σ(x) − label.
+
+        The forward shows this. A backward that is asked again would vouch for its own faults.
+        """
+        context, x, effect = self.context, self.x[numbers], np.zeros(numbers.size)
+        others = sorted(set(range(len(context.subject.inputs))) - {self.number})
+        if not others or not numbers.size:
+            return effect
+
+        def secant(factors: Mapping[int, float]) -> Array:
+            values = self.values_in(context.calling, factors)
+            return (values(numbers, x + steps) - values(numbers, x - steps)) / (2 * steps)
+
+        rounding = roundings(context.subject.dtype) * epsilon(context.subject.dtype)
+        # A change that differences could not see is made larger, and its effect scaled back.
+        shift, usual = max(rounding, epsilon(context.precision) ** (1 / 3)), secant({})
+        for other in others:
+            effect += np.nan_to_num(np.abs(secant({other: 1 - shift}) - usual), posinf=0)
+        return effect * (rounding / shift)
 
 
 def around_errors(run: Callable[[slice], Array], count: int) -> tuple[Array, Array]:

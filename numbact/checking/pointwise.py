@@ -20,8 +20,25 @@ from numbact.checking.precision import (
 from numbact.dtypes import Array
 
 RIGHT, IMPRECISE, WRONG, NOT_A_NUMBER, OVERFLOWED, UNRESOLVED, OUTSIDE = range(7)
-# By the width in bytes of the type that the forward computes in.
+# The spacing of floats beyond which no step can follow a sine, by the forward's width in bytes.
 _SPARSE = {8: 2.0**-14, 4: 2.0**-14, 2: 2.0**-4}
+_ROUGH = 0.1  # differences whose error is above this share of the slope confirm nothing
+_FLAT = 1e-6  # below this a slope counts as flat, and its error is held to this instead
+_KINK_SHIFT = 2.0  # by how many ULP a formula's roundings may move a kink
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Slopes to be judged, and the forward at their points."""
+
+    lines: Lines
+    narrow: Callable[[Array, Array], Array]  # `lines.values`, computed in `dtype`
+    claimed: Array
+    dtype: DType  # the one under test
+    is_own: bool  # these are the user's points, which the report's resolution speaks of
+    # (numbers of lines, steps) -> how much the other inputs' roundings can change each slope
+    others: Callable[[Array, Array], Array]
+    least: float  # below this size a slope may be lost to underflow on its way
 
 
 @dataclass
@@ -30,45 +47,39 @@ class Verdicts:
     claimed: Array
     slopes: Slopes
     verdict: Array
-    allowed: Array  # an error of this size would have counted as wrong
+    allowed: Array  # how far the slope may be from the differences
+    unseen: Array  # at the user's points, the largest change to the slope that might not fail
 
 
-def judge(
-    lines: Lines, narrow: Callable[[Array, Array], Array], claimed: Array, dtype: DType
-) -> Verdicts:
-    """`narrow` is `lines.values` computed in `dtype`, the one under test."""
+def judge(trial: Trial) -> Verdicts:
+    lines, claimed, dtype = trial.lines, trial.claimed, trial.dtype
     x, everything = lines.x, np.arange(lines.x.size)
-    y, eps, count = narrow(everything, x), epsilon(dtype), roundings(dtype)
+    y, eps, count = trial.narrow(everything, x), epsilon(dtype), roundings(dtype)
     exact = lines.values(everything, x)
     slack = count * (eps * np.nan_to_num(np.abs(claimed), posinf=0) + smallest(dtype))
     drift = count / 2 * eps * np.abs(x)
-    slopes = differences.confirmed(lines, claimed, slack, drift)
+    slopes, widening = differences.confirmed(lines, claimed, slack, drift, trial.is_own)
     size = np.abs(slopes.middle)
     slack += np.nan_to_num(drift * slopes.curvature)
     distance = slopes.distance(claimed)
+    lenient = slack + _excuse(trial, slopes, y, exact, (distance > slack) | trial.is_own)
 
-    # A slope need not keep digits that the forward has lost. How fast the slope changes turns
-    # the forward's error into one of the slope.
-    rate = np.nan_to_num(np.fmax(slopes.curvature / size, size / np.abs(exact)))
-    rate = np.clip(rate, 1, np.maximum(32, 4 / np.abs(x)))
-    lost = np.fmax(spacing(y, dtype) / 2, np.abs(y - exact))
-    off = np.flatnonzero(distance > slack)
-    lost[off] = np.fmax(lost[off], _error_nearby(lines.only(off), narrow, off, dtype))
-    lenient = slack + count * lost * rate + smallest(dtype) / eps  # nor any of a subnormal
+    verdict = np.where(distance > slack, IMPRECISE, RIGHT)
     # On a plateau the forward has lost everything, and cannot refute a slope near its rounding.
     plateau = 512 * epsilon(lines.precision) * np.clip(np.abs(x), 1, 1e3)
     is_plateau = (slopes.left == 0) & (slopes.right == 0) & (np.abs(claimed) <= plateau)
-
-    verdict = np.where(distance > slack, IMPRECISE, RIGHT)
     verdict[(distance > lenient) & ~is_plateau] = WRONG
     # A kink's place is rounded to the dtype too, and a formula may round x before comparing it.
-    for units, excused in ((2.0, IMPRECISE), (0.5, RIGHT)):
+    for units, excused in ((_KINK_SHIFT, IMPRECISE), (0.5, RIGHT)):
         off = np.flatnonzero((verdict > excused) & np.isfinite(claimed))
         near = _fits_nearby(lines.only(off), units, claimed[off], slack[off], dtype)
         verdict[off[near]] = excused
 
-    is_rough = ~(slopes.error <= 0.1 * np.fmax(np.abs(slopes.left) + np.abs(slopes.right), 1e-6))
+    is_rough = ~(slopes.error <= _ROUGH * np.fmax(abs(slopes.left) + abs(slopes.right), _FLAT))
     verdict[(verdict == RIGHT) & is_rough] = UNRESOLVED
+    # Any factor magnifies the steps between subnormals, and no noise estimate sees that.
+    greater = np.maximum(size, np.abs(claimed))
+    verdict[(verdict == IMPRECISE) & (greater < smallest_normal(lines.precision))] = UNRESOLVED
     # An infinite slope is right where it overflows, or where the differences grow without end.
     overflows = np.where(claimed > 0, slopes.high, -slopes.low) * 4 > largest(dtype)
     keeps_growing = is_rough | (x == 0) & (slopes.error > 1e-6 * size + 1e-9)
@@ -76,17 +87,51 @@ def judge(
     # Far out, floats are too sparse for any step to follow a sine or a staircase.
     is_sparse = spacing(x, lines.precision) > _SPARSE[lines.precision.itemsize]
     is_sparse |= (x != 0) & (np.abs(x) < smallest_normal(lines.precision))
-    verdict[(verdict == WRONG) & is_sparse] = UNRESOLVED
     off = np.flatnonzero((verdict == WRONG) & (dtype.itemsize < lines.precision.itemsize))
-    verdict[off[_swings_between_floats(lines.only(off), exact[off], size[off], dtype)]] = UNRESOLVED
+    is_sparse[off] |= _swings_between_floats(lines.only(off), exact[off], size[off], dtype)
+    verdict[(verdict == WRONG) & is_sparse] = UNRESOLVED
     verdict[np.isnan(claimed)] = NOT_A_NUMBER
     # Few formulas survive where x² is out of range.
     is_huge = np.abs(x) > np.sqrt(largest(dtype)) / 4
     is_tiny = (x != 0) & (np.abs(x) < np.sqrt(smallest_normal(dtype)))
-    is_lost = (is_huge | is_tiny) & ~np.isfinite(claimed) | is_tiny & (size * np.abs(x) > 1 / 16)
+    is_fragile = is_tiny & (size * np.abs(x) > 1 / 16) | (greater < trial.least)
+    is_lost = (is_huge | is_tiny) & ~np.isfinite(claimed) | is_fragile
     verdict[is_lost & np.isin(verdict, (WRONG, NOT_A_NUMBER))] = OVERFLOWED
     verdict[~(np.isfinite(x) & np.isfinite(y) & np.isfinite(exact))] = OUTSIDE
-    return Verdicts(x, claimed, slopes, verdict, lenient + (slopes.high - slopes.low))
+
+    unseen = lenient + slopes.leeway(claimed) + widening + _change_nearby(trial, exact, slopes)
+    unseen[is_plateau | is_sparse | is_fragile] = np.inf
+    return Verdicts(x, claimed, slopes, verdict, lenient + slopes.width, unseen)
+
+
+def _excuse(trial: Trial, slopes: Slopes, y: Array, exact: Array, is_needed: Array) -> Array:
+    """The error that a slope may have because the forward, or another input, has lost as much."""
+    lines, dtype, size = trial.lines, trial.dtype, np.abs(slopes.middle)
+    # How fast the slope changes turns the forward's error into one of the slope.
+    rate = np.nan_to_num(np.fmax(slopes.curvature / size, size / np.abs(exact)))
+    rate = np.clip(rate, 1, np.maximum(32, 4 / np.abs(lines.x)))
+    lost, chosen = np.fmax(spacing(y, dtype) / 2, np.abs(y - exact)), np.flatnonzero(is_needed)
+    nearby = _error_nearby(lines.only(chosen), trial.narrow, chosen, dtype)
+    lost[chosen] = np.fmax(lost[chosen], nearby)
+    # No digit of a subnormal is asked for.
+    excuse: Array = roundings(dtype) * lost * rate + smallest_normal(dtype)
+    excuse[chosen] += trial.others(chosen, slopes.step[chosen])
+    return excuse
+
+
+def _change_nearby(trial: Trial, y: Array, slopes: Slopes) -> Array | float:
+    """A bound on how much the slope changes as far out as a kink's place may be shifted."""
+    lines = trial.lines
+    if trial.dtype.itemsize >= lines.precision.itemsize:
+        return 0.0  # so close by, the differences at x have seen it
+    numbers, unit = np.arange(y.size), spacing(lines.x, trial.dtype)
+    reach = (_KINK_SHIFT + 1) * unit
+    bends = (
+        np.abs(lines.values(numbers, lines.x + way) - y - way * slopes.middle)
+        for way in (-reach, reach)
+    )
+    rounding = 8 * epsilon(lines.precision) * (np.abs(y) + np.abs(lines.x * slopes.middle))
+    return np.asarray(np.fmax(np.fmax(*bends) - rounding, 0) / unit)
 
 
 def _swings_between_floats(lines: Lines, y: Array, size: Array, dtype: DType) -> Array:

@@ -46,8 +46,9 @@ class Report:
     checked: int = 0
     skipped: int = 0  # outside the function's domain
     unresolved: int = 0  # the differences were too rough to judge
-    resolution: float | None = None  # a relative error of this size would have been seen
+    resolution: float | None = None  # a relative error that would have failed at any checked entry
     _is_blind: bool = False  # some input had no point that could be judged
+    unresolved_entries: int = 0  # the unresolved points that are the user's own, and not probes
 
     @property
     def status(self) -> str:
@@ -64,7 +65,11 @@ class Report:
             f"{self.skipped} outside the domain, {self.unresolved} unresolved)"
         ]
         if self.resolution is not None:
-            lines.append(f"  a relative error of {self.resolution:.1e} would have been seen")
+            left_out = f"; {self.unresolved_entries} could not be checked so finely"
+            lines.append(
+                f"  a relative error of {self.resolution:.1e} would have been seen at any checked"
+                f" entry of the inputs{left_out if self.unresolved_entries else ''}"
+            )
         lines += [f"  failure: {each}" for each in self.failures]
         return "\n".join(lines + [f"  note: {each}" for each in self.notes])
 

@@ -1,7 +1,7 @@
 """The function under test and its backward, behind one interface."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ class Subject:
     inputs: list[Array]  # in the dtype under test
     positions: list[int]  # of those among all the inputs
     is_taped: bool  # the backward is the tape's
+    # The positions of all inputs, differentiated or not, for which the backward has given one.
+    given_gradients: set[int] = field(default_factory=set)
 
     @property
     def dtype(self) -> DType:
@@ -43,7 +45,8 @@ class Subject:
 def subject_of(
     func: Function, inputs: Sequence[Any], backward: Function | None, dtype: DType | None
 ) -> Subject:
-    positions = [position for position, value in enumerate(inputs) if _is_float(value)] or [0]
+    positions = [p for p, value in enumerate(inputs) if is_differentiable(value)] or [0]
+    given_gradients: set[int] = set()
     if backward is None and (found := built_in(func, inputs)):
         definition, arguments = found
         fixed = {each.name for each in definition.parameters if each.gradient is None}
@@ -70,12 +73,17 @@ def subject_of(
         if backward is None:
             parts: Sequence[Any] = vjp(forward, *varying)[1](grad)
             return parts
-        return _chosen(backward(grad, *complete(varying)), positions, inputs)
+        found = _by_position(backward(grad, *complete(varying)), positions, len(inputs))
+        given_gradients.update(position for position, part in found.items() if part is not None)
+        # The gradients of trailing numbers may be left out.
+        return [found.get(p, LEFT_OUT if np.ndim(inputs[p]) else None) for p in positions]
 
     rounded_inputs = [array.astype(dtype) for array in arrays]
     if backward is not None and _takes_only_numbers(forward, pull, rounded_inputs):
-        return Subject(_each(forward), _each_gradient(pull), rounded_inputs, positions, False)
-    return Subject(forward, pull, rounded_inputs, positions, backward is None)
+        pair = _each(forward), _each_gradient(pull)
+    else:
+        pair = forward, pull
+    return Subject(*pair, rounded_inputs, positions, backward is None, given_gradients)
 
 
 def _takes_only_numbers(forward: Function, pull: Function, inputs: list[Array]) -> bool:
@@ -121,7 +129,7 @@ def _like(original: Any, value: Any, count: int) -> Any:
     return float(value) if is_number and not value.ndim else value
 
 
-def _is_float(value: Any) -> bool:
+def is_differentiable(value: Any) -> bool:
     try:
         return is_float(real_array("an input", value).dtype)
     except (TypeError, ValueError):
@@ -138,17 +146,12 @@ def first_only(backward: Function, count: int) -> Function:
     return padded
 
 
-def _chosen(result: Any, positions: list[int], inputs: Sequence[Any]) -> Sequence[Any]:
-    """The gradients of the differentiated inputs. Those of trailing numbers may be left out."""
-    count = len(inputs)
+def _by_position(result: Any, positions: list[int], count: int) -> dict[int, Any]:
+    """A backward gives a gradient for each of `count` inputs, or for each differentiated one."""
     is_several = isinstance(result, tuple) or (isinstance(result, list) and count > 1)
     parts = list(result) if is_several else [result]
-    if len(parts) == len(positions) != count:
-        return parts
-    return [
-        parts[each] if each < len(parts) else LEFT_OUT if np.ndim(inputs[each]) else None
-        for each in positions
-    ]
+    owners = positions if len(parts) == len(positions) else range(count)
+    return dict(zip(owners, parts, strict=False))
 
 
 def second_order(subject: Subject, grad: Array | None) -> Subject:

@@ -1,6 +1,6 @@
 """From the verdicts at many points to a few findings."""
 
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from numbact.checking import pointwise
 from numbact.checking.context import Context
 from numbact.checking.pointwise import Verdicts
 from numbact.checking.report import Finding
+from numbact.checking.resolution import relative
 from numbact.dtypes import Array
 
 _MOST_KINK_NOTES = 8
@@ -21,71 +22,93 @@ _MEANINGS = {
 
 
 class Summary:
-    """The findings of all points. The user's come first, in order."""
+    """Takes verdicts a chunk at a time, and keeps only what the report needs."""
 
-    def __init__(self, context: Context, number: int, judged: Sequence[Verdicts]) -> None:
-        def joined(part: Callable[[Verdicts], Array]) -> Array:
-            return np.concatenate([part(each) for each in judged])
+    def __init__(self, context: Context, number: int) -> None:
+        self.context, self.number = context, number
+        self.counts = np.zeros(pointwise.OUTSIDE + 1, int)  # by verdict
+        self._worst: dict[int, tuple[tuple[float, ...], Finding]] = {}  # by verdict, with a rank
+        self._wrong: list[Array] = []  # the slopes got and expected
+        self._kinks: dict[float, Finding] = {}
+        self._visible: list[Array] = []  # of the user's points that were judged
+        self._own_unresolved = 0
+        self._has_slope = self._sees_slope = False
 
-        self.context, self.number, self.joined = context, number, joined
-        self.x, self.claimed = joined(lambda v: v.x), joined(lambda v: v.claimed)
-        self.verdict, self.expected = joined(lambda v: v.verdict), joined(lambda v: v.slopes.middle)
-        self.allowed = joined(lambda v: v.allowed)
+    def add(self, found: Verdicts, first: int | None) -> None:
+        """`first` is the place of the first point in the user's data, or None for probes."""
+        self.counts += np.bincount(found.verdict, minlength=self.counts.size)
+        expected, is_judged = found.slopes.middle, found.verdict < pointwise.UNRESOLVED
+        for verdict in _MEANINGS:
+            self._add_worst(found, first, verdict)
+        self._wrong.append(np.array([found.claimed, expected])[:, found.verdict == pointwise.WRONG])
+        self._add_kinks(found, first, is_judged)
+        size = np.abs(expected)
+        self._has_slope |= bool((is_judged & (np.abs(found.x) < 32) & (size > 1e-3)).any())
+        self._sees_slope |= bool((is_judged & (found.allowed < size)).any())
+        if first is not None:
+            has_failed = np.isin(found.verdict, (pointwise.WRONG, pointwise.NOT_A_NUMBER))
+            # A slope of 0 has no relative error, and at a kink a range of slopes is right.
+            is_exempt = has_failed | (found.claimed == 0) | found.slopes.is_kink
+            visible = np.where(is_exempt, 0, relative(found.unseen, found.claimed))
+            self._visible.append(visible[is_judged].astype(np.float32))
+            self._own_unresolved += int(np.sum(found.verdict == pointwise.UNRESOLVED))
 
-    def _finding(self, kind: str, message: str, point: int, **more: object) -> Finding:
-        y, position = self.context.y, self.context.subject.positions[self.number]
-        index = tuple(map(int, np.unravel_index(point, y.shape))) if point < y.size else None
-        values = float(self.x[point]), float(self.claimed[point])
-        return Finding(kind, message, position, index, *values, **more)  # type: ignore[arg-type]
+    def _finding(
+        self, kind: str, message: str, found: Verdicts, point: int, first: int | None
+    ) -> Finding:
+        index = None if first is None else self.context.index(self.number, first + point)
+        position = self.context.subject.positions[self.number]
+        return Finding(
+            kind, message, position, index, float(found.x[point]), float(found.claimed[point])
+        )
 
-    def _worst(self, verdict: int, kind: str, message: str) -> Finding | None:
-        if not (chosen := np.flatnonzero(self.verdict == verdict)).size:
-            return None
-        got, expected = self.claimed[chosen], self.expected[chosen]
-        excess = np.nan_to_num(np.abs(got - expected) / self.allowed[chosen])
+    def _add_worst(self, found: Verdicts, first: int | None, verdict: int) -> None:
+        if not (chosen := np.flatnonzero(found.verdict == verdict)).size:
+            return
+        expected, size = found.slopes.middle[chosen], np.abs(found.x[chosen])
+        excess = np.nan_to_num(np.abs(found.claimed[chosen] - expected) / found.allowed[chosen])
         # The user's own points are the ones that they can look up, and modest ones easier to read.
-        size = np.abs(self.x[chosen])
         is_modest = (size == 0) | ((size > 1e-6) & (size < 1e6))
-        worst = int(
-            chosen[np.lexsort((-size, excess, is_modest, chosen < self.context.y.size))[-1]]
-        )
-        cause = (
-            self.context.cause(self.number, got, expected) if verdict == pointwise.WRONG else None
-        )
-        details = {"expected": float(self.expected[worst]), "count": chosen.size, "cause": cause}
-        return self._finding(kind, message, worst, **details)
+        worst = np.lexsort((-size, excess, is_modest))[-1]
+        rank = (first is not None, is_modest[worst], excess[worst], -size[worst])
+        if verdict not in self._worst or rank > self._worst[verdict][0]:
+            finding = self._finding(*_MEANINGS[verdict][1:], found, int(chosen[worst]), first)
+            self._worst[verdict] = rank, replace(finding, expected=float(expected[worst]))
 
-    def write(self, outside: int) -> None:
-        context, verdict = self.context, self.verdict
-        for which, (is_failure, kind, message) in _MEANINGS.items():
-            if finding := self._worst(which, kind, message):
-                (context.fail if is_failure else context.doubt)(finding)
-        self._write_kinks()
-        is_judged = verdict < pointwise.UNRESOLVED
-        unresolved, skipped = (
-            int(np.sum(verdict == v)) for v in (pointwise.UNRESOLVED, pointwise.OUTSIDE)
-        )
-        visible = (self.allowed / np.abs(self.expected))[is_judged]
-        context.count(int(is_judged.sum()), outside + skipped, unresolved, visible[visible < 1])
-        # There are slopes, and yet none would have failed at twice its size.
-        has_slope = is_judged & (np.abs(self.x) < 32) & (np.abs(self.expected) > 1e-3)
-        if has_slope.any() and not (visible < 1).any():
-            context.report._is_blind = True
-
-    def _write_kinks(self) -> None:
-        left, right = self.joined(lambda v: v.slopes.left), self.joined(lambda v: v.slopes.right)
-        is_jump = self.joined(lambda v: v.slopes.is_jump)
-        is_kink = self.joined(lambda v: v.slopes.is_kink) & (np.abs(left - right) > 1e-6)
-        chosen = np.flatnonzero((is_kink | is_jump) & (self.verdict < pointwise.UNRESOLVED))
-        chosen = chosen[np.unique(self.x[chosen], return_index=True)[1]]
+    def _add_kinks(self, found: Verdicts, first: int | None, is_judged: Array) -> None:
+        left, right, is_jump = found.slopes.left, found.slopes.right, found.slopes.is_jump
+        is_kink = found.slopes.is_kink & (np.abs(left - right) > 1e-6)
+        chosen = np.flatnonzero((is_kink | is_jump) & is_judged)
+        chosen = chosen[np.unique(found.x[chosen], return_index=True)[1]]
+        points = dict(zip(found.x[chosen].tolist(), chosen.tolist(), strict=True))
         # Floats right beside a kink look like it too. The shortest to write stands for them.
-        shown: dict[float, int] = {}
-        for point in sorted(chosen.tolist(), key=lambda p: (len(repr(self.x[p])), abs(self.x[p]))):
-            shown.setdefault(round(float(self.x[point]), 5), point)
-        for _, point in sorted(list(shown.items())[:_MOST_KINK_NOTES]):
-            slopes = (f"{round(side[point], 9) + 0.0:.6g}" for side in (left, right))
-            kind = "jump" if is_jump[point] else "kink"
-            message = (
-                "a jump" if is_jump[point] else f"a kink between slopes {' and '.join(slopes)}"
-            )
-            self.context.note(self._finding(kind, message, point))
+        shown: dict[float, float] = {}
+        for x in sorted([*self._kinks, *points], key=lambda x: (len(repr(x)), abs(x))):
+            shown.setdefault(round(x, 5), x)
+
+        def note(point: int) -> Finding:
+            if is_jump[point]:
+                return self._finding("jump", "a jump", found, point, first)
+            slopes = " and ".join(f"{round(side[point], 9) + 0.0:.6g}" for side in (left, right))
+            return self._finding("kink", f"a kink between slopes {slopes}", found, point, first)
+
+        kept = list(shown.values())[:_MOST_KINK_NOTES]
+        self._kinks = {x: self._kinks.get(x) or note(points[x]) for x in kept}
+
+    def write(self) -> None:
+        context, counts = self.context, self.counts.tolist()
+        for verdict, (is_failure, _, _) in _MEANINGS.items():
+            if verdict in self._worst:
+                finding = replace(self._worst[verdict][1], count=counts[verdict])
+                if verdict == pointwise.WRONG:
+                    got, expected = np.concatenate(self._wrong, axis=1)
+                    finding = replace(finding, cause=context.cause(self.number, got, expected))
+                (context.fail if is_failure else context.doubt)(finding)
+        for x in sorted(self._kinks):
+            context.note(self._kinks[x])
+        visible = np.concatenate([*self._visible, np.full(self._own_unresolved, np.inf, "f")])
+        probes = sum(counts[: pointwise.UNRESOLVED]) - (visible.size - self._own_unresolved)
+        rough_probes = counts[pointwise.UNRESOLVED] - self._own_unresolved
+        context.count(visible, counts[pointwise.OUTSIDE], probes, rough_probes)
+        # There are slopes, and yet none would have failed at twice its size.
+        context.report._is_blind |= self._has_slope and not self._sees_slope

@@ -39,7 +39,7 @@ def draw(
             return
         points = Points(context, 0, x, np.zeros(x.size, int))
         y = points.values_in(dtype)(everything, x)
-        found = points.judge(everything, points.claimed(everything))
+        found = points.judge(points.claimed(everything))
         error = found.slopes.distance(found.claimed)
 
     figure = Figure(figsize=(8, 8), layout="constrained")

@@ -33,9 +33,9 @@ def reports(pair, dtype):
 
 
 @each_dtype
-@pytest.mark.parametrize("name", zoo.RIGHT)
+@pytest.mark.parametrize("name", [*zoo.RIGHT, *zoo.OPERATORS])
 def test_right_pairs_pass(name, dtype):
-    for report in reports(zoo.RIGHT[name], dtype):
+    for report in reports((zoo.RIGHT | zoo.OPERATORS)[name], dtype):
         assert report, str(report)
 
 

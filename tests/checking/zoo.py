@@ -167,6 +167,92 @@ WRONG = {
 }
 
 
+def widened(function):
+    """As a kernel that computes in float32 or better, and stores in its inputs' dtype."""
+
+    def kernel(*arrays):
+        dtype = arrays[-1].dtype
+        results = function(*(each.astype(np.promote_types(dtype, np.float32)) for each in arrays))
+        if isinstance(results, tuple):
+            return tuple(np.asarray(each).astype(dtype) for each in results)
+        return np.asarray(results).astype(dtype)
+
+    return kernel
+
+
+def scattered(g, x, places):
+    dx = np.zeros_like(x)
+    np.put_along_axis(dx, places, g, -1)
+    return dx
+
+
+def standardised(x):
+    return (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
+
+
+def standardised_backward(g, x):
+    z = standardised(x)
+    centred = g - g.mean(-1, keepdims=True) - z * (g * z).mean(-1, keepdims=True)
+    return centred / x.std(-1, keepdims=True)
+
+
+def log_softmax(x):
+    return np.log(softmax(x))
+
+
+def attention_backward(g, q, k):
+    scores = softmax_backward(g, q @ k.T / 4) / 4
+    return scores @ k, scores.T @ q
+
+
+# Right pairs that are not elementwise, as a library's kernels would compute them.
+OPERATORS = {
+    name: (widened(forward), widened(backward), shapes)
+    for name, (forward, backward, shapes) in {
+        "sum": (np.sum, lambda g, x: np.full_like(x, g), ONE),
+        "mean of squares": (lambda x: np.mean(x * x), lambda g, x: g * 2 * x / x.size, ONE),
+        "norm": (np.linalg.norm, lambda g, x: g * x / np.linalg.norm(x), ONE),
+        "variance": (
+            lambda x: x.var(1),
+            lambda g, x: g[:, None] * 2 * (x - x.mean(1, keepdims=True)) / x.shape[1],
+            ONE,
+        ),
+        "product of rows": (
+            lambda x: x.prod(1),
+            lambda g, x: (g * x.prod(1))[:, None] / x,
+            [(6, 3)],
+        ),
+        "maximum of rows": (
+            lambda x: x.max(1, keepdims=True),
+            lambda g, x: scattered(g, x, x.argmax(1, keepdims=True)),
+            ONE,
+        ),
+        "sort": (np.sort, lambda g, x: scattered(g, x, x.argsort(kind="stable")), [(2, 32)]),
+        "transpose": (np.transpose, lambda g, x: g.T, ONE),
+        "differences": (np.diff, lambda g, x: -np.diff(g, prepend=0, append=0), ONE),
+        "convolution": (
+            np.convolve,
+            lambda g, x, k: (np.correlate(g, k), np.correlate(g, x)),
+            [(30,), (5,)],
+        ),
+        "matmul": (np.matmul, lambda g, a, b: (g @ b.T, a.T @ g), [(6, 40), (40, 5)]),
+        "log_softmax": (log_softmax, lambda g, x: g - softmax(x) * g.sum(-1, keepdims=True), ONE),
+        "logsumexp": (
+            lambda x: np.log(np.exp(x).sum(1)),
+            lambda g, x: g[:, None] * softmax(x),
+            ONE,
+        ),
+        "cross entropy": (
+            lambda x: -log_softmax(x).diagonal().mean(),
+            lambda g, x: g * (softmax(x) - np.eye(*x.shape)) / len(x),
+            ONE,
+        ),
+        "layer norm": (standardised, standardised_backward, ONE),
+        "attention": (lambda q, k: softmax(q @ k.T / 4), attention_backward, [(5, 4), (6, 4)]),
+    }.items()
+}
+
+
 def inputs_for(shapes, seed):
     rng = np.random.default_rng(seed)
     return tuple(2 * rng.standard_normal(shape) for shape in shapes)

@@ -1,0 +1,39 @@
+"""Say which inputs a check leaves out, so that a pass is not taken to speak for them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import is_dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from numbact.checking.context import Context
+from numbact.checking.report import Finding
+from numbact.checking.subject import is_differentiable
+
+
+def check(context: Context, inputs: Sequence[Any]) -> None:
+    subject = context.subject
+    for position, gradient in zip(subject.positions, context.gradients, strict=True):
+        if gradient is None:
+            context.note(Finding("unchecked", f"input {position} is taken as a constant", position))
+    for position, value in enumerate(inputs):
+        is_claimed = position in subject.given_gradients
+        has_floats = any(map(_holds_floats, _members(value)))
+        if position not in subject.positions and (is_claimed or has_floats):
+            message = f"input {position} is not an array of floats, so its gradient is not checked"
+            context.note(Finding("unchecked", message, position))
+            context.report._is_blind |= is_claimed and has_floats
+
+
+def _holds_floats(value: Any) -> bool:
+    return is_differentiable(value) or any(map(_holds_floats, _members(value)))
+
+
+def _members(value: Any) -> Sequence[Any]:
+    """What a container of parameters holds."""
+    if isinstance(value, Mapping):
+        return list(value.values())
+    if isinstance(value, SimpleNamespace):
+        return list(vars(value).values())
+    if is_dataclass(value):
+        return [getattr(value, name, None) for name in value.__dataclass_fields__]
+    return value if isinstance(value, list | tuple) else []

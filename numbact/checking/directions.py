@@ -1,0 +1,125 @@
+"""grad·f as a function of one variable, along a direction in one input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from numbact.checking import differences
+from numbact.checking.context import Context, random_signs
+from numbact.checking.differences import Lines, Slopes
+from numbact.dtypes import Array
+
+
+class Projection:
+    """grad·(f(inputs) − f(start)), over the results that are finite at the start."""
+
+    def __init__(self, context: Context, start: Sequence[Array]) -> None:
+        self.context, self.y = context, context.subject.values(start, context.calling)
+        self.is_finite = np.isfinite(context.y) & np.isfinite(self.y)
+        self.magnitude = float(np.linalg.norm((context.grad * self.y)[self.is_finite]))
+
+    def __call__(self, inputs: Sequence[Array]) -> float:
+        try:
+            change = self.context.subject.values(inputs, self.context.calling)
+            change -= self.y
+        except Exception:  # outside the domain
+            return np.nan
+        change *= self.context.grad
+        return float(np.sum(change, where=self.is_finite))
+
+
+@dataclass
+class Comparison:
+    """For each of some groups: the true slope along its direction, and the claimed one."""
+
+    slopes: Slopes
+    claimed: Array
+    slack: Array
+
+    @property
+    def excess(self) -> Array:
+        return self.slopes.distance(self.claimed) - self.slack
+
+
+class Directions:
+    """A group is a slice of the flattened input. One of a single entry moves along its axis."""
+
+    def __init__(
+        self, context: Context, number: int, claimed: Array, slack: Array, usable: Array
+    ) -> None:
+        self.context, self.number, self.claimed, self.slack = context, number, claimed, slack
+        self.x, self.usable = context.subject.inputs[number].ravel(), usable
+        self.projection = Projection(context, context.subject.inputs)
+        ways = np.where(usable, np.abs(self.x.astype(np.float64, copy=False)), 0)
+        np.maximum(ways, ways.mean() / 8 or 1, out=ways, where=usable)
+        ways *= random_signs(ways.shape, context.rng) * (1 - context.rng.random(ways.size, "f") / 2)
+        self.ways = ways
+
+    def way(self, group: slice) -> Array:
+        """How far each entry moves for a unit step. Those that cannot be judged stay."""
+        return self.ways[group] if size(group) > 1 else self.usable[group].astype(np.float64)
+
+    def _value(self, group: slice, at: float) -> float:
+        """A single entry is set to `at`. A group is at its start where `at` is 1."""
+        moved, inputs = self.x.astype(np.float64), list(self.context.subject.inputs)
+        if size(group) > 1:
+            moved[group] += (at - 1) * self.ways[group]
+        elif self.usable[group.start]:
+            moved[group] = at
+        inputs[self.number] = moved.reshape(inputs[self.number].shape)
+        return self.projection(inputs)
+
+    def lines(self, groups: Sequence[slice]) -> Lines:
+        def values(numbers: Array, at: Array) -> Array:
+            return np.array([self._value(groups[n], t) for n, t in zip(numbers, at, strict=True)])
+
+        starts = np.array(
+            [float(self.x[group.start]) if size(group) == 1 else 1 for group in groups]
+        )
+        return Lines(
+            starts.astype(float), values, self.context.precision, self.projection.magnitude
+        )
+
+    def compare(self, groups: Sequence[slice], *, is_last_word: bool = False) -> Comparison:
+        def terms(of: Array, group: slice) -> Array:
+            return np.where(self.usable[group], of[group], 0) * self.way(group)
+
+        claimed = np.array([terms(self.claimed, group).sum() for group in groups])
+        # The directions' signs are random, so the entries' errors add up in squares.
+        slack = np.array([np.linalg.norm(terms(self.slack, group)) for group in groups])
+        if is_last_word:
+            slopes = differences.confirmed(self.lines(groups), claimed, slack, 0, False)[0]
+        else:
+            slopes = differences.estimate(self.lines(groups), claimed, slack, hasty=True)
+        return Comparison(slopes, claimed, slack)
+
+    def culprit(self, group: slice) -> int | None:
+        """An entry that disagrees, found by halving a group that does."""
+        while size(group) > 1:
+            halves, excesses = split(group, 2), []
+            for half in halves:
+                found = self.compare([half])
+                # A single entry moves by a unit and not by its way, so it is put on that scale.
+                scale = abs(self.ways[half.start]) if size(half) == 1 else 1
+                excesses.append(np.nan_to_num(found.excess[0] * scale))
+                if found.excess[0] > 1e-3 * abs(found.claimed[0]):  # no need to try the other
+                    break
+            if not max(excesses) > 0:
+                return None
+            group = halves[np.argmax(excesses)]
+        return int(group.start)
+
+
+def size(group: slice) -> int:
+    return int(group.stop - group.start)
+
+
+def alone(entry: int) -> slice:
+    return slice(entry, entry + 1)
+
+
+def split(group: slice, count: int) -> list[slice]:
+    ends = [group.start + size(group) * part // count for part in range(count + 1)]
+    return [slice(start, stop) for start, stop in pairwise(ends)]

@@ -1,0 +1,146 @@
+"""What rounding may do to each entry of a gradient, where the function is not elementwise.
+
+An entry may be a small difference of large terms. Shaking the backward's arguments shows how
+large they are, entry by entry, so that no entry is judged on the scale of another.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from numbact.checking.context import Context, signed_grad
+from numbact.checking.precision import DType, epsilon, rounded, roundings, smallest_normal
+from numbact.dtypes import FLOAT64, FORMATS, Array
+
+_SHAKES, _HALVINGS = 3, 6
+SHAKE_MARGIN = 8  # one shake can show much less than the worst that rounding does
+
+
+@dataclass
+class Backward:
+    """One input's gradient, flattened, at any arguments, which are (grad, *inputs)."""
+
+    context: Context
+    number: int
+
+    @property
+    def arguments(self) -> list[Array]:
+        return [self.context.grad, *self.context.subject.inputs]
+
+    def __call__(self, arguments: Sequence[Array], dtype: DType) -> Array:
+        """NaN where the backward refuses these arguments."""
+        subject = self.context.subject
+        try:
+            gradient = subject.gradients(arguments[0], arguments[1:], dtype)[self.number]
+            return np.asarray(gradient.ravel())
+        except Exception:
+            return np.full(subject.inputs[self.number].size, np.nan)
+
+    def changed(self, arguments: Sequence[Array], change: Callable[[Array], Array]) -> list[Array]:
+        """Constants stay as they are: they may be labels."""
+        is_varied = [True, *(each is not None for each in self.context.gradients)]
+        return [
+            np.asarray(change(each.astype(np.float64))) if varies else each
+            for each, varies in zip(arguments, is_varied, strict=True)
+        ]
+
+    def shaken(self, arguments: Sequence[Array], share: float) -> list[Array]:
+        """Each entry is changed by up to this share of itself."""
+
+        def shake(values: Array) -> Array:
+            factors = np.asarray(self.context.rng.uniform(-share, share, values.shape))
+            factors *= values
+            return np.asarray(np.add(values, factors, out=values, where=np.isfinite(values)))
+
+        return self.changed(arguments, shake)
+
+    @cached_property
+    def precision(self) -> DType:
+        """The finest dtype that the backward computes in, and at least the one under test."""
+        tested = self.context.subject.dtype
+        if tested == FLOAT64.dtype or self.context.precision != FLOAT64.dtype:
+            return tested
+        # A backward that casts its arguments down gives short numbers for long ones.
+        gradient = self(self.shaken(self.arguments, epsilon(tested) / 4), FLOAT64.dtype)
+        if not np.isfinite(gradient).any():
+            return tested
+        for dtype in sorted((each.dtype for each in FORMATS.values()), key=lambda d: d.itemsize):
+            if gradient.any() and np.array_equal(gradient, rounded(gradient, dtype), True):
+                return dtype if dtype.itemsize > tested.itemsize else tested
+        return FLOAT64.dtype
+
+    @property
+    def calling(self) -> DType:
+        """The dtype of the arguments for which the backward has that precision."""
+        tested = self.context.subject.dtype
+        return tested if self.precision == tested else FLOAT64.dtype
+
+    def change(self, arguments: Sequence[Array], gradient: Array, share: float) -> Array:
+        """What one shake of the arguments does to `gradient`, the finest one at them."""
+        other = self(self.shaken(arguments, share), self.calling)
+        other -= gradient
+        return np.nan_to_num(np.abs(other, out=other), copy=False, posinf=0)
+
+    def unsaturated(self) -> Array:
+        """The size of each entry on the way from 0 to the inputs, weighted by how far along.
+
+        A factor such as 1 − tanh² is the difference of terms of that size. Once it has been
+        rounded to 0, no shake shows this.
+        """
+        context = self.context
+        sizes = np.zeros(context.subject.inputs[self.number].size)
+        for halvings in range(1, _HALVINGS + 1):
+            share = 2.0**-halvings
+            arguments = self.changed(self.arguments, partial(np.multiply, share))
+            arguments[0] = signed_grad(context.y.shape, context.subject.dtype, context.rng)
+            gradient = np.abs(self(arguments, self.calling))
+            np.fmax(sizes, share * np.nan_to_num(gradient, copy=False, posinf=0), out=sizes)
+        return sizes
+
+
+class Tolerance:
+    """For the finest gradient at the user's inputs."""
+
+    def __init__(self, backward: Backward, gradient: Array) -> None:
+        context, eps = backward.context, epsilon(backward.precision)
+        self.backward, self.gradient = backward, gradient
+        x = context.subject.inputs[backward.number]
+        scale = max(float(np.mean(_sizes(x.astype(np.float64)))), 1)
+        self.typical = float(np.linalg.norm(_sizes(gradient)) / np.sqrt(gradient.size))
+        # The slope at which a step of the input's usual size changes the result by its own size.
+        self._forward_scale = float(_sizes(context.grad * context.y).max()) / scale
+        # A gradient that is 0 is confirmed by differences whose error is below this.
+        self.negligible = max(0.1 * self.typical, 1e-3 * min(self._forward_scale, 1), 1e-7)
+
+        terms = np.zeros(gradient.size)
+        for _ in range(_SHAKES):
+            np.fmax(terms, backward.change(backward.arguments, gradient, 2 * eps), out=terms)
+        # A shake that crosses a kink shows a change that is no rounding error.
+        self._terms = np.minimum(SHAKE_MARGIN / eps * terms, self.most_cancelled(FLOAT64.dtype))
+        self._unsaturated = backward.unsaturated()
+
+    def most_cancelled(self, dtype: DType) -> float:
+        """In eps, the largest error that is put down to terms that cancel."""
+        return 2 * roundings(dtype) * (self.typical + self._forward_scale)
+
+    def slack(self, dtype: DType, entries: slice = slice(None)) -> Array:
+        """The error that a right formula may have in `dtype`."""
+        terms = np.minimum(self._terms[entries], self.most_cancelled(dtype))
+        return own_rounding(self.gradient[entries], dtype) + epsilon(dtype) * terms
+
+    def excuse(self, entries: slice = slice(None), noise: Array | float = 0.0) -> Array:
+        """A further error that is only noted, because the forward has lost as much."""
+        dtype = self.backward.context.subject.dtype
+        share = 2 * roundings(dtype) * epsilon(dtype)
+        return np.minimum(share * self._unsaturated[entries] + noise, share * self._forward_scale)
+
+
+def own_rounding(gradient: Array, dtype: DType) -> Array:
+    """The error of entries in which nothing cancels. No digit of a subnormal is asked for."""
+    return 2 * roundings(dtype) * epsilon(dtype) * _sizes(gradient) + smallest_normal(dtype)
+
+
+def _sizes(values: Array) -> Array:
+    return np.nan_to_num(np.asarray(np.abs(values)), copy=False, posinf=0)
