@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from numbact.autograd.rules import as_array, cast, request_rule, sum_to, widened
-from numbact.autograd.trace import Traced, apply
+from numbact.autograd.rules import as_array, cast, request_rule, run_plain, widened, with_value
+from numbact.autograd.summation import sum_to
+from numbact.autograd.trace import Rule, Traced, apply
 from numbact.definition import Activation
 from numbact.dispatch import Request, backward, forward, operand
 from numbact.operands import format_of
+from numbact.parameters import are_plain
 
 
 @request_rule(Request)
@@ -22,6 +24,9 @@ def run(request: Request) -> Any:
                 f"{parameter.name}: pass a value that is not watched"
             )
     x = operand("x", x)
+    # As arrays, lists are read now, and the tape can tell whether anything else changes.
+    pairs = zip(activation.parameters, values, strict=True)
+    values = tuple(v if are_plain([v]) else operand(each.name, v) for each, v in pairs)
     if grad is None:
         return _forward(activation, x, values)
     grad = operand("grad", grad)
@@ -29,7 +34,8 @@ def run(request: Request) -> Any:
     if partial_shape is None:
         return dx
     terms = _parameter_gradient(activation, 0, grad, x, values)
-    return dx, cast(sum_to(terms, np.shape(values[0])), dx.dtype).reshape(partial_shape)
+    total = cast(sum_to(terms, np.shape(values[0])), dx.dtype).reshape(partial_shape)
+    return dx, with_value(total, run_plain(request)[1])
 
 
 def _as_computed(activation: Activation, x: Any, values: Sequence[Any]) -> Iterator[Any]:
@@ -57,7 +63,9 @@ def _forward(activation: Activation, x: Any, values: Sequence[Any]) -> Any:
             else:
                 yield _parameter_gradient(activation, position - 1, g, x, values)
 
-    return apply(lambda x, *values: forward(activation, x, values, None), pullback, x, *values)
+    return apply(
+        lambda x, *values: forward(activation, x, values, None), Rule(pullback), x, *values
+    )
 
 
 def _backward(activation: Activation, grad: Any, x: Any, values: Sequence[Any]) -> Any:
@@ -76,4 +84,4 @@ def _backward(activation: Activation, grad: Any, x: Any, values: Sequence[Any]) 
     def run_kernel(grad: Any, x: Any, *values: Any) -> Any:
         return backward(activation, grad, x, values, None)
 
-    return apply(run_kernel, pullback, grad, x, *values)
+    return apply(run_kernel, Rule(pullback), grad, x, *values)

@@ -7,15 +7,25 @@ from typing import Any
 import numpy as np
 
 from numbact.activations.hyperbolic import tanh_backward
-from numbact.autograd.rules import as_array, as_operand, cast, each, is_16_bit, refuse, widened
+from numbact.autograd.rules import (
+    as_array,
+    as_operand,
+    cast,
+    each,
+    frozen,
+    is_16_bit,
+    linear,
+    refuse,
+    widened,
+)
 from numbact.autograd.trace import apply, implements, plain
 
 
-def _power_by_base(g: Any, y: Any, x: Any, p: Any) -> Any:
-    # x⁰ is constant, even at 0, where p·xᵖ⁻¹ would be 0·inf.
-    if isinstance(p, int | float):
-        return None if p == 0 else g * (p * x ** (p - 1))
-    return g * (p * x ** np.where((p == 0) & (x == 0), 1, p - 1.0))
+def _power_by_base(g: Any, a: Any, b: Any) -> Any:
+    # a⁰ is constant, even at 0, where b·aᵇ⁻¹ would be 0·inf.
+    if isinstance(b, int | float):
+        return None if b == 0 else g * (b * a ** (b - 1))
+    return g * (b * a ** np.where((b == 0) & (a == 0), 1, b - 1.0))
 
 
 def _times_growth(g: Any, growth: Any) -> Any:
@@ -23,42 +33,48 @@ def _times_growth(g: Any, growth: Any) -> Any:
     return g * np.where((g == 0) & np.isinf(growth), 0, growth)
 
 
-def _share(g: Any, is_beaten: Any, is_tied: Any) -> Any:
+def nan_where(is_nan: Any, g: Any) -> Any:
+    """g, or NaN where a maximum or minimum is NaN and something depends on it."""
+    return g * np.where(is_nan & (g != 0), np.nan, 1).astype(g.dtype)
+
+
+def _share(g: Any, is_ahead: Any, is_beaten: Any, is_tied: Any) -> Any:
+    g = nan_where(~(is_ahead | is_beaten | is_tied), g)
     return np.where(is_beaten, 0, np.where(is_tied, g / 2, g))
 
 
 _RULES: dict[np.ufunc, tuple[Callable[..., Any], ...]] = {
-    np.add: (lambda g, y, a, b: g, lambda g, y, a, b: g),
-    np.subtract: (lambda g, y, a, b: g, lambda g, y, a, b: -g),
-    np.multiply: (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
-    np.divide: (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y),
-    np.power: (_power_by_base, lambda g, y, x, p: g * y * np.log(np.where(x == 0, 1.0, x))),
+    np.add: (lambda g: g, lambda g: g),
+    np.subtract: (lambda g: g, lambda g: -g),
+    np.multiply: (lambda g, b: g * b, lambda g, a: g * a),
+    np.divide: (lambda g, b: g / b, lambda g, y, b: -(g / b) * y),
+    np.power: (_power_by_base, lambda g, y, a: g * y * np.log(np.where(a == 0, 1.0, a))),
     np.maximum: (
-        lambda g, y, a, b: _share(g, a < b, a == b),
-        lambda g, y, a, b: _share(g, b < a, a == b),
+        lambda g, a, b: _share(g, a > b, a < b, a == b),
+        lambda g, a, b: _share(g, b > a, b < a, a == b),
     ),
     np.minimum: (
-        lambda g, y, a, b: _share(g, a > b, a == b),
-        lambda g, y, a, b: _share(g, b > a, a == b),
+        lambda g, a, b: _share(g, a < b, a > b, a == b),
+        lambda g, a, b: _share(g, b < a, b > a, a == b),
     ),
-    np.positive: (lambda g, y, x: g,),
-    np.negative: (lambda g, y, x: -g,),
-    np.absolute: (lambda g, y, x: g * np.sign(plain(x)),),
-    np.exp: (lambda g, y, x: _times_growth(g, y),),
-    np.expm1: (lambda g, y, x: _times_growth(g, np.exp(x)),),
-    np.log: (lambda g, y, x: g / x,),
-    np.log1p: (lambda g, y, x: g / (1 + x),),
-    np.sqrt: (lambda g, y, x: g / (2 * y),),
-    np.square: (lambda g, y, x: g * (2 * x),),
-    np.sin: (lambda g, y, x: g * np.cos(x),),
-    np.cos: (lambda g, y, x: -g * np.sin(x),),
-    np.tanh: (lambda g, y, x: tanh_backward(g, x),),
+    np.positive: (lambda g: g,),
+    np.negative: (lambda g: -g,),
+    np.absolute: (lambda g, x: g * np.sign(plain(x)),),
+    np.exp: (lambda g, y: _times_growth(g, y),),
+    np.expm1: (lambda g, x: _times_growth(g, np.exp(x)),),
+    np.log: (lambda g, x: g / x,),
+    np.log1p: (lambda g, x: g / (1 + x),),
+    np.sqrt: (lambda g, y: g / (2 * y),),
+    np.square: (lambda g, x: g * (2 * x),),
+    np.sin: (lambda g, x: g * np.cos(x),),
+    np.cos: (lambda g, x: -g * np.sin(x),),
+    np.tanh: (lambda g, x: tanh_backward(g, x),),
 }
 
 
 def _teach(ufunc: np.ufunc) -> None:
-    pullback = each(*_RULES[ufunc])
-    implements(ufunc)(lambda *operands: apply(ufunc, pullback, *map(as_operand, operands)))
+    rule = each(*_RULES[ufunc])
+    implements(ufunc)(lambda *operands: apply(ufunc, rule, *map(as_operand, operands)))
 
 
 def _let_look(function: Callable[..., Any]) -> None:
@@ -82,11 +98,9 @@ for _function in (
 
 @implements(np.where)
 def where(condition: Any, *choices: Any) -> Any:
-    condition = as_array(plain(condition))
-    pullback = each(
-        lambda g, *_: np.where(condition, g, 0), lambda g, *_: np.where(condition, 0, g)
-    )
-    return apply(lambda *arrays: np.where(condition, *arrays), pullback, *map(as_operand, choices))
+    condition = frozen(plain(condition))
+    rule = linear(lambda g, n: np.where(condition, 0, g) if n else np.where(condition, g, 0))
+    return apply(lambda *arrays: np.where(condition, *arrays), rule, *map(as_operand, choices))
 
 
 def _matrix_product(a: Any, b: Any) -> Any:
@@ -96,16 +110,15 @@ def _matrix_product(a: Any, b: Any) -> Any:
     return cast(product, np.multiply.resolve_dtypes((a.dtype, b.dtype, None))[-1])
 
 
-_MATRIX_PRODUCT = each(
-    lambda g, y, a, b: g @ b.swapaxes(-1, -2), lambda g, y, a, b: a.swapaxes(-1, -2) @ g
-)
+_MATRIX_PRODUCT = each(lambda g, b: g @ b.swapaxes(-1, -2), lambda g, a: a.swapaxes(-1, -2) @ g)
 
 
 @implements(np.matmul)
 def matmul(a: Any, b: Any) -> Any:
     a, b = as_array(a), as_array(b)
     if b.ndim == 1:
-        return matmul(a, b[:, None])[..., 0]
+        column = matmul(a, b[:, None])
+        return column[0] if a.ndim == 1 else column[..., 0]  # of two vectors, a scalar
     if a.ndim == 1:
         return matmul(a[None], b)[..., 0, :]
     return apply(_matrix_product, _MATRIX_PRODUCT, a, b)

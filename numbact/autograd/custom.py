@@ -1,13 +1,19 @@
 """Users' own operations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
+from numbers import Real
 from typing import Any
 
+import numpy as np
+
+from numbact.autograd.checksums import checksum, verify
+from numbact.autograd.constants import labels_of, refuse_unknown
 from numbact.autograd.recording import as_real
 from numbact.autograd.rules import cast
-from numbact.autograd.trace import Traced, apply, current
+from numbact.autograd.trace import Rule, Traced, apply, current, overlap, plain, snapshot
 from numbact.autograd.trees import leaves
+from numbact.autograd.views import share
 from numbact.operands import broadcasts_to, namespace
 
 
@@ -36,22 +42,50 @@ def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
         if not any(map(_is_watched, inputs)):
             return forward(*map(current, inputs), **keywords)
 
+        # Before the forward runs, because it may write to its own inputs.
+        checksums = [(each, checksum(np.asarray(each))) for each in _data([inputs, keywords])]
+        labels = None
+
         def run(*arrays: Any) -> Any:
+            nonlocal labels
             result = forward(*arrays, **keywords)
             if isinstance(result, tuple):
                 raise TypeError(f"{name} must return one array; got a tuple")
             if _is_watched(result):
                 raise TypeError(f"{name} used a watched value that is not one of its inputs")
-            return as_real(f"the result of {name}", result)
+            array = as_real(f"the result of {name}", result)
+            refuse_unknown(result)
+            labels = labels_of(result)
+            return array
 
         def pullback(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
-            given = backward(_dense(cast(g, y.dtype)), *map(current, operands), **keywords)
-            parts = _one_for_each(name, given, len(operands))
-            return [_fitting(name, parts[each], operands[each], y) for each in positions]
+            for value, expected in checksums:
+                verify(value, expected)
+            own = (snapshot(current(each)) for each in operands)
+            parts = _one_for_each(
+                name, backward(_dense(cast(g, dtype)), *own, **keywords), len(operands)
+            )
+            return [_fitting(name, parts[each], operands[each], g) for each in positions]
 
-        return apply(run, pullback, *inputs)
+        y = apply(run, Rule(pullback), *inputs)
+        dtype, y._labels = y.dtype, labels
+        for each in inputs:
+            if overlap(plain(y), plain(each)):  # the forward returned an input, or a view of one
+                share(y._trace, y, each)
+        return y
 
     return differentiable
+
+
+def _data(tree: Any) -> Iterator[Any]:
+    """The arrays on the host, and the lists of numbers, that a backward may read."""
+    if isinstance(tree, list) and tree and all(isinstance(item, Real) for item in tree):
+        yield tree
+    elif isinstance(tree, list | tuple | dict):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from _data(item)
+    elif isinstance(array := plain(tree), np.ndarray) or labels_of(array) is not None:
+        yield array
 
 
 def _is_watched(value: Any) -> bool:
@@ -60,7 +94,7 @@ def _is_watched(value: Any) -> bool:
 
 def _dense(grad: Any) -> Any:
     """The sweep shares gradients and passes broadcast views. A user's code gets one of its own."""
-    return grad if _is_watched(grad) else namespace(grad).array(grad, order="C")
+    return grad.copy() if _is_watched(grad) else namespace(grad).array(grad, order="C")
 
 
 def _one_for_each(name: str, given: Any, count: int) -> Sequence[Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from numbact.autograd.rules import as_array, cast, request_rule, widened
-from numbact.autograd.trace import apply
+from numbact.autograd.rules import as_array, cast, request_rule, run_plain, widened, with_value
+from numbact.autograd.trace import Rule, apply
 from numbact.dispatch import backward, forward, gated, operand
 from numbact.dispatch.gated import GatedRequest, SplitRequest, format_of_pair, half_of
 from numbact.operands import check_broadcast, format_of
@@ -22,13 +22,14 @@ def _pair(request: GatedRequest) -> Any:
             parts = gated.backward(gate, g, widened(operands[0]), widened(operands[1]), None)
             return [parts[position] for position in positions]
 
-        return apply(lambda a, b: gated.forward(gate, a, b, None), pullback, a, b)
+        return apply(lambda a, b: gated.forward(gate, a, b, None), Rule(pullback), a, b)
     check_broadcast("grad", request.grad, a.shape, "the result")
     grad, a, b = (cast(as_array(each), form.compute) for each in (request.grad, a, b))
     with np.errstate(all="ignore"):
         da = backward(gate.activation, grad * b, a, (), None)
         db = grad * forward(gate.activation, a, (), None)
-        return cast(da, form.dtype), cast(db, form.dtype)
+        formulas = cast(da, form.dtype), cast(db, form.dtype)
+    return tuple(map(with_value, formulas, run_plain(request)))
 
 
 @request_rule(SplitRequest)
@@ -40,7 +41,7 @@ def _halves(request: SplitRequest) -> Any:
         def pullback(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
             return [SplitRequest(gate, g, widened(operands[0]), axis, None).submit()]
 
-        return apply(lambda x: SplitRequest(gate, None, x, axis, None).run(), pullback, x)
+        return apply(lambda x: SplitRequest(gate, None, x, axis, None).run(), Rule(pullback), x)
     x, before = cast(x, format_of(x).dtype), (slice(None),) * axis
     da, db = gated.backward(gate, request.grad, x[*before, half:], x[*before, :half], None)
     return np.concatenate([db, da], axis)

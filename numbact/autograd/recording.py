@@ -4,10 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from numbact.autograd.constants import refuse_unknown
 from numbact.autograd.sweep import sweep
-from numbact.autograd.trace import Node, Trace, Traced, current, plain
+from numbact.autograd.trace import (
+    Node,
+    Trace,
+    Traced,
+    current,
+    latest,
+    plain,
+    refuse_stale,
+    snapshot,
+)
 from numbact.autograd.trees import leaves, map_leaves, with_leaves
 from numbact.autograd.variable import Variable
+from numbact.autograd.views import is_number, share
 from numbact.operands import check_broadcast, check_real, format_of, namespace, real_array
 
 
@@ -21,19 +32,26 @@ def as_real(name: str, value: Any) -> Any:
 
 
 def watch(trace: Trace, tree: Any) -> Any:
-    def watch_leaf(leaf: Any) -> Variable:
+    def watch_leaf(leaf: Any) -> Any:
         value = as_real("a watched value", leaf)
+        refuse_unknown(leaf)
         if isinstance(value, Variable) and value._trace is trace:
-            return value
+            return leaf if leaf._trace is trace else snapshot(value)
         if isinstance(value, Traced) and value._trace.level > trace.level:
             raise ValueError("a tape cannot watch a value of a tape that was entered after it")
-        return Variable(value, trace, Node(value))
+        watched = Variable(snapshot(value), trace, Node(value))
+        watched._is_number = is_number(leaf)
+        watched._labels = leaf._labels if isinstance(leaf, Traced) else None
+        share(trace, watched, leaf)
+        return watched
 
     return map_leaves(watch_leaf, tree)
 
 
 def locate(trace: Trace, y: Any) -> tuple[Any, Node | None]:
     """y as earlier tapes see it, and its place on this one, if it has any."""
+    y = latest(y)
+    refuse_stale(trace, [y])
     while isinstance(y, Traced) and y._trace.level > trace.level:
         if y._trace.is_open:
             raise ValueError(
@@ -42,8 +60,8 @@ def locate(trace: Trace, y: Any) -> tuple[Any, Node | None]:
             )
         y = y._inner
     if isinstance(y, Traced) and y._trace is trace:
-        return y._inner, y._node
-    return as_real("y", y), None
+        return snapshot(y._inner), y._node
+    return snapshot(as_real("y", y)), None
 
 
 def seed_for(y: Any, grad: Any) -> Any:

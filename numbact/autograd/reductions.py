@@ -1,14 +1,15 @@
 """The rules of sum, mean, max and min. 16-bit sums accumulate in float32 and round once."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from numbact.autograd.rules import cast, each, refuse, widened
-from numbact.autograd.trace import apply, implements, plain
+from numbact.autograd.arithmetic import nan_where
+from numbact.autograd.rules import cast, linear, refuse, widened
+from numbact.autograd.trace import RESULT, Rule, apply, implements, plain
 from numbact.dtypes import Shape
 
 
@@ -19,9 +20,10 @@ def _axes(x: Any, axis: Any) -> tuple[Shape, Shape]:
 
 
 def _wide_sum(x: Any, axes: Shape, kept: Shape, keepdims: bool) -> Any:
+    shape = x.shape
     return apply(
         lambda array: array.sum(axes, keepdims=keepdims),
-        each(lambda g, y, x: np.broadcast_to(g.reshape(kept), x.shape)),
+        linear(lambda g, _: np.broadcast_to(g.reshape(kept), shape)),
         widened(x),
     )
 
@@ -63,13 +65,14 @@ def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
         refuse(function.__name__, out=out, **rest)
         axes, kept = _axes(a, axis)
 
-        def share_among_ties(g: Any, y: Any, x: Any) -> Any:
-            wins = (plain(x) == plain(y).reshape(kept)) | np.isnan(x)
-            return np.where(
-                wins, g.reshape(kept) / wins.sum(axes, keepdims=True).astype(g.dtype), 0
-            )
+        def share_among_ties(g: Any, y: Any, operands: Sequence[Any], _: Sequence[int]) -> Any:
+            x, y = widened(plain(operands[0])), widened(plain(y)).reshape(kept)
+            wins = (x == y) | np.isnan(y)
+            count = wins.sum(axes, keepdims=True).astype(g.dtype)
+            return [np.where(wins, nan_where(np.isnan(y), g.reshape(kept)) / count, 0)]
 
-        return apply(lambda x: function(x, axes, keepdims=keepdims), each(share_among_ties), a)
+        rule = Rule(share_among_ties, lambda _: (0, RESULT))
+        return apply(lambda x: function(x, axes, keepdims=keepdims), rule, a)
 
     return extreme
 

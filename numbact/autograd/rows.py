@@ -6,8 +6,17 @@ from typing import Any
 import numpy as np
 
 from numbact.activations.softmax import softmax
-from numbact.autograd.rules import as_array, cast, request_rule, widened
-from numbact.autograd.trace import Traced, apply, plain
+from numbact.autograd.rules import (
+    as_array,
+    cast,
+    frozen,
+    request_rule,
+    run_plain,
+    widened,
+    with_value,
+)
+from numbact.autograd.summation import sum_over
+from numbact.autograd.trace import Rule, Traced, apply, plain
 from numbact.dispatch import operand, rows
 from numbact.dispatch.rows import RowRequest, check_mask
 from numbact.layout import with_ones
@@ -21,12 +30,16 @@ def _row(request: RowRequest) -> Any:
     if isinstance(where, Traced):
         check_mask(plain(where), ())
     if grad is not None:
-        return _spelled_out(request._replace(x=operand("x", x)))
+        formula = _spelled_out(request._replace(x=operand("x", x)))
+        return with_value(formula, run_plain(request))
+    where = None if where is None else frozen(operand("where", where))
 
     def pullback(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
         return [rows.call(function, g, widened(operands[0]), axis, where, keepdims, None)]
 
-    return apply(lambda x: rows.call(function, None, x, axis, where, keepdims, None), pullback, x)
+    return apply(
+        lambda x: rows.call(function, None, x, axis, where, keepdims, None), Rule(pullback), x
+    )
 
 
 def _spelled_out(request: RowRequest) -> Any:
@@ -48,8 +61,14 @@ def _spelled_out(request: RowRequest) -> Any:
         return value if where is None else np.where(where, value, 0)
 
     def total(terms: Any) -> Any:
-        return np.broadcast_to(terms, x.shape).sum(axes, keepdims=True)
+        return sum_over(np.broadcast_to(terms, x.shape), axes)
 
     with np.errstate(all="ignore"):
         y = softmax(function.sign * x, axes, where=where)
-        return cast(kept(function.pullback(kept(function.sign * grad), y, total)), form.dtype)
+        dx = kept(function.pullback(kept(function.sign * grad), y, total))
+        if not function.forward.reduces:
+            # The formula cancels at an entry that dominates its row. As the row of dx sums to 0,
+            # the other entries give that one, and its derivatives, with their tails.
+            dominates = plain(y) > 0.5
+            dx = np.where(dominates, -total(np.where(dominates, 0, dx)), dx)
+        return cast(dx, form.dtype)

@@ -1,31 +1,57 @@
 """What the modules of rules share."""
 
 from collections.abc import Callable, Sequence
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
-from numbact.autograd.trace import Pullback, Traced, apply, current, implements
+from numbact.autograd.trace import RESULT, Rule, Traced, apply, current, implements, plain
 from numbact.dispatch.targets import hook_of
-from numbact.dtypes import FLOAT32, Shape, is_float
+from numbact.dtypes import FLOAT32, is_float
 from numbact.operands import as_array as plain_array
 from numbact.operands import namespace
 
+_PLACES = {"x": 0, "a": 0, "b": 1, "y": RESULT}
 
-def each(*rules: Callable[..., Any]) -> Pullback:
-    """A pullback from one `rule(grad, result, *operands)` for each operand."""
 
-    def pullback(grad: Any, result: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
-        if is_16_bit(result):
-            result, operands = widened(result), [*map(widened, operands)]
-        return [rules[position](grad, result, *operands) for position in positions]
+def each(*rules: Callable[..., Any]) -> Rule:
+    """A rule from one function for each operand.
 
-    return pullback
+    A function takes the gradient, then only what it reads, which it names x or a, b, and y for the
+    result. They come in the gradient's dtype, which is the result's compute type.
+    """
+    places = [[_PLACES[name] for name in [*signature(rule).parameters][1:]] for rule in rules]
+    together = {place for own in places for place in own}
+
+    def pullback(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
+        dtype = g.dtype
+        values = [
+            v if getattr(v, "dtype", dtype) is dtype else cast(v, dtype) for v in (*operands, y)
+        ]
+        return [rules[each](g, *[values[place] for place in places[each]]) for each in positions]
+
+    return Rule(pullback, lambda positions: together if positions[1:] else places[positions[0]])
+
+
+def reads_nothing(positions: Sequence[int]) -> Sequence[int]:
+    return ()
+
+
+def linear(transpose: Callable[[Any, int], Any]) -> Rule:
+    """A rule that needs only the gradient and the operand's position."""
+    return Rule(
+        lambda g, y, operands, positions: [transpose(g, n) for n in positions], reads_nothing
+    )
+
+
+PASS_THROUGH = linear(lambda g, _: g)  # the sweep gives every gradient its shape and dtype
 
 
 def as_operand(value: Any) -> Any:
     """Lists become arrays. Python numbers stay, so that they widen no dtype."""
-    return value if isinstance(value, Traced | np.ndarray | float | int) else as_array(value)
+    is_ready = isinstance(value, Traced | float | int) or type(value) is np.ndarray
+    return value if is_ready else as_array(value)
 
 
 def as_array(value: Any) -> Any:
@@ -34,6 +60,11 @@ def as_array(value: Any) -> Any:
         return value
     array = np.asarray(value)
     return array if array.ndim else array[()]
+
+
+def frozen(value: Any) -> Any:
+    """A condition or an index as it is now: its owner may change it before the sweep."""
+    return value.copy() if namespace(value) is not np else as_array(np.array(value))
 
 
 def refuse(operation: str, **options: Any) -> None:
@@ -75,27 +106,23 @@ def is_16_bit(value: Any) -> bool:
     return dtype is not None and dtype.itemsize == 2 and is_float(dtype)
 
 
-@implements("astype", np.astype)
-def cast(value: Any, dtype: Any, *, copy: bool = True) -> Any:
+def cast(value: Any, dtype: Any) -> Any:
     def astype(array: Any) -> Any:
         return array.astype(dtype)
 
-    return value if value.dtype == dtype else apply(astype, pass_through, value)
-
-
-def pass_through(grad: Any, *_: Any) -> Any:
-    return [grad]  # the sweep gives every gradient its shape and dtype
+    return value if value.dtype == dtype else apply(astype, PASS_THROUGH, value)
 
 
 def widened(value: Any) -> Any:
     return cast(value, FLOAT32.dtype) if is_16_bit(value) else value
 
 
-def sum_to(value: Any, shape: Shape) -> Any:
-    """Undo broadcasting from `shape`."""
-    if value.shape == shape:
-        return value
-    added = value.ndim - len(shape)
-    axes = (*range(added), *(added + axis for axis, length in enumerate(shape) if length == 1))
-    total = widened(value).sum(axes)
-    return total if total.shape == shape else total.reshape(shape)
+def with_value(formula: Any, exact: Any) -> Any:
+    """A kernel's result, with the derivatives of a formula that is equal to it but for rounding."""
+    return apply(lambda _: exact, PASS_THROUGH, formula)
+
+
+def run_plain(request: Any) -> Any:
+    """The kernel's result for a request, as no tape sees it."""
+    operands = request.operands()
+    return request.with_operands({name: plain(operands[name]) for name in operands}).run()

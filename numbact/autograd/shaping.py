@@ -1,38 +1,57 @@
-"""The rules of operations that move elements about."""
+"""The rules of operations that copy, reshape and join arrays."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
-from types import EllipsisType
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from numbact.autograd.rules import as_array, each, pass_through, refuse
-from numbact.autograd.trace import Traced, apply, implements
+from numbact.autograd.rules import PASS_THROUGH, as_array, linear, reads_nothing, refuse
+from numbact.autograd.trace import Rule, apply, implements
+from numbact.autograd.views import apply_view, is_number
 from numbact.dtypes import Shape
-from numbact.operands import namespace
+
+
+@implements("astype", np.astype)
+def astype(x: Any, dtype: Any, *, copy: bool = True, order: str = "K") -> Any:
+    def astype(array: Any) -> Any:
+        converted = array.astype(dtype, order=order)
+        return converted[()] if is_number(x) else converted
+
+    return x if not copy and x.dtype == dtype else apply(astype, PASS_THROUGH, x)
+
+
+def _reshaping(name: str, a: Any, order: Any, forward: Callable[[Any], Any]) -> Any:
+    # "A" and "K" follow the memory layout, which a gradient does not share.
+    refuse(name, order=None if order in ("C", "F") else order)
+    shape = a.shape
+    return apply_view(forward, linear(lambda g, _: g.reshape(shape, order=order)), a)
 
 
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: Any = "C", **rest: Any) -> Any:
-    # "A" and "K" follow the memory layout, which a gradient does not share.
-    refuse("reshape", order=None if order in ("C", "F") else order, **rest)
-    pullback = each(lambda g, y, x: g.reshape(x.shape, order=order))
-    return apply(lambda x: x.reshape(shape, order=order), pullback, a)
+    refuse("reshape", **rest)
+    lengths = _lengths(shape)
+    return _reshaping("reshape", a, order, lambda x: x.reshape(lengths, order=order))
+
+
+def _lengths(shape: Any) -> Shape:
+    """A shape as it is now, because a view is taken again after an update."""
+    return tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
 
 
 @implements(np.ravel)
 def ravel(a: Any, order: Any = "C") -> Any:
-    return reshape(a, -1, order)
+    return _reshaping("ravel", a, order, lambda x: x.ravel(order))
 
 
 @implements(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Any:
     order = normalize_axis_tuple(range(a.ndim)[::-1] if axes is None else axes, a.ndim)
-    pullback = each(lambda g, *_: g.transpose([order.index(axis) for axis in range(g.ndim)]))
-    return apply(lambda x: x.transpose(order), pullback, a)
+    rule = linear(lambda g, _: g.transpose([order.index(axis) for axis in range(g.ndim)]))
+    return apply_view(lambda x: x.transpose(order), rule, a)
 
 
 @implements(np.swapaxes)
@@ -44,29 +63,8 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Any:
-    return apply(lambda x: np.broadcast_to(x, shape), pass_through, array)
-
-
-@implements(operator.getitem)
-def gather(a: Any, index: Any) -> Any:
-    parts = index if isinstance(index, tuple) else (index,)
-    if any(isinstance(part, Traced) for part in parts):
-        raise TypeError("an index must be integers, slices or a mask; got a watched value")
-    return apply(lambda x: x[index], each(lambda g, y, x: _scatter(g, parts, x.shape)), a)
-
-
-def _scatter(values: Any, index: tuple[Any, ...], shape: Shape) -> Any:
-    """Zeros of `shape`, with `values` added at `index`."""
-
-    def scatter(array: Any) -> Any:
-        result = namespace(array).zeros(shape, array.dtype)
-        if all(isinstance(part, int | slice | EllipsisType | None) for part in index):
-            result[index] = array
-        else:  # an index array may name a place twice
-            namespace(array).add.at(result, index, array)
-        return result
-
-    return apply(scatter, each(lambda g, *_: g[index]), values)
+    lengths = _lengths(shape)
+    return apply_view(lambda x: np.broadcast_to(x, lengths), PASS_THROUGH, array, writable=False)
 
 
 @implements(np.concatenate)
@@ -74,19 +72,19 @@ def concatenate(arrays: Any, axis: int | None = 0, out: Any = None, **rest: Any)
     refuse("concatenate", out=out, **rest)
     parts = [as_array(array).ravel() if axis is None else as_array(array) for array in arrays]
 
+    shapes = [part.shape for part in parts]
+
     def split(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
         along = normalize_axis_index(axis or 0, g.ndim)
-        edges = [0, *accumulate(operand.shape[along] for operand in operands)]
+        edges = [0, *accumulate(shape[along] for shape in shapes)]
         return [g[(slice(None),) * along + (slice(*edges[i : i + 2]),)] for i in positions]
 
-    return apply(lambda *operands: np.concatenate(operands, axis or 0), split, *parts)
+    rule = Rule(split, reads_nothing)
+    return apply(lambda *operands: np.concatenate(operands, axis or 0), rule, *parts)
 
 
 @implements(np.stack)
 def stack(arrays: Any, axis: int = 0, out: Any = None, **rest: Any) -> Any:
     refuse("stack", out=out, **rest)
-
-    def unstack(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
-        return [g[(slice(None),) * (axis % g.ndim) + (position,)] for position in positions]
-
-    return apply(lambda *operands: np.stack(operands, axis), unstack, *map(as_array, arrays))
+    rule = linear(lambda g, position: g[(slice(None),) * (axis % g.ndim) + (position,)])
+    return apply(lambda *operands: np.stack(operands, axis), rule, *map(as_array, arrays))

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from numbact.autograd.rules import cast, sum_to
-from numbact.autograd.trace import Node, Traced, current
+from numbact.autograd.checksums import verify
+from numbact.autograd.rules import cast
+from numbact.autograd.summation import RunningSum, sum_to
+from numbact.autograd.trace import Node, current, plain, snapshot
 
 
 def sweep(end: Node | None, seed: Any, sources: Sequence[Node], *, release: bool) -> list[Any]:
@@ -18,27 +20,29 @@ def sweep(end: Node | None, seed: Any, sources: Sequence[Node], *, release: bool
     found: dict[Node, Any] = dict.fromkeys(sources)
     # The branch not taken of a `where` may overflow.
     with np.errstate(all="ignore"):
-        gradients = {} if end is None else {end: cast(seed, end.form.compute)}
+        gradients = {} if end is None else {end: RunningSum(cast(seed, end.form.compute))}
         youngest_first = [(-node.birth, node) for node in gradients]
         while youngest_first:
             _, node = heappop(youngest_first)
-            gradient = gradients.pop(node)
+            gradient = gradients.pop(node).total()
             if node in found:
                 found[node] = gradient
             for parent, part in _pull_back(node, gradient, release):
                 if parent in gradients:
-                    gradients[parent] = gradients[parent] + part
+                    gradients[parent].add(part)
                 else:
-                    gradients[parent] = part
+                    gradients[parent] = RunningSum(part)
                     heappush(youngest_first, (-parent.birth, parent))
-        taken = {id(seed)}
+        taken = {id(plain(seed))}
         return [_own(found[source], source, taken) for source in sources]
 
 
 def _pull_back(node: Node, gradient: Any, release: bool) -> list[tuple[Node, Any]]:
     if node.step is None:
         return []
-    (pullback, result, operands, positions), parents = node.step, node.parents
+    (pullback, result, operands, positions, checksums), parents = node.step, node.parents
+    for array, expected in checksums:
+        verify(array, expected)
     if release:
         node.step, node.parents = None, ()
     parts = pullback(gradient, result, operands, positions)
@@ -55,11 +59,9 @@ def _own(gradient: Any, source: Node, taken: set[int]) -> Any:
     if gradient is None:
         return None
     gradient = cast(current(gradient), source.form.dtype)
-    if isinstance(gradient, Traced):
-        return gradient
     if not source.shape:
         return gradient[()]
-    if gradient.base is not None or id(gradient) in taken:
+    if (array := plain(gradient)).base is not None or id(array) in taken:
         gradient = gradient.copy()
-    taken.add(id(gradient))
-    return gradient
+    taken.add(id(plain(gradient)))
+    return snapshot(gradient)

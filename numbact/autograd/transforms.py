@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from numbact.autograd import recording
-from numbact.autograd.trace import Node, Trace, current
+from numbact.autograd.trace import Node, Trace, current, plain, snapshot
 from numbact.operands import checked_integer
 
 Function = Callable[..., Any]
@@ -20,8 +20,8 @@ def _record(f: Function, tree: Any) -> tuple[Any, Node | None, Any]:
         y, end = recording.locate(trace, f(*watched))
     finally:
         trace.is_live = trace.is_open = False
-    y = current(y)
-    return y[()] if isinstance(y, np.ndarray) and not y.shape else y, end, watched
+    y = snapshot(current(y))
+    return y[()] if isinstance(plain(y), np.ndarray) and not y.shape else y, end, watched
 
 
 def _differentiator(f: Function, argnums: int | Sequence[int], grad: float | None) -> Function:
@@ -105,4 +105,4 @@ def vjp(f: Function, *arguments: Any) -> tuple[Any, Function]:
         return recording.gradients(end, recording.seed_for(y, grad), watched, release=False)
 
     # The record needs y as it is, whatever the caller does with it.
-    return y.copy() if isinstance(y, np.ndarray) else y, pullback
+    return y.copy() if y.shape else y, pullback

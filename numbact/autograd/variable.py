@@ -6,16 +6,24 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from numbact.autograd.constants import operate, operate_request
 from numbact.autograd.trace import Traced, current, plain
+from numbact.autograd.updates import update
+from numbact.autograd.views import is_number
 from numbact.dtypes import Array, Shape
 
 
 def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda *operands: Variable._operations[ufunc](*operands)
+    return lambda *operands: operate(ufunc, *operands)
 
 
 def _reflected(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda right, left: Variable._operations[ufunc](left, right)
+    return lambda right, left: operate(ufunc, left, right)
+
+
+def _in_place(binary: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    # A number has no operators in place, so Python binds the name to a new one.
+    return lambda self, other: NotImplemented if is_number(self) else update(self, binary, other)
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -64,6 +72,10 @@ class Variable(Traced):
     __pow__, __rpow__ = _operator(np.power), _reflected(np.power)
     __matmul__, __rmatmul__ = _operator(np.matmul), _reflected(np.matmul)
     __floordiv__, __mod__ = map(_method, (np.floor_divide, np.remainder))  # refused by name
+    __iadd__, __isub__, __imul__ = map(_in_place, (operator.add, operator.sub, operator.mul))
+    __itruediv__, __ipow__ = map(_in_place, (operator.truediv, operator.pow))
+    __imatmul__, __imod__ = map(_in_place, (operator.matmul, operator.mod))
+    __ifloordiv__ = _in_place(operator.floordiv)
     __neg__, __pos__, __abs__ = map(_operator, (np.negative, np.positive, np.absolute))
     __lt__, __le__, __eq__ = map(_operator, (np.less, np.less_equal, np.equal))
     __gt__, __ge__, __ne__ = map(_operator, (np.greater, np.greater_equal, np.not_equal))
@@ -75,16 +87,19 @@ class Variable(Traced):
     T = property(np.transpose)
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
-        return self._operations[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
+        return operate(np.reshape, self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Any:
-        return self._operations[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+        return operate(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return self._operations["astype"](self, dtype)
+        return operate("astype", self, dtype, copy=copy)
+
+    def copy(self, order: str = "C") -> Any:
+        return operate("astype", self, self.dtype, order=order)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._operations[operator.getitem](self, index)
+        return operate(operator.getitem, self, index)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise TypeError("the tape cannot differentiate item assignment: use np.where instead")
@@ -104,8 +119,11 @@ class Variable(Traced):
     def __format__(self, specification: str) -> str:
         return format(self.value, specification)
 
-    def __deepcopy__(self, memo: Any) -> "Variable":
-        return self  # it cannot change, and a copy of its graph would receive no gradient
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy("K")  # a copy of its graph would receive no gradient
 
     def _released(self, conversion: str) -> Array:
         if isinstance(current(self), Traced):
@@ -139,7 +157,7 @@ class Variable(Traced):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
         if method == "__call__" and not keywords and ufunc in self._operations:
-            return self._operations[ufunc](*operands)
+            return operate(ufunc, *operands)
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         if keywords and ufunc in self._operations:
             name += f" with {', '.join(f'{keyword}=' for keyword in keywords)}"
@@ -147,11 +165,11 @@ class Variable(Traced):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
         if function in self._operations:
-            return self._operations[function](*arguments, **keywords)
+            return operate(function, *arguments, **keywords)
         return _off_tape(function.__name__, function, arguments, keywords)
 
     def __numbact__(self, request: Any) -> Any:
-        return self._operations[type(request)](request)
+        return operate_request(request)
 
 
 def _off_tape(name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:

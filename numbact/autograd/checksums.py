@@ -1,0 +1,43 @@
+"""Checksums that show whether an operand was changed in place before a rule reads it."""
+
+from functools import lru_cache
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from numbact.dtypes import Array
+
+# Up to this many elements an array is read whole. Of a larger one, only the sample is.
+WHOLE_SIZE = 4096
+SAMPLE_SIZE = 256
+
+
+@lru_cache(256)
+def _sample(size: int) -> Array:
+    """Flat positions: both ends, and one at random from each of many equal stretches.
+
+    Evenly spaced ones could all fall in a single column.
+    """
+    edges = np.linspace(0, size, SAMPLE_SIZE - 1, dtype=np.intp)
+    return np.r_[0, np.random.default_rng(0).integers(edges[:-1], edges[1:]), size - 1]
+
+
+def checksum(array: Array) -> int:
+    if array.dtype.hasobject:  # its bytes are addresses, which differ between conversions
+        return 0
+    if array.size > WHOLE_SIZE:
+        positions = _sample(array.size)
+        # `take` is faster, but would first copy the whole of a strided array.
+        array = array.take(positions) if array.flags.carray else array.flat[positions]
+    return crc32(array.tobytes())
+
+
+def verify(value: Any, expected: int) -> None:
+    array = np.asarray(value)
+    if checksum(array) != expected:
+        raise RuntimeError(
+            f"an operand of shape {array.shape} and dtype {array.dtype} was changed in place "
+            "after the tape used it, and the gradient needs its old values: "
+            "use a copy of it, or change it only once you have the gradient"
+        )

@@ -1,0 +1,84 @@
+"""The rules of reading and writing at an index."""
+
+import math
+import operator
+from types import EllipsisType
+from typing import Any
+
+import numpy as np
+
+from numbact.autograd.rules import frozen, linear
+from numbact.autograd.summation import SHORT, sum_at
+from numbact.autograd.trace import Traced, apply, implements
+from numbact.autograd.views import apply_view
+from numbact.dtypes import Shape
+from numbact.operands import namespace
+
+Index = tuple[Any, ...]
+
+
+def _frozen_part(part: Any) -> Any:
+    """A part of an index as it is now, with the same meaning to NumPy."""
+    if isinstance(part, int | np.integer | EllipsisType | None):
+        return part
+    if isinstance(part, slice):
+        bounds = part.start, part.stop, part.step
+        return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+    if isinstance(part, Traced):
+        raise TypeError("an index must be integers, slices or a mask; got a watched value")
+    if isinstance(part, np.ndarray):
+        return np.array(part)  # even without axes, an array selects a copy and not a view
+    if namespace(part) is np and hasattr(part, "__index__") and not np.ndim(part):
+        return operator.index(part)
+    array = frozen(part)
+    return (
+        array.astype(np.intp)
+        if isinstance(part, list | tuple | range) and not array.size
+        else array
+    )
+
+
+def _is_basic(index: Index) -> bool:
+    return all(isinstance(part, int | np.integer | slice | EllipsisType | None) for part in index)
+
+
+@implements(operator.getitem)
+def gather(a: Any, index: Any) -> Any:
+    parts, shape = tuple(map(_frozen_part, index if isinstance(index, tuple) else [index])), a.shape
+    return apply_view(lambda x: x[parts], linear(lambda g, _: _scatter(g, parts, shape)), a)
+
+
+def _has_few_repeats(index: Index) -> bool:
+    """Whether it is cheap to see that no place is named more than a few times."""
+    arrays = [part for part in index if getattr(part, "ndim", 0) and part.dtype != bool]
+    count = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
+    return count <= SHORT or any(
+        namespace(array) is np
+        and np.unique(array, return_counts=True)[1].max() * count <= SHORT * array.size
+        for array in arrays
+    )
+
+
+def _scatter(values: Any, index: Index, shape: Shape) -> Any:
+    """Zeros of `shape`, with `values` added at `index`."""
+
+    def scatter(array: Any) -> Any:
+        if not _is_basic(index):
+            return sum_at(array, index, shape, is_short=_has_few_repeats(index))
+        result = namespace(array).zeros(shape, array.dtype)
+        result[index] = array
+        return result
+
+    return apply(scatter, linear(lambda g, _: g[index]), values)
+
+
+def assign(a: Any, index: Index, values: Any) -> Any:
+    """A copy of `a`, laid out like it, with `values` at `index`, which names no place twice."""
+
+    def assigned(array: Any, values: Any) -> Any:
+        # As an array, so that a scalar can be written to.
+        result = array[...].copy("K")
+        result[index] = values
+        return result
+
+    return apply(assigned, linear(lambda g, n: g[index] if n else assign(g, index, 0)), a, values)

@@ -1,0 +1,85 @@
+"""Sums of gradients whose error does not grow with the number of terms, as a plain loop's does."""
+
+from typing import Any
+
+import numpy as np
+
+from numbact.autograd.rules import linear, widened
+from numbact.autograd.trace import apply
+from numbact.dtypes import Shape
+from numbact.operands import namespace
+
+# So few terms may be added one after another.
+SHORT = 8
+
+
+class RunningSum:
+    """Pairwise summation of terms that come one at a time, with log₂(count) partial sums."""
+
+    __slots__ = ("_count", "_partials")
+
+    def __init__(self, first: Any) -> None:
+        self._count, self._partials = 1, [first]
+
+    def add(self, term: Any) -> None:
+        count = self._count = self._count + 1
+        while count % 2 == 0:
+            term, count = self._partials.pop() + term, count // 2
+        self._partials.append(term)
+
+    def total(self) -> Any:
+        total = self._partials.pop()
+        while self._partials:
+            total = self._partials.pop() + total
+        return total
+
+
+def _pairwise(array: Any, axes: Shape) -> Any:
+    """NumPy's own sum is pairwise only along the axis that is innermost in memory."""
+    for axis in axes:
+        before = (slice(None),) * axis
+        while (length := array.shape[axis]) > SHORT:
+            half = length // 2
+            folded = array[*before, :half] + array[*before, half : 2 * half]
+            if length % 2:
+                folded[*before, -1:] += array[*before, -1:]
+            array = folded
+        array = array.sum(axis, keepdims=True)
+    return array
+
+
+def sum_over(value: Any, axes: Shape) -> Any:
+    """The sum over `axes`, which keep a length of 1."""
+    shape = value.shape
+    rule = linear(lambda g, _: np.broadcast_to(g, shape))
+    return apply(lambda array: _pairwise(array, axes), rule, widened(value))
+
+
+def sum_to(value: Any, shape: Shape) -> Any:
+    """Undo broadcasting from `shape`."""
+    if value.shape == shape:
+        return value
+    padded = (1,) * (value.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, length in enumerate(value.shape) if length != padded[axis])
+    return sum_over(value, axes).reshape(shape)
+
+
+def sum_at(values: Any, index: tuple[Any, ...], shape: Shape, *, is_short: bool) -> Any:
+    """Zeros of `shape`, with plain `values` added at `index`, which may name a place many times."""
+    arrays = namespace(values)
+
+    def added(terms: Any) -> Any:
+        result = arrays.zeros(shape, terms.dtype)
+        arrays.add.at(result, index, terms)
+        return result
+
+    if is_short:
+        return added(values)
+    if values.dtype != np.float64:
+        return added(values.astype(np.float64)).astype(values.dtype)
+    # Rounded to the last place of a number above their place's total, terms add up without error.
+    # What the rounding took off is too small for its own errors to matter.
+    bound = 4 * added(np.abs(values))[index]
+    is_finite = np.isfinite(bound)
+    high = np.where(is_finite, (values + bound) - bound, values)
+    return added(high) + added(np.where(is_finite, values - high, 0))

@@ -1,0 +1,48 @@
+"""Augmented assignment: `x += y` and its kin, as NumPy does them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbact.autograd.indexing import assign
+from numbact.autograd.rules import cast
+from numbact.autograd.trace import Traced, plain, snapshot
+from numbact.autograd.views import View, view_of
+
+
+def update(target: Any, binary: Callable[[Any, Any], Any], other: Any) -> Any:
+    """Give the target, its aliases and its views the value of `binary(target, other)`.
+
+    It returns a new alias, so that as the source of a gradient the target is still the old value.
+    """
+    view = view_of(target)
+    if not view.is_writable:
+        raise ValueError("a broadcast value is read-only: write x = x + y in place of x += y")
+    # A step that kept a view would keep this whole version of the storage.
+    result = binary(target if view.origin is None else target.copy("K"), other)
+    if result.shape != target.shape:
+        raise ValueError(
+            f"an update in place must keep the shape {target.shape}; got a result of shape "
+            f"{result.shape}: write x = x + y in place of x += y"
+        )
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise TypeError(
+            f"an update in place must keep the dtype {target.dtype}; got a result of dtype "
+            f"{result.dtype}, which NumPy does not cast to it"
+        )
+    _write(view, cast(snapshot(result), target.dtype))
+    alias = snapshot(view.read())
+    if isinstance(alias, Traced):
+        alias._view, alias._labels = view, result._labels
+    return alias
+
+
+def _write(view: View, values: Any) -> None:
+    whole = view.storage.value
+    if view.origin is not None:
+        index = view.index()
+        values = assign(whole, index, values if index else values.reshape(()))
+    elif not values.shape or plain(values).strides != plain(whole).strides:
+        values = assign(whole, (...,), values)
+    view.storage.write(values)

@@ -1,0 +1,107 @@
+"""Which watched values NumPy would keep in the same memory.
+
+The tape never writes to an array. An update in place gives a `Storage` a new value, and each of its
+views is taken again from that value when it is next read.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbact.autograd.trace import Rule, Trace, Traced, apply, plain, snapshot
+
+
+class Storage:
+    """The array that owns the memory."""
+
+    __slots__ = ("shared_on", "value", "version")
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.version = value, 0
+        # The tapes that may meet this memory in an array that is not one of its views.
+        self.shared_on: set[Trace] = set()
+
+    def write(self, value: Any) -> None:
+        while self.shared_on:
+            self.shared_on.pop().stale.append(plain(self.value))
+        self.value, self.version = value, self.version + 1
+
+
+class View:
+    """A way to take a value from a storage: a step from another view, or else the whole."""
+
+    __slots__ = ("is_writable", "layout", "origin", "storage", "value", "version")
+
+    def __init__(self, storage: Storage, layout: Any, origin: "Origin | None" = None) -> None:
+        self.storage, self.origin, self.is_writable = storage, origin, True
+        # An array with the strides that NumPy's would have: they decide whether a reshape copies.
+        self.layout = layout
+        self.value: Any = None
+        self.version = -1
+
+    def remember(self, value: Any) -> None:
+        self.value, self.version = value, self.storage.version
+
+    def read(self) -> Any:
+        view, outdated = self, []
+        while view.origin is not None and view.version != self.storage.version:
+            outdated.append((view, view.origin))
+            view = view.origin[0]
+        value = self.storage.value if view.origin is None else view.value
+        for view, (_, forward, rule) in reversed(outdated):
+            view.remember(value := apply(forward, rule, value))
+        return value
+
+    def index(self) -> tuple[Any, ...]:
+        """Where its elements are in the storage, as an array of positions for each axis."""
+        view, steps = self, []
+        while view.origin is not None:
+            view, forward, _ = view.origin
+            steps.append(forward)
+        index = np.broadcast_arrays(*np.indices(view.layout.shape, sparse=True))
+        for forward in reversed(steps):
+            index = tuple(map(forward, index))
+        return tuple(index)
+
+
+Origin = tuple[View, Callable[[Any], Any], Rule]
+
+
+def view_of(value: Traced) -> View:
+    if value._view is None:
+        value._view = View(Storage(snapshot(value)), plain(value))
+    return value._view
+
+
+def is_number(value: Any) -> bool:
+    """Whether this would be a scalar off the tape, and so have no aliases."""
+    if isinstance(value, Traced):
+        return not value._node.shape and (value._is_number or is_number(plain(value)))
+    return isinstance(value, float | int | np.generic)
+
+
+def share(trace: Trace, *values: Any) -> None:
+    """Note that these have the same memory, so that after an update of one the others raise."""
+    for value in values:
+        if isinstance(value, Traced) and not is_number(value):
+            shared_on = view_of(value).storage.shared_on
+            shared_on -= {each for each in shared_on if not each.is_live}
+            shared_on.add(trace)
+
+
+def apply_view(forward: Callable[[Any], Any], rule: Rule, a: Any, *, writable: bool = True) -> Any:
+    """`apply`, for an operation whose result NumPy may leave in its operand's memory."""
+    result = apply(forward, rule, a)
+    if not isinstance(result, Traced) or is_number(result):
+        return result
+    parent = view_of(a)
+    is_updated = parent.storage.version > 0
+    layout = forward(parent.layout) if is_updated else plain(result)
+    if not is_number(a) and np.may_share_memory(layout, parent.layout):
+        view = View(parent.storage, layout, (parent, forward, rule))
+        view.is_writable = writable and parent.is_writable
+        if is_updated:
+            view.remember(snapshot(result))
+        result._view = view
+    return result
