@@ -1,86 +1,116 @@
 """Read the array that `--input` names."""
 
 import math
-import zipfile
-import zlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import IO
 
-import numpy as np
-from numpy.lib import format as npy
+from numbact.cli import UsageError, npy
+from numbact.cli.errors import out_of_memory
+from numbact.cli.tables import reader
+from numbact.dtypes import Array
 
-from numbact.cli import UsageError, tables
-from numbact.dtypes import BFLOAT16, Array
-from numbact.operands import real_array
-
-MAX_ELEMENTS = 1 << 25
 MAX_TEXT_BYTES = 1 << 26
 
+# What users mistake for a table, by how each starts.
+_OTHER_FORMATS = {
+    "a Parquet file": rb"PAR1(?![\s,;|])",
+    "an Arrow or Feather file": rb"ARROW1|FEA1",
+    "an HDF5 file": rb"\x89HDF",
+    "a NetCDF file": rb"CDF[\x01\x02\x05]",
+    "a MATLAB file": rb"MATLAB \d",
+    "a safetensors file": rb'.{4}\0{4}\{"',
+    "a pickle": rb"\x80[\x02-\x05]",
+    "an Excel 97 workbook": rb"\xd0\xcf\x11\xe0",
+    "an SQLite database": rb"SQLite format",
+    "a compressed file": rb"\x1f\x8b|BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf",
+    "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*",
+    "a PDF file": rb"%PDF",
+    "JSON": rb'\s*(\{\s*"|\[\s*[-\d\[{])',
+    "XML or HTML": rb"(?i:\s*<(\?xml|!doctype|html|table))",
+}
 
-def read(name: str) -> Array:
+
+@dataclass(frozen=True)
+class Input:
+    file: str
+    array: Array
+    summary: str  # one line: the shape, and all of the file that is not in the array
+    is_table: bool
+
+
+def read_all(names: Sequence[str], columns: Sequence[str]) -> list[Input]:
+    """`columns` holds nothing, one choice for all tables, or one for each input."""
+    is_shared = len(columns) == 1
+    if len(columns) not in (0, 1, len(names)):
+        raise UsageError("give --columns once, or once for each --input (--columns= takes all)")
+    choices = list(columns) * len(names) if is_shared else columns
+    inputs = [read(name, choice) for name, choice in zip_longest(names, choices, fillvalue="")]
+    if is_shared and columns[0] and not any(each.is_table for each in inputs):
+        raise UsageError("--columns needs an --input that is a table in text")
+    for each, choice in zip(inputs, () if is_shared else columns, strict=False):
+        if choice and not each.is_table:
+            raise UsageError(f"{each.file}: is no table in text, so its --columns= must be empty")
+    return inputs
+
+
+def read(name: str, columns: str = "") -> Input:
     """A .npy file, `file.npz:key`, or a table as text. The content decides, not the suffix."""
     file, key = name, None
     if ":" in name and not Path(name).exists():
         file, _, key = name.rpartition(":")
     try:
         with Path(file).open("rb") as stream:
-            array = _read_stream(stream, key)
+            start = stream.peek()  # a pipe cannot be rewound
+            is_npz = start.startswith(npy.ZIP_PREFIXES)
+            is_table = not (is_npz or npy.may_start(start))
+            if key is not None and not is_npz:
+                raise ValueError(f"is no .npz archive, so it has no array {key!r}")
+            if is_table:
+                array, remarks = _read_table(stream, start, columns)
+            else:
+                array, remarks = npy.read_npz(stream, key) if is_npz else npy.read_npy(stream)
         if not array.size:
             raise ValueError("holds no numbers")
-        return real_array("the array", array)
     except OSError as error:
         raise UsageError(f"{file}: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise UsageError(f"{file}: truncated or damaged archive ({error})") from None
     except (ValueError, TypeError) as error:
-        raise UsageError(f"{file}: {' '.join(str(error).split())}") from None
+        raise UsageError(f"{file}: {error}") from None
+    except MemoryError as error:
+        raise out_of_memory(error, f"read {file}", "save a part of it, as .npy") from None
+    return Input(file, array, "; ".join([f"{name}: read shape {array.shape}", *remarks]), is_table)
 
 
-def _read_stream(stream: IO[bytes], key: str | None) -> Array:
-    start = stream.read(len(npy.MAGIC_PREFIX))
-    if start.startswith(b"PK\x03\x04") or start.startswith(b"PK\x05\x06"):
-        return _read_npz(stream, key)
-    if key is not None:
-        raise ValueError(f"is no .npz archive, so it has no array {key!r}")
-    if start and npy.MAGIC_PREFIX.startswith(start):
-        stream.seek(0)
-        return _read_npy(stream)
-    content = start + stream.read(MAX_TEXT_BYTES)
-    if len(content) > MAX_TEXT_BYTES:
-        raise ValueError(f"is over the limit of {MAX_TEXT_BYTES >> 20} MiB for text: use .npy")
-    return tables.parse(content)
-
-
-def _read_npz(stream: IO[bytes], key: str | None) -> Array:
-    with zipfile.ZipFile(stream) as archive:
-        keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-        if not keys:
-            raise ValueError("is an archive without arrays; save a spreadsheet as CSV")
-        if key not in keys and (key is not None or len(keys) > 1):
-            raise ValueError(f"name one of its arrays as file.npz:key: {', '.join(keys)}")
-        with archive.open(f"{key or keys[0]}.npy") as member:
-            return _read_npy(member)
-
-
-def _read_npy(stream: IO[bytes]) -> Array:
-    """Not `np.load`, which allocates whatever the header declares."""
+def _read_table(stream: IO[bytes], start: bytes, columns: str) -> tuple[Array, list[str]]:
     try:
-        is_first_version = npy.read_magic(stream) == (1, 0)
-        header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        shape, is_fortran, dtype = header(stream)
-    except Exception as error:  # the header is a Python literal, and fails in as many ways
-        raise ValueError(f"truncated or damaged .npy header ({error})") from None
-    if dtype.hasobject:
-        raise ValueError("holds Python objects, and pickles are never loaded")
-    if dtype == np.dtype("V2"):
-        dtype = BFLOAT16.dtype
-    real_array("the array", np.empty(0, dtype))
-    count = math.prod(shape)
-    if count > MAX_ELEMENTS or min(shape, default=0) < 0:
-        raise ValueError(f"declares shape {shape}; the limit is {MAX_ELEMENTS:,} elements")
-    content = stream.read(due := count * dtype.itemsize)
-    if len(content) < due:
-        raise ValueError(
-            f"is truncated: shape {shape} needs {due} bytes, and {len(content)} follow"
-        )
-    return np.frombuffer(content, dtype).reshape(shape, order="F" if is_fortran else "C")
+        return reader.read(_text(stream), columns)
+    except ValueError:
+        # Asked only now, because a table's header may well start with PAR1.
+        for kind, signature in _OTHER_FORMATS.items():
+            if re.match(signature, start, re.DOTALL):
+                raise ValueError(f"is {kind}: save the numbers as .npy or CSV") from None
+        raise
+
+
+def _text(stream: IO[bytes]) -> str:
+    from charset_normalizer import from_bytes  # only tables need it
+
+    # Its score for natural language misjudges numbers, and would take some UTF-8 for another
+    # encoding. With nothing to score, it returns the first of these that fits every byte.
+    decoded = from_bytes(
+        stream.read(MAX_TEXT_BYTES),
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"],
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    text = str(decoded.best())
+    if "\0" in text:
+        raise ValueError("is not .npy, .npz or text (UTF-16 needs a byte-order mark)")
+    if stream.read(1):
+        raise ValueError(f"is over the limit of {MAX_TEXT_BYTES >> 20} MiB for text: use .npy")
+    return text.rstrip("\x1a")  # DOS ended files with it

@@ -4,9 +4,8 @@ import argparse
 import ast
 import inspect
 import json
-import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import product
@@ -14,21 +13,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.progress import track
 from rich.text import Text
 
 from numbact.checking.built_ins import built_in, compiled_backward, conventions
 from numbact.checking.gradcheck import gradcheck
 from numbact.checking.report import FORMAT_VERSION, Report
 from numbact.checking.subject import first_only
-from numbact.cli import UsageError, arrays, targets
-from numbact.cli.display import console, print_table
+from numbact.cli import UsageError, arrays, outputs, targets
+from numbact.cli.display import print_lines, print_table, printable, progress, shell_word
+from numbact.cli.errors import USAGE_ERROR, explained, out_of_memory
 from numbact.cli.options import dtype_names
 from numbact.cuda import toolkit
 from numbact.cuda.transfer import run_on_device
 from numbact.definition import CATALOGUE
 
-_EXIT_STATUS = {"fail": 1, "inconclusive": 3, "pass": 0}  # worst first
+_EXIT_STATUS = {"error": USAGE_ERROR, "fail": 1, "inconclusive": 3, "pass": 0}  # worst first
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _COLOURS = {"fail": "bold red", "inconclusive": "yellow", "pass": "green"}
 
@@ -75,6 +74,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help=".npy, file.npz:key, CSV or TSV; once for each input",
     )
+    add(
+        "--columns",
+        action="append",
+        default=[],
+        metavar="COLUMN,...",
+        help="names, or numbers from 1, as in x,3,5-7; once for all tables, or once for each input",
+    )
     add("--param", action="append", default=[], type=_parameter, metavar="NAME=VALUE")
     add(
         "--dtype", type=dtype_names, default=["float64"], help="one or more, as in float32,bfloat16"
@@ -107,6 +113,15 @@ class _Pair:
     backward: Callable[..., Any] | None
     slopes: dict[float, float]
     inputs: tuple[Any, ...]
+
+
+@dataclass
+class _Error:
+    """A check that ended in an exception, and so has no report."""
+
+    function: str
+    dtype: str
+    message: str
 
 
 def _own_inputs(target: str, seed: int) -> tuple[Any, ...]:
@@ -156,53 +171,82 @@ def _refuse_conflicts(arguments: argparse.Namespace, names: list[str]) -> None:
         raise UsageError("--plot needs matplotlib: install numbact with its plot extra")
     if arguments.plot and arguments.plot.suffix.lower() not in _PICTURES:
         raise UsageError(f"{arguments.plot}: must end in one of {', '.join(_PICTURES)}")
-    given = [arguments.backward or "", *names, *arguments.input]
-    sources = {Path(each).resolve() for name in given for each in (name, name.rpartition(":")[0])}
-    for path in filter(None, (arguments.json, arguments.plot)):
-        if not path.parent.is_dir() or path.is_dir():
-            raise UsageError(f"{path}: must be a file in a directory that exists")
-        if path.resolve() in sources:
-            raise UsageError(f"{path}: is an input, and would be overwritten")
 
 
-def run(arguments: argparse.Namespace) -> int:
-    names = arguments.targets or sorted(CATALOGUE)
-    _refuse_conflicts(arguments, names)
-    inputs = tuple(map(arrays.read, arguments.input))
-    pairs = {name: _pair(name, arguments, inputs) for name in names}
-
-    reports, bar = [], console(stderr=True)
-    jobs = list(product(pairs, arguments.dtype))
-    for name, dtype in track(
-        jobs, "Checking", console=bar, transient=True, disable=not bar.is_terminal
-    ):
+def _check(name: str, pair: _Pair, dtype: str, arguments: argparse.Namespace) -> Report:
+    try:
         report = gradcheck(
-            pairs[name].forward,
-            pairs[name].inputs,
-            backward=pairs[name].backward,
+            pair.forward,
+            pair.inputs,
+            backward=pair.backward,
             dtype=dtype,
             kinks=arguments.kinks,
-            expect_slope=pairs[name].slopes,
+            expect_slope=pair.slopes,
             order=arguments.order,
             strict=arguments.strict,
             seed=arguments.seed,
             raise_exception=False,
         )
-        report.function = name
-        reports.append(report)
+    except MemoryError as error:
+        shapes = " and ".join(str(each.shape) for each in pair.inputs)
+        task = f"check {name} on input of shape {shapes}"
+        raise out_of_memory(error, task, "give a smaller --input") from None
+    report.function = name
+    return report
 
-    _show(reports, arguments)
-    status = next(each for each in _EXIT_STATUS if any(r.status == each for r in reports))
+
+def _check_all(
+    pairs: dict[str, _Pair], arguments: argparse.Namespace
+) -> tuple[list[Report], list[_Error]]:
+    reports, errors = [], []
+    for name, dtype in progress(list(product(pairs, arguments.dtype)), "Checking", transient=True):
+        try:
+            reports.append(_check(name, pairs[name], dtype, arguments))
+        except (Exception, SystemExit) as error:
+            errors.append(_Error(name, dtype, "\n".join(explained(error))))
+    return reports, errors
+
+
+def run(arguments: argparse.Namespace) -> int:
+    names = arguments.targets or sorted(CATALOGUE)
+    _refuse_conflicts(arguments, names)
+    inputs = arrays.read_all(arguments.input, arguments.columns)
+    pairs = {name: _pair(name, arguments, tuple(each.array for each in inputs)) for name in names}
+    outputs.refuse_overwriting(
+        {"--json": arguments.json, "--plot": arguments.plot}, [each.file for each in inputs]
+    )
+    for each in inputs:
+        print_lines(each.summary)
+
+    reports, errors = _check_all(pairs, arguments)
+    if reports:
+        _show(reports, arguments)
+    _show_errors(errors, is_only_check=len(reports) + len(errors) == 1)
+    statuses = {report.status for report in reports} | {"error" for _ in errors}
+    status = next(each for each in _EXIT_STATUS if each in statuses)
     if arguments.json:
-        listed = [report.to_dict() for report in reports]
-        document = {"format_version": FORMAT_VERSION, "status": status, "reports": listed}
+        document = {
+            "format_version": FORMAT_VERSION,
+            "status": status,
+            "reports": [report.to_dict() for report in reports],
+            "errors": [asdict(error) for error in errors],
+        }
         arguments.json.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n")
-    if arguments.plot:
+    if arguments.plot and reports:
         from numbact.cli.plot import draw
 
-        pair = pairs[names[0]]
-        draw(arguments.plot, pair.forward, pair.backward, pair.inputs, reports[0])
+        pair, report = pairs[names[0]], replace(reports[0], function=printable(names[0]))
+        draw(arguments.plot, pair.forward, pair.backward, pair.inputs, report)
     return _EXIT_STATUS[status]
+
+
+def _show_errors(errors: list[_Error], *, is_only_check: bool) -> None:
+    """Each message once, since a mistake in the arguments is the same in every dtype."""
+    for message in dict.fromkeys(error.message for error in errors):
+        if not is_only_check:
+            checks = [f"{e.function} in {e.dtype}" for e in errors if e.message == message]
+            print_lines(f"numbact: no result for {', '.join(checks)}:", stderr=True)
+        print_lines(*message.split("\n"), stderr=True)
 
 
 def _show(reports: list[Report], arguments: argparse.Namespace) -> None:
@@ -219,7 +263,6 @@ def _show(reports: list[Report], arguments: argparse.Namespace) -> None:
         for report in reports
     ]
     print_table(("Function", "dtype", "Result", "Checked", "Skipped", "Would see", "Notes"), rows)
-    out = console()
     for report in reports:
         # Among all the built-ins, the notes of those that pass would bury the rest.
         notes = report.notes if arguments.targets or not report else []
@@ -228,14 +271,13 @@ def _show(reports: list[Report], arguments: argparse.Namespace) -> None:
         if not report:
             lines.append(f"  repeat with: {_command(report, arguments)}")
         if lines:
-            out.print(
-                "\n".join(["", f"{report.function} in {report.dtype}:", *lines]), soft_wrap=True
-            )
+            print_lines("", f"{report.function} in {report.dtype}:", *lines)
 
 
 def _command(report: Report, arguments: argparse.Namespace) -> str:
     words = ["numbact", "gradcheck", report.function, f"--dtype={report.dtype}"]
     words += [f"--input={name}" for name in arguments.input]
+    words += [f"--columns={text}" for text in arguments.columns]
     words += [f"--param={name}={value!r}" for name, value in arguments.param]
     options = {
         "backward": arguments.backward,
@@ -246,4 +288,4 @@ def _command(report: Report, arguments: argparse.Namespace) -> str:
         "seed": arguments.seed,
     }
     words += [f"--{name}={value}" for name, value in options.items() if value]
-    return shlex.join(words + ["--strict"] * arguments.strict)
+    return " ".join(map(shell_word, words + ["--strict"] * arguments.strict))

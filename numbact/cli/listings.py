@@ -32,10 +32,19 @@ def functions(_: argparse.Namespace) -> int:
     return 0
 
 
+def _cache() -> str:
+    try:
+        root = default_root()
+    except (RuntimeError, ImportError) as error:  # no home directory, or no platformdirs
+        return f"none ({error}): set NUMBACT_CACHE_DIR"
+    try:
+        return f"{root} ({len(list(root.glob('kernels-*/*.kernel')))} kernels)"
+    except OSError as error:
+        return f"{root} ({error.strerror})"
+
+
 def info(_: argparse.Namespace) -> int:
     triple, processor, _features = host.description() or ("unknown", "unknown", "")
-    cache = default_root()
-    kernels = list(cache.glob("kernels-*/*.kernel"))
     rows = [
         ("numbact", numbact.__version__),
         ("Python", platform.python_version()),
@@ -43,7 +52,7 @@ def info(_: argparse.Namespace) -> int:
         ("CPU", f"{processor} ({triple})"),
         ("CPU features", " ".join(filter(host.has_features, _FEATURES)) or "none of note"),
         ("Threads", str(numbact.get_num_threads())),
-        ("Cache", f"{cache} ({len(kernels)} kernels)"),
+        ("Cache", _cache()),
         ("CUDA", toolkit.state()),
     ]
     print_table(("", ""), rows)

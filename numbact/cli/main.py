@@ -1,19 +1,24 @@
 """Arguments, exit status and errors."""
 
 import argparse
-import traceback
 from collections.abc import Sequence
-from pathlib import Path
+from typing import NoReturn
 
 import numbact
-from numbact.cli import UsageError, check, listings, precompile
-from numbact.cli.display import console
+from numbact.cli import check, listings, precompile
+from numbact.cli.display import print_lines, printable
+from numbact.cli.errors import USAGE_ERROR, explained
 
-USAGE_ERROR, INTERRUPTED = 2, 130
+INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # it may quote a file name that a wildcard brought in
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="numbact", description=numbact.__doc__)
+    parser = _Parser(prog="numbact", description=numbact.__doc__)
     parser.add_argument("--version", action="version", version=f"numbact {numbact.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     check.add_arguments(
@@ -38,20 +43,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except (Exception, SystemExit) as error:
-        console(stderr=True).print(_explained(error), soft_wrap=True)
+        print_lines(*explained(error), stderr=True)
         return USAGE_ERROR
-
-
-def _explained(error: BaseException) -> str:
-    """The error, with the frames of the user's code and none of ours."""
-    if isinstance(error, UsageError):
-        return f"numbact: {error}"
-    package = Path(numbact.__file__).parent
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith("<frozen") and package not in Path(frame.filename).parents
-    ]
-    heading = ["Traceback (most recent call last):\n"] if frames else ["numbact: "]
-    lines = [*heading, *traceback.format_list(frames), *traceback.format_exception_only(error)]
-    return "".join(lines).rstrip()

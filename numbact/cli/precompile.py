@@ -6,11 +6,10 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from rich.progress import track
 
 import numbact
 from numbact.cli import UsageError, targets
-from numbact.cli.display import console
+from numbact.cli.display import print_lines, progress
 from numbact.cli.options import dtype_names
 from numbact.cpu import cache, launcher
 from numbact.definition import CATALOGUE, Activation, Definition, RowFunction
@@ -67,9 +66,8 @@ def run(arguments: argparse.Namespace) -> int:
     if (folder := cache.writable_folder()) is None:
         raise UsageError("the cache cannot be written: set NUMBACT_CACHE_DIR to a place that can")
     forms = [form for form in FORMATS.values() if form.name in chosen or not chosen]
-    jobs, bar = list(product(labels, forms)), console(stderr=True)
     launcher.attendance()
-    for label, form in track(jobs, "Compiling", console=bar, disable=not bar.is_terminal):
+    for label, form in progress(list(product(labels, forms)), "Compiling"):
         _compile(label, form)
-    console().print(f"{len(list(folder.glob('*.kernel')))} kernels in {folder}", soft_wrap=True)
+    print_lines(f"{len(list(folder.glob('*.kernel')))} kernels in {folder}")
     return 0

@@ -16,7 +16,7 @@ NAN, INF = np.nan, np.inf
 def read(tmp_path):
     def read(content, suffix=""):
         (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
-        return arrays.read(f"{tmp_path / 'data'}{suffix}")
+        return arrays.read(f"{tmp_path / 'data'}{suffix}").array
 
     return read
 

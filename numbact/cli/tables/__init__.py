@@ -1,0 +1,1 @@
+"""Tables of numbers in text, as people, programs and spreadsheets save them."""
