@@ -129,7 +129,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
     refuse("dot", out=out)
     a, b = as_array(a), as_array(b)
     if a.ndim == 0 or b.ndim == 0:
-        return a * b
+        return (a * b).copy("C" if a.ndim + b.ndim == 2 else "K")  # the layout of NumPy's result
     if b.ndim <= 2:
         return matmul(a, b)
     *stack, inner, columns = b.shape

@@ -20,7 +20,9 @@ def _sample(size: int) -> Array:
     Evenly spaced ones could all fall in a single column.
     """
     edges = np.linspace(0, size, SAMPLE_SIZE - 1, dtype=np.intp)
-    return np.r_[0, np.random.default_rng(0).integers(edges[:-1], edges[1:]), size - 1]
+    return np.concatenate(
+        [[0], np.random.default_rng(0).integers(edges[:-1], edges[1:]), [size - 1]]
+    )
 
 
 def checksum(array: Array) -> int:

@@ -121,10 +121,10 @@ def operate(key: Any, *arguments: Any, **keywords: Any) -> Any:
     if key in _REDUCTIONS:
         labels = _reduced(operands[0], result)
     elif key is operator.getitem:
-        labels = _indexed(*arguments, result)
+        labels = _indexed(arguments[0], arguments[1], result)
         result = result.copy("K") if labels and labels.is_pandas else result
     elif key is np.matmul:
-        labels = _multiplied(*operands, result)
+        labels = _multiplied(arguments[0], arguments[1], result)
     elif isinstance(key, np.ufunc) or key in ("astype", np.astype):
         labels = _aligned(operands)
     elif key is np.transpose and len(operands) == 1:
@@ -174,7 +174,8 @@ def _unlabelled(value: Any) -> Any:
 
 
 def _labelled(result: Any, labels: Labels | None) -> Any:
-    if isinstance(result, Traced) and result.shape:  # type: ignore[attr-defined]
+    # pandas gives a plain number where xarray gives an array without axes.
+    if isinstance(result, Traced) and labels and (result._node.shape or not labels.is_pandas):
         result._labels = labels
     return result
 
@@ -217,6 +218,8 @@ def _indexed(x: Any, index: Any, result: Any) -> Labels | None:
 
 def _multiplied(a: Any, b: Any, result: Any) -> Labels | None:
     left, right = labels_of(a), labels_of(b)
+    if any(labels_of(each) and not hasattr(each, "dot") for each in (a, b)):
+        _refuse("take the product its own way")
     if left and right and not (left.is_pandas and left.match(right._replace(axes=right.axes[:1]))):
         _refuse("align labels that may differ")
     own = left or right

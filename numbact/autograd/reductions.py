@@ -15,7 +15,8 @@ from numbact.dtypes import Shape
 
 def _axes(x: Any, axis: Any) -> tuple[Shape, Shape]:
     """The axes to reduce, and the result's shape with them kept."""
-    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    is_whole = axis is None or (not x.ndim and axis in (0, -1))  # NumPy allows these of a scalar
+    axes = tuple(range(x.ndim)) if is_whole else normalize_axis_tuple(axis, x.ndim)
     return axes, tuple(1 if each in axes else length for each, length in enumerate(x.shape))
 
 

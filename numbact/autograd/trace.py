@@ -145,9 +145,9 @@ def apply(forward: Callable[..., Any], rule: Rule, *operands: Any) -> Any:
     if trace.stale:
         refuse_stale(trace, values)
     result = apply(forward, rule, *values) if is_nested else forward(*values)
-    if not is_float(result.dtype):
+    if not is_float(dtype := getattr(result, "dtype", np.dtype(object))):
         name = getattr(forward, "__name__", "this operation")
-        raise TypeError(f"{name} gave dtype {result.dtype}; the tape takes real floats only")
+        raise TypeError(f"{name} gave dtype {dtype}; the tape takes real floats only")
     return type(top)(result, trace, Node(result, parents, _step(rule, result, values, positions)))
 
 

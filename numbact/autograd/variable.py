@@ -41,6 +41,7 @@ class Variable(Traced):
     """An array that a tape watches. Once the tape is finished it acts as the plain array."""
 
     __slots__ = ()
+    __pandas_priority__ = 5000  # above a DataFrame's, so that `frame * x` is left to x
 
     @property
     def value(self) -> Array:

@@ -92,13 +92,15 @@ def share(trace: Trace, *values: Any) -> None:
 
 def apply_view(forward: Callable[[Any], Any], rule: Rule, a: Any, *, writable: bool = True) -> Any:
     """`apply`, for an operation whose result NumPy may leave in its operand's memory."""
+    if is_number(a):
+        return apply(lambda x: forward(x[()]), rule, a)
     result = apply(forward, rule, a)
     if not isinstance(result, Traced) or is_number(result):
         return result
     parent = view_of(a)
     is_updated = parent.storage.version > 0
     layout = forward(parent.layout) if is_updated else plain(result)
-    if not is_number(a) and np.may_share_memory(layout, parent.layout):
+    if np.may_share_memory(layout, parent.layout):
         view = View(parent.storage, layout, (parent, forward, rule))
         view.is_writable = writable and parent.is_writable
         if is_updated:

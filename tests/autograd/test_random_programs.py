@@ -23,7 +23,7 @@ COPIES = [
 ]
 UPDATES = [
     *("{a} += {b}", "{a} -= np.sin({b})", "{a} *= {b}", "{a} /= 2 + np.cos({b})", "{a} **= 2"),
-    *("{a} += 0.25", "{a} *= np.arange(3) / 2", "{a} @= {b}", "halve({a})"),
+    *("{a} += 0.25", "{a} *= np.arange(3) / 2", "{a} @= {b}.reshape(3, 3)", "halve({a})"),
 ]
 KINDS = [*([f"{{new}} = {each}" for each in kind] for kind in (VIEWS, COPIES)), UPDATES]
 STATEMENTS = 14
@@ -33,12 +33,16 @@ def halve(array):
     array /= 2
 
 
-def run(lines, arguments):
-    """A weighted sum of every variable that the program leaves."""
+def variables_after(lines, arguments):
     variables = {f"v{number}": value for number, value in enumerate(arguments)}
     exec("\n".join(lines), {"np": np, "halve": halve}, variables)
+    return variables.values()
+
+
+def run(lines, arguments):
+    """A weighted sum of every variable that the program leaves."""
     weights = np.random.default_rng(0).normal
-    return sum(np.sum(value * weights(size=np.shape(value))) for value in variables.values())
+    return sum(np.sum(v * weights(size=np.shape(v))) for v in variables_after(lines, arguments))
 
 
 def copies(arguments):
@@ -90,10 +94,9 @@ def test_value_and_two_orders_of_gradient_are_numpys(seed):
         return run(lines, moved(point, directions, 1e-30j)).imag / 1e-30
 
     def slope(*point):
-        value, gradients = on_tape(*point)
-        assert value == pytest.approx(run(lines, copies(arguments)), rel=1e-12)
-        return along(gradients, directions)
+        return along(on_tape(*point)[1], directions)
 
+    assert on_tape(*arguments)[0] == pytest.approx(run(lines, copies(arguments)), rel=1e-12)
     assert slope(*arguments) == pytest.approx(complex_step(arguments), rel=1e-10)
     ahead, behind = (complex_step(moved(arguments, directions, h)) for h in (1e-6, -1e-6))
     curvature = along(numbact.grad(slope, range(3))(*arguments), directions)
@@ -101,9 +104,12 @@ def test_value_and_two_orders_of_gradient_are_numpys(seed):
 
 
 @pytest.mark.parametrize("seed", range(100))
-def test_mixed_dtypes_round_where_numpy_rounds(seed):
+def test_every_variable_has_numpys_dtype_and_value(seed):
     dtypes = random.Random(seed).choices([np.float32, np.float64], k=3)
     lines, arguments = random_program(seed, dtypes)
     print(*lines, sep="\n")
-    value, _ = numbact.vjp(lambda *watched: run(lines, watched), *arguments)
-    assert value == pytest.approx(run(lines, copies(arguments)), rel=1e-12)
+    with numbact.Tape() as tape:
+        watched = variables_after(lines, map(tape.watch, arguments))
+    for got, expected in zip(watched, variables_after(lines, copies(arguments)), strict=True):
+        # A matrix product may add its float32 terms in another order.
+        np.testing.assert_allclose(got.value, expected, rtol=1e-4, atol=1e-4, strict=True)

@@ -1,0 +1,166 @@
+"""Updates in place of watched values, and arrays that change between their use and the sweep."""
+
+import numpy as np
+import pytest
+
+import numbact
+from numbact import grad, value_and_grad
+
+
+def through_a_list(x):
+    h = x * 1
+    for item in [h]:
+        item += x
+    return h.sum()
+
+
+def under_a_view(x):
+    h = x * 1
+    first = h[:1]
+    h += x
+    return first.sum()
+
+
+def of_a_view(x):
+    h = x * 1
+    last = h[1:]
+    last *= x[:1]
+    return h.sum()
+
+
+def of_a_number(x):
+    total = start = x[0]
+    total += x[1]
+    return start * total
+
+
+def of_the_argument(x):
+    x *= x
+    return x.sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "value", "gradient"),
+    [
+        (through_a_list, 16, [2, 2]),
+        (under_a_view, 6, [2, 0]),
+        (of_a_view, 18, [6, 3]),
+        (of_a_number, 24, [11, 3]),
+        (of_the_argument, 34, [6, 10]),
+    ],
+)
+def test_an_update_reaches_what_numpys_reaches(function, value, gradient):
+    x = np.array([3.0, 5])
+    assert function(x.copy()) == value
+    np.testing.assert_equal(value_and_grad(function)(x), (value, gradient))
+    assert x.tolist() == [3, 5]
+
+
+def test_an_update_keeps_shape_and_dtype():
+    with numbact.Tape() as tape:
+        h = tape.watch(np.ones(2, np.float32)) * 1
+        h += np.ones(2)
+        assert h.dtype == np.float32
+        with pytest.raises(ValueError, match="must keep the shape"):
+            h += np.ones((2, 2))
+        wide = np.broadcast_to(h, (2, 2))
+        with pytest.raises(ValueError, match="read-only"):
+            wide += 1
+
+
+def test_an_update_that_the_tape_cannot_carry_over_is_refused():
+    data = np.ones(2)
+
+    def with_the_same_array(x, other):
+        x += 1
+        return (x * other).sum()
+
+    for function in (
+        grad(with_the_same_array),
+        grad(with_the_same_array, (0, 1)),
+        grad(lambda x, _: (grad(of_the_argument)(x) * x).sum()),
+    ):
+        with pytest.raises(TypeError, match="shares memory"):
+            function(data, data)
+
+
+def test_a_descent_step_on_the_values_of_a_finished_tape():
+    w = np.array([4.0])
+    for _ in range(2):
+        with numbact.Tape() as tape:
+            w = tape.watch(w)
+            loss = (w * w).sum()
+        w -= tape.gradient(loss, w) / 4
+    assert (type(w), w.tolist()) == (np.ndarray, [1])
+
+
+def test_a_list_index_is_read_when_it_is_used():
+    def function(x):
+        chosen, total = [], 0
+        for position in range(3):
+            chosen.append(position)
+            total += x[chosen].sum()
+        return total
+
+    assert grad(function)(np.ones(4)).tolist() == [3, 2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, mask: x[mask],
+        lambda x, mask: x[..., mask.view(np.uint8)] * [1, 0],
+        lambda x, mask: np.where(mask, x, 0),
+        lambda x, mask: numbact.logsumexp(x, where=mask),
+    ],
+)
+def test_a_mask_is_read_when_it_is_used(use):
+    def function(x, flips):
+        y = use(x, mask := np.array([True, False])).sum()
+        mask ^= flips
+        return y
+
+    flipped, left = (grad(function)(np.ones(2), flips).tolist() for flips in (True, False))
+    assert flipped == left
+    assert sorted(left) == [0, 1]
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.parametrize(
+    "use",
+    [
+        np.multiply,
+        np.matmul,
+        np.maximum,
+        numbact.swiglu,
+        numbact.leaky_relu,
+        numbact.primitive(np.multiply, lambda g, a, b: (g * b, g * a)),
+    ],
+)
+def test_a_reused_buffer_is_refused(use, size):
+    def function(x):
+        buffer = np.ones(size)
+        y = use(x, buffer).sum()
+        numbact.sigmoid(buffer, out=buffer)
+        return y
+
+    with pytest.raises(RuntimeError, match="changed in place"):
+        grad(function)(np.full(size, -0.5))
+
+
+def test_a_buffer_that_no_rule_reads_may_be_reused():
+    def function(x):
+        buffer, total = np.empty(2), 0
+        for value in (1, 2):
+            buffer[:] = value
+            total += np.square(x + buffer).sum()
+        return total
+
+    assert grad(function)(np.zeros(2)).tolist() == [6, 6]
+
+
+def test_a_pullback_notices_that_its_argument_has_changed():
+    _, pullback = numbact.vjp(np.sin, x := np.zeros(3))
+    x[1] = 1
+    with pytest.raises(RuntimeError, match="changed in place"):
+        pullback(np.ones(3))
