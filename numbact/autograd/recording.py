@@ -33,8 +33,8 @@ def as_real(name: str, value: Any) -> Any:
 
 def watch(trace: Trace, tree: Any) -> Any:
     def watch_leaf(leaf: Any) -> Any:
-        value = as_real("a watched value", leaf)
         refuse_unknown(leaf)
+        value = as_real("a watched value", leaf)
         if isinstance(value, Variable) and value._trace is trace:
             return leaf if leaf._trace is trace else snapshot(value)
         if isinstance(value, Traced) and value._trace.level > trace.level:

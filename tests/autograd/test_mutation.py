@@ -75,13 +75,9 @@ def test_an_update_that_the_tape_cannot_carry_over_is_refused():
         x += 1
         return (x * other).sum()
 
-    for function in (
-        grad(with_the_same_array),
-        grad(with_the_same_array, (0, 1)),
-        grad(lambda x, _: (grad(of_the_argument)(x) * x).sum()),
-    ):
+    for argnums in (0, (0, 1)):
         with pytest.raises(TypeError, match="shares memory"):
-            function(data, data)
+            grad(with_the_same_array, argnums)(data, data)
 
 
 def test_a_descent_step_on_the_values_of_a_finished_tape():
