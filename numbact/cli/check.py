@@ -257,7 +257,7 @@ def _show(reports: list[Report], arguments: argparse.Namespace) -> None:
             Text(report.status, _COLOURS[report.status]),
             f"{report.checked:,}",
             f"{report.skipped + report.unresolved:,}",
-            "" if report.resolution is None else f"{report.resolution:.0e}",
+            "" if report.resolution is None else f"{report.resolution:.1e}",
             ", ".join(dict.fromkeys(note.kind for note in report.notes)),
         ]
         for report in reports

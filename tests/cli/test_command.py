@@ -25,6 +25,12 @@ def nowhere(x):
     return x * np.nan
 def broken(x):
     raise KeyError("[bold]mine[/oops]")
+def wide_only(x):
+    if x.itemsize < 4:
+        raise TypeError("no \\x1b[2J16 bits")
+    return 2 * x
+def greedy(x):
+    return np.empty(1 << 58)
 number = 3
 """
 
@@ -100,6 +106,9 @@ def test_modules_the_tape_and_inconclusive(run):
         ("relu gelu --plot a.png", "exactly one target"),
         ("relu --json missing/r.json", "directory that exists"),
         ("'my ops.py:fwd' --json 'my ops.py'", "overwritten"),
+        ("relu --json r.png --plot ./r.png", "also the file of --json"),
+        ("relu --columns 1", "needs an --input"),
+        ("'my ops.py:greedy'", "not enough memory to check my ops.py:greedy on input of shape"),
         ("softplus --param beta=0", "beta must be"),
         ("relu --param beta=1", "beta"),
         ("numpy:arctan", "cannot differentiate arctan"),
@@ -121,6 +130,43 @@ def test_an_exception_shows_the_users_frames_alone(run):
     status, _, err = run("gradcheck 'my ops.py:broken'")
     assert (status, err.count("  File "), "in broken" in err) == (2, 1, True)
     assert err.endswith("KeyError: '[bold]mine[/oops]'\n")
+
+
+def test_a_dtype_that_raises_loses_no_other_result(run):
+    status, out, err = run("gradcheck 'my ops.py:wide_only' --dtype float16,float64 --json r.json")
+    document = json.loads(Path("r.json").read_text())
+    assert (status, document["status"], "pass" in out) == (2, "error", True)
+    assert [each["dtype"] for each in document["reports"]] == ["float64"]
+    assert [each["dtype"] for each in document["errors"]] == ["float16"]
+    assert err.endswith("TypeError: no \\x1b[2J16 bits\n")
+
+
+def test_control_characters_are_printed_as_text(run):
+    np.savez("keys.npz", **{"a": np.ones(2), "\x1b[2Jb": np.ones(2)})
+    Path("\x07.csv").write_text("\x1b[31m\n1.5\n")
+    for arguments in ("--input keys.npz", "--input \x07.csv --expect-slope=0:1", "--\x1b"):
+        printed = "".join(run(f"gradcheck relu {arguments}")[1:])
+        assert "\\x1b" in printed
+        assert printed.replace("\n", "").isprintable()
+
+
+def test_two_inputs_from_one_table(run):
+    Path("t.csv").write_text("day,a,b\n2024-01-05,1.5,2\n2024-01-06,-3,4\n")
+    status, out, _ = run("gradcheck swiglu --input t.csv --columns a --input t.csv --columns b")
+    assert status == 0
+    assert [line.split("; ")[:2] for line in out.splitlines()[:2]] == [
+        ["t.csv: read shape (2,)", f"data: column {number}"] for number in (2, 3)
+    ]
+
+
+def test_info_without_a_home_directory(run, monkeypatch):
+    import pwd
+
+    for name in ("HOME", "XDG_CACHE_HOME", "NUMBACT_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    status, out, _ = run("info")
+    assert (status, "set NUMBACT_CACHE_DIR" in out) == (0, True)
 
 
 def test_list_and_info(run):

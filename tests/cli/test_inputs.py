@@ -1,6 +1,8 @@
 """The files that `--input` reads."""
 
+import gzip
 import io
+import pickle
 
 import numpy as np
 import pytest
@@ -41,6 +43,13 @@ def saved(save, *positional, **named):
         ("1 2 3\n4 5 6", [[1, 2, 3], [4, 5, 6]]),
         ("Run 12, 2024\nx,y\n1.5,-2000.25\n0.003,4", TABLE),
         ("Title;;\n2024;;\na;b;c\n1;2;3", [[1, 2, 3]]),
+        ("250 250 250\n120 210 100\n", [[250, 250, 250], [120, 210, 100]]),
+        ('x\n0.25\n""\n7\n', [0.25, NAN, 7]),
+        ("1.5,2,3\n4,,6\n", [[1.5, 2, 3], [4, NAN, 6]]),
+        ("x,y\n1.5,\n2.5,\n", [[1.5, NAN], [2.5, NAN]]),
+        ("x,y\n1.5,2\n,\n3,4\n", [[1.5, 2], [NAN, NAN], [3, 4]]),
+        ("x,y\r\r\n1.5,-2000.25\r\r\n0.003,4\r\r\n", TABLE),
+        ("重さ,高さ\n1.5,-2000.25\n0.003,4".encode("shift_jis"), TABLE),
         ("x\n1,5\n-2,25\n", [1.5, -2.25]),
         ("1,5\n3\n-2,25\n", [1.5, 3, -2.25]),
         ("a,b\n1,5\n2,25\n", [[1, 5], [2, 25]]),
@@ -68,12 +77,16 @@ HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
         ("a,b\n1.5,2\n\n3,oops\n", "row 4, column 2: 'oops' is not a number"),
         ("a,b\n1.5,2\n#DIV/0!,4\n", "row 3, column 1"),
         ("1.5,2x\n3,4\n", "row 1, column 2"),
-        ("1.5,2,3\n4,,6\n", "row 2, column 2"),
+        ("x\n#DIV/0!\n0.25\n7\n", "row 2, column 1"),
+        ("x\n0.5x\n0.25\n7\n", "row 2, column 1"),
+        ("a,b\n0.5,1\n####,2\n1.5,3\n", "row 3, column 1"),
+        ("a,b\n#WERT!,2\n1.5,3\n", "row 2, column 1"),
+        ('a,b\n1,"2\n3,4\n5,6\n', "a quote is left open"),
+        ("day,x\n2024-01-05,1.5\n2024-01-06,2\n", "row 2, column 1: .* --columns"),
         ("1.5,2\n3\n4,5\n", "row 2, column 2"),
         ("1,5;2,5\n3.25;4\n", "row 2, column 1: .* decimal mark"),
         ("1,5\n2,25\n", "may be two numbers"),
         ("1 100\n2 200\n", "may be two numbers"),
-        ("x,y\n1.5,\n2.5,\n3.5,4.5", "row 2, column 2"),
         ("", "no numbers"),
         ("a,b\n", "no numbers"),
         (b"\x00\x01\x02", "not .npy"),
@@ -84,6 +97,12 @@ HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
         (saved(np.save, np.array([{}])), "pickles"),
         (saved(np.save, np.ones(2, complex)), "complex128"),
         (saved(np.save, np.ones(0)), "no numbers"),
+        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "declares 4,294,967,295 bytes"),
+        (b"PAR1\x15\x00\x15", "is a Parquet file"),
+        (b"\x89HDF\r\n\x1a\n\x00", "is an HDF5 file"),
+        (gzip.compress(b"1,2\n"), "is a compressed file"),
+        (pickle.dumps(np.ones(3)), "is a pickle"),
+        ('{"x": [1.5, 2]}', "is JSON"),
         (saved(np.lib.format.write_array_header_1_0, HUGE), "limit is 33,554,432 elements"),
     ],
     ids=lambda value: repr(value)[:24],
@@ -98,3 +117,68 @@ def test_oversized_text(read, monkeypatch):
     monkeypatch.setattr(arrays, "MAX_TEXT_BYTES", 1 << 20)
     with pytest.raises(UsageError, match="limit of 1 MiB"):
         read("1\n" * (1 << 20))
+    with pytest.raises(UsageError, match="is an HDF5 file"):
+        read(b"\x89HDF\r\n\x1a\n" + bytes(2 << 20))
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def table(text, columns=""):
+        (tmp_path / "t").write_text(text)
+        return arrays.read("t", columns)
+
+    return table
+
+
+@pytest.mark.parametrize(
+    ("text", "summary"),
+    [
+        ("1.5\n2\n", "(2,); no header"),
+        (
+            "Run 7\n\n,a,b\nfirst,1.5,2\n# later\nsecond,3,\n",
+            "(2, 2); title: row 1; header: row 3 (', a, b'); comments: row 5; empty: row 2; "
+            "labels: column 1; 1 empty cell read as NaN",
+        ),
+        ("x\n1,5\n2\n", "(2,); header: row 1 ('x'); decimal commas ('1,5' is 1.5)"),
+    ],
+)
+def test_the_summary_accounts_for_all_that_is_not_in_the_array(table, text, summary):
+    assert table(text).summary == f"t: read shape {summary}"
+
+
+DATED = "day,low,high,note\n2024-01-05,1.5,2,dry\n2024-01-06,3,4,wet\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "expected"),
+    [
+        (DATED, "low", [1.5, 3]),
+        (DATED, "high,2", [[2, 1.5], [4, 3]]),
+        (DATED, "2-3", [[1.5, 2], [3, 4]]),
+        (DATED.partition("\n")[2], "3", [2, 4]),
+        ('"a, b",c\n1.5,2\n', '"a, b"', [1.5]),
+        ("land,1990,2000\nPeru,1.5,2\nChad,3,4\n", "2000", [2, 4]),
+        ("Scan\n2theta\n1.5\n2\n", "2theta", [1.5, 2]),
+        ("1,5\n2,25\n", "1-2", [[1, 5], [2, 25]]),
+    ],
+)
+def test_columns_by_name_or_number(table, text, columns, expected):
+    assert table(text, columns).array.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "message"),
+    [
+        (DATED, "mean", "no column 'mean'.* headed 'day, low, high, note'"),
+        (DATED, "5", "columns 1 to 4"),
+        (DATED, "0", "columns 1 to 4"),
+        (DATED, "low,,high", "must be names or numbers"),
+        (DATED, "note", "'dry' is not a number"),
+        ("x,x\n1.5,2\n", "x", "2 columns named 'x'"),
+    ],
+)
+def test_columns_that_cannot_be_read(table, text, columns, message):
+    with pytest.raises(UsageError, match=message):
+        table(text, columns)
