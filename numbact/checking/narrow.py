@@ -73,7 +73,7 @@ def _nearby(tolerance: Tolerance) -> tuple[Sequence[Array], Array, Array]:
 def _error(got: Array, expected: Array, most: float) -> Array:
     """An infinity counts as the largest float. NaN is reported elsewhere."""
     error = np.abs(np.clip(got, -most, most) - np.clip(expected, -most, most))
-    return np.nan_to_num(error, copy=False)
+    return np.asarray(np.nan_to_num(error, copy=False))
 
 
 def _limits(

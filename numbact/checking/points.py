@@ -98,7 +98,7 @@ class Points:
         shift, usual = max(rounding, epsilon(context.precision) ** (1 / 3)), secant({})
         for other in others:
             effect += np.nan_to_num(np.abs(secant({other: 1 - shift}) - usual), posinf=0)
-        return effect * (rounding / shift)
+        return np.asarray(effect * (rounding / shift))
 
 
 def around_errors(run: Callable[[slice], Array], count: int) -> tuple[Array, Array]:

@@ -33,7 +33,7 @@ def check(context: Context) -> None:
     if all(_is_off(backwards, tied, shift) for shift in _SHIFTS):
         number, entries = next((n, e) for n, e in zip(numbers, tied, strict=True) if e.size)
         message = "the shares of tied entries do not add up to the gradient"
-        gradient = np.ravel(context.gradients[number])
+        gradient = np.asarray(context.gradients[number]).ravel()
         context.fail(context.finding(number, "slope", message, entries, gradient[entries[0]]))
 
 

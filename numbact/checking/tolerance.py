@@ -143,4 +143,4 @@ def own_rounding(gradient: Array, dtype: DType) -> Array:
 
 
 def _sizes(values: Array) -> Array:
-    return np.nan_to_num(np.asarray(np.abs(values)), copy=False, posinf=0)
+    return np.asarray(np.nan_to_num(np.asarray(np.abs(values)), copy=False, posinf=0))

@@ -26,7 +26,7 @@ def nowhere(x):
 def broken(x):
     raise KeyError("[bold]mine[/oops]")
 def wide_only(x):
-    if x.itemsize < 4:
+    if x.dtype.itemsize < 4:
         raise TypeError("no \\x1b[2J16 bits")
     return 2 * x
 def greedy(x):

@@ -114,7 +114,7 @@ def _report_facts():
         Path("flipped.py").write_text(
             "import numpy as np\n"
             "def forward(x): return np.abs(x)\n"
-            "def backward(grad, x): return -grad * np.sign(x)\n"
+            "def backward(grad, x): return -grad\n"
         )
         Path("x.csv").write_text("x\n-1.5\n0\n2.5\n")
         arguments = "flipped.py:forward --backward flipped.py:backward --input x.csv --json r.json"
