@@ -154,7 +154,10 @@ def estimate(
         _extend_trend(new, old, is_better & (new.residual > _CLEAR_DETAIL * rounding[active]))
         best.take(active, new, is_better)
         is_sharp = best.width[active] <= np.maximum(slack, _SHARP * abs(claimed))[active]
-        is_at_limit = ~is_better & np.isfinite(new.width) & ~best.is_kink[active]
+        # A sudden bend within the step looks like a slight kink, until the step is shorter.
+        is_kink = best.is_kink[active]
+        is_sharp &= ~is_kink | (best.width[active] <= _SHARP * abs(claimed[active]))
+        is_at_limit = ~is_better & np.isfinite(new.width) & ~is_kink
         distance = best.distance(claimed)[active]
         is_done = ((distance <= slack[active]) & (is_sharp | is_at_limit)) | is_on_stair
         if hasty:

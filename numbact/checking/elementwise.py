@@ -110,11 +110,13 @@ def _check_conventions(context: Context) -> None:
 
 def _check_non_finite(context: Context, number: int) -> None:
     dtype, position = context.subject.dtype, context.subject.positions[number]
-    x, all_five = np.array([np.nan, -np.inf, np.inf, -largest(dtype), largest(dtype)]), np.arange(5)
-    points = Points(context, number, x, np.zeros(5, int))
-    y, slope = points.values_in(dtype)(all_five, x), points.claimed(all_five)
-    # In a·b the slope in b is a, and has no use for b.
-    is_linear = len(context.subject.inputs) > 1 and np.allclose(slope, slope[0], 0.05, 0)
+    x = np.array([np.nan, -np.inf, np.inf, -largest(dtype), largest(dtype), 0.75])
+    points, every = Points(context, number, x, np.zeros(x.size, int)), np.arange(x.size)
+    y, slope = points.values_in(dtype)(every, x), points.claimed(every)
+    has_others = len(context.subject.inputs) > 1
+    # In a·b the slope in b is a, and has no use for b. And 0·inf is rightly NaN.
+    is_linear = has_others and np.allclose(slope, slope[0], 0.05, 4 * smallest(dtype))
+    is_times_zero = has_others and not y[3:].any()
     for name, results in (("forward", y), ("backward", slope)):
         if not np.isnan(results[0]) and not (is_linear and results is slope):
             message = f"the {name} swallows NaN"
@@ -122,6 +124,8 @@ def _check_non_finite(context: Context, number: int) -> None:
                 Finding("swallowed-nan", message, position, None, np.nan, float(results[0]))
             )
         # Where the largest float gives NaN as well, that end is outside the domain.
-        for end in np.flatnonzero(np.isnan(results[1:3]) & ~np.isnan(y[3:]))[:1]:
+        for end in np.flatnonzero(np.isnan(results[1:3]) & ~np.isnan(y[3:5]) & (not is_times_zero))[
+            :1
+        ]:
             message = f"the {name} is NaN"
             context.doubt(Finding("nan-at-infinity", message, position, None, float(x[1 + end])))

@@ -91,14 +91,15 @@ class Points:
 
         def secant(factors: Mapping[int, float]) -> Array:
             values = self.values_in(context.calling, factors)
-            return (values(numbers, x + steps) - values(numbers, x - steps)) / (2 * steps)
+            rise = values(numbers, x + steps) - values(numbers, x - steps)
+            return np.asarray(rise / (2 * steps))
 
         rounding = roundings(context.subject.dtype) * epsilon(context.subject.dtype)
         # A change that differences could not see is made larger, and its effect scaled back.
         shift, usual = max(rounding, epsilon(context.precision) ** (1 / 3)), secant({})
         for other in others:
             effect += np.nan_to_num(np.abs(secant({other: 1 - shift}) - usual), posinf=0)
-        return np.asarray(effect * (rounding / shift))
+        return effect * (rounding / shift)
 
 
 def around_errors(run: Callable[[slice], Array], count: int) -> tuple[Array, Array]:

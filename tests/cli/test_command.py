@@ -59,6 +59,28 @@ def test_every_built_in_passes_and_a_pipe_gets_plain_text(run):
     ]
 
 
+# Where each built-in's value or slope is not continuous, with the command's parameters.
+ROUGH = {
+    "kink": {
+        **{name: {0} for name in ("relu", "leaky_relu", "prelu", "reglu", "selu")},
+        **{name: {-3, 3} for name in ("hardsigmoid", "hardswish")},
+        **{name: {-1, 1} for name in ("hardtanh", "sparse_sigmoid")},
+        **{"clamp": {-0.5, 1.5}, "relu6": {0, 6}, "softshrink": {-0.5, 0.5}},
+    },
+    "jump": {"hardshrink": {-0.5, 0.5}, "threshold": {0.5}},
+}
+
+
+@pytest.mark.parametrize("seed", [0, 4, 8])
+def test_every_built_in_passes_strict_in_every_dtype_with_only_true_notes(run, seed):
+    options = f"--strict --dtype float64,float32,bfloat16,float16 --seed {seed} --json r.json"
+    assert run(f"gradcheck {options}")[0] == 0
+    for report in json.loads(Path("r.json").read_text())["reports"]:
+        name = report["function"]
+        true = {(kind, x) for kind, places in ROUGH.items() for x in places.get(name, ())}
+        assert {(note["kind"], note["x"]) for note in report["notes"]} == true, name
+
+
 def test_a_second_input_as_a_parameter_and_a_plot_of_no_known_kind(run):
     np.save("x.npy", np.linspace(-1, 1, 6).reshape(2, 3))
     np.save("w.npy", np.arange(3.0))
