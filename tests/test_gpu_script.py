@@ -38,7 +38,8 @@ def test_the_device_tests_are_found_without_the_optional_packages():
         sys.modules.update(dict.fromkeys([*absent.split(), "charset_normalizer"]))
         sys.exit(pytest.main(["--collect-only", "--full", "-q", "-k", "cuda"]))
     """
-    found = [line for line in run_python(code).splitlines() if "::" in line]
+    listing = run_python(code, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
+    found = [line for line in listing.splitlines() if "::" in line]
     # No entry of the order has been left behind by a renamed test.
     assert set(map(plugin.rank, found)) == set(range(len(plugin.FIRST) + 2))
 
