@@ -93,7 +93,9 @@ class Context:
         assert usual is not None
 
         def scales(factor: float, by: float) -> bool:
-            changed = subject.gradients(factor * self.grad, subject.inputs, subject.dtype)[number]
+            changed = subject.gradients([factor * self.grad, *subject.inputs], subject.dtype)[
+                number
+            ]
             return bool(np.allclose(changed, by * usual, rtol=0.05, atol=0, equal_nan=True))
 
         if np.nan_to_num(usual).any():

@@ -8,6 +8,7 @@ import numpy as np
 
 from numbact.checking import pointwise
 from numbact.checking.context import Context
+from numbact.checking.pieces import pieces
 from numbact.checking.points import Points, around_errors, inputs_at
 from numbact.checking.pointwise import Verdicts
 from numbact.checking.precision import epsilon, largest, rounded, roundings, smallest
@@ -16,7 +17,7 @@ from numbact.checking.report import Finding
 from numbact.checking.summary import Summary
 from numbact.dtypes import format_for
 
-_CHUNK, _ENOUGH_FAILURES = 1 << 14, 2000
+_ENOUGH_FAILURES = 2000
 
 
 def is_elementwise(context: Context, number: int) -> bool:
@@ -53,14 +54,13 @@ def check(context: Context, number: int) -> None:
 
 
 def _own_verdicts(context: Context, number: int) -> Iterator[tuple[Verdicts, int | None]]:
-    """The verdicts at the user's points, in chunks, each with the place of its first."""
+    """The verdicts at the user's points, in pieces, each with the place of its first."""
     x, gradient = context.subject.inputs[number], context.gradients[number]
     assert gradient is not None
-    for start in range(0, x.size, _CHUNK):
-        part = slice(start, min(start + _CHUNK, x.size))
+    for part in pieces(x.size):
         rows = np.arange(part.start, part.stop)
         points = Points(context, number, x.flat[part].astype(np.float64), rows)
-        yield points.judge(gradient.flat[part] / context.grad.flat[part], is_own=True), start
+        yield points.judge(gradient.flat[part] / context.grad.flat[part], is_own=True), part.start
 
 
 def _probe_verdicts(summary: Summary) -> Iterator[tuple[Verdicts, int | None]]:
@@ -83,10 +83,9 @@ def _probe_verdicts(summary: Summary) -> Iterator[tuple[Verdicts, int | None]]:
     if refused := int(np.sum(~is_answered)):
         context.note(Finding("probes", f"the backward raised on {refused} of the added probes"))
     inside, claimed = inside[is_answered], claimed[is_answered]
-    for start in range(0, inside.size, _CHUNK):
-        chunk = inside[start : start + _CHUNK]
-        points = Points(context, number, x[chunk], rows[chunk])
-        yield points.judge(claimed[start : start + _CHUNK]), None
+    for part in pieces(inside.size):
+        points = Points(context, number, x[inside[part]], rows[inside[part]])
+        yield points.judge(claimed[part]), None
 
 
 def _check_conventions(context: Context) -> None:

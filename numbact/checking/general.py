@@ -9,6 +9,7 @@ import numpy as np
 from numbact.checking import differences, narrow, resolution
 from numbact.checking.context import Context
 from numbact.checking.directions import Directions, alone, size, split
+from numbact.checking.pieces import pieces
 from numbact.checking.precision import largest
 from numbact.checking.tolerance import Backward, Tolerance
 from numbact.dtypes import Array
@@ -21,11 +22,8 @@ _SEARCH_MARGIN = 3  # an entry's error must also stand out in each smaller group
 
 
 def check(context: Context, number: int) -> None:
-    subject, tested, backward = (
-        context.subject,
-        context.gradients[number],
-        Backward(context, number),
-    )
+    subject, tested = context.subject, context.gradients[number]
+    backward = Backward(context, number)
     assert tested is not None
     tested, is_inside = tested.ravel(), np.isfinite(subject.inputs[number]).ravel()
     if np.isfinite(context.y).all() and (bad := np.flatnonzero(np.isnan(tested) & is_inside)).size:
@@ -124,12 +122,15 @@ class _Search:
         """Note what could hide in each entry, where `unseen` could along the group's direction."""
         context, tolerance = self.context, self.tolerance
         margin = _SEARCH_MARGIN if size(group) > 1 else 1
-        hidden = margin * unseen / np.abs(self.directions.way(group))
-        allowed = tolerance.slack(context.subject.dtype, group) + tolerance.excuse(group)
-        visible = resolution.relative(hidden + allowed, tolerance.gradient[group])
-        # A slope of 0 has no relative error, and at a kink a range of slopes is right.
-        visible[self.is_zero[group] & (hidden <= tolerance.negligible) | is_kink] = 0
-        self.visible[group] = np.minimum(self.visible[group], visible)
+        way = self.directions.way(group)
+        for piece in pieces(way.size):
+            part = slice(group.start + piece.start, group.start + piece.stop)
+            hidden = margin * unseen / np.abs(way[piece])
+            allowed = tolerance.slack(context.subject.dtype, part) + tolerance.excuse(part)
+            visible = resolution.relative(hidden + allowed, tolerance.gradient[part])
+            # A slope of 0 has no relative error, and at a kink a range of slopes is right.
+            visible[self.is_zero[part] & (hidden <= tolerance.negligible) | is_kink] = 0
+            self.visible[part] = np.minimum(self.visible[part], visible)
 
     def _judge(self, entry: int) -> None:
         group, tolerance = alone(entry), self.tolerance

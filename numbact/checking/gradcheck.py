@@ -71,6 +71,7 @@ def gradcheck(
         is_single = _check(context, points, expected)
         if order == 2 and context is not None and report:
             subject = second_order(subject, None if is_single else context.grad)
+            del context  # its arrays are as large as the inputs
             _check(
                 prepare(subject, report, rng, strict, "second order: "), [*points, *expected], {}
             )
@@ -122,10 +123,13 @@ def prepare(
     (y,) = _run_twice(
         "forward", lambda *inputs: [subject.forward(*inputs)], subject.inputs, problems
     )
-    y = real_array("the function's result", y).astype(np.float64)
+    y = real_array("the function's result", y).astype(np.float64, copy=False)
     grad = signed_grad(y.shape, subject.dtype, rng)
     parts = _run_twice(
-        "backward", subject.pull, [grad.astype(subject.dtype), *subject.inputs], problems
+        "backward",
+        subject.pull,
+        [grad.astype(subject.dtype, copy=False), *subject.inputs],
+        problems,
     )
     for position, x, part in zip(subject.positions, subject.inputs, parts, strict=True):
         if all(each is None for each in parts):
@@ -138,7 +142,7 @@ def prepare(
             cause = "a missing sum over broadcast axes" if part.shape == y.shape else None
             problems.append(Finding("shape", message, position, cause=cause))
     gradients = [
-        part if part is None else real_array("a gradient", part).astype(np.float64)
+        part if part is None else real_array("a gradient", part).astype(np.float64, copy=False)
         for part in parts
     ]
     context = Context(
@@ -155,15 +159,17 @@ def _run_twice(
     def is_same(a: Any, b: Any) -> bool:
         return a is b or (a.shape == b.shape and a.tobytes() == b.tobytes())
 
-    runs = []
-    for _ in range(2):
+    def run() -> tuple[list[Any], bool]:
         copies = [argument.copy(order="K") for argument in arguments]
-        runs.append([part if part is None else np.array(part) for part in function(*copies)])
-    if not all(map(is_same, copies, arguments)):
+        parts = [part if part is None else np.array(part) for part in function(*copies)]
+        return parts, all(map(is_same, copies, arguments))
+
+    (first, _), (second, keeps_arguments) = run(), run()
+    if not keeps_arguments:
         found.append(Finding("mutation", f"the {name} changes its arguments in place"))
-    if not all(map(is_same, *runs)):
+    if not all(map(is_same, first, second)):
         found.append(Finding("repeatability", f"the {name} gives different results when repeated"))
-    return runs[0]
+    return first
 
 
 def _check(context: Context | None, kinks: list[float], expected: dict[float, float]) -> bool:

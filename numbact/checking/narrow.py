@@ -4,70 +4,81 @@ Rounding can carry a value across a kink, or ruin an entry by chance. So the two
 at several points around the user's, and an entry is wrong only if it is off at nearly all.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from numbact.checking.context import signed_grad
+from numbact.checking.pieces import pieces
 from numbact.checking.precision import epsilon, largest, roundings
 from numbact.checking.resolution import relative
 from numbact.checking.tolerance import SHAKE_MARGIN, Tolerance, own_rounding
-from numbact.dtypes import Array
+from numbact.dtypes import BFLOAT16, Array
 
 _TRIALS, _MAY_AGREE = 12, 2  # an entry that agrees in more trials than this is not wrong
 _JITTER = 1.5  # how far from the user's inputs the other trials are, in eps
 
 
+class _Tally:
+    """For each entry, what the trials have shown so far."""
+
+    def __init__(self, tolerance: Tolerance) -> None:
+        self.tolerance, count = tolerance, tolerance.gradient.size
+        self.off, self.wrong = np.zeros(count, np.int8), np.zeros(count, np.int8)
+        # The resolutions of the coarsest trials, in falling order. Two digits are enough.
+        self.coarsest = np.zeros((_MAY_AGREE + 1, count), BFLOAT16.dtype)
+
+    def add(self, arguments: Sequence[Array], expected: Array) -> None:
+        backward = self.tolerance.backward
+        dtype = backward.context.subject.dtype
+        limits, got = _limits(self.tolerance, arguments, expected), backward(arguments, dtype)
+        for part, slack, allowed in limits:
+            error = _error(got[part], expected[part], largest(dtype))
+            self.off[part] += error > slack
+            self.wrong[part] += error > allowed
+            visible = relative(allowed + error, expected[part]).astype(BFLOAT16.dtype)
+            for row in self.coarsest[:, part]:
+                row[:], visible = np.maximum(row, visible), np.minimum(row, visible)
+
+
 def check(tolerance: Tolerance, tested: Array, is_zero: Array) -> Array:
     """Report what is off. Returns the relative error that would have failed at each entry."""
     backward, precise = tolerance.backward, tolerance.gradient
-    context, count = backward.context, precise.size
-    off, wrong = np.zeros(count, np.int8), np.zeros(count, np.int8)
-    coarsest = np.zeros((_MAY_AGREE + 1, count), np.float32)  # of the trials, in falling order
-    for trial in range(_TRIALS):
-        arguments, got, expected = (
-            _nearby(tolerance) if trial else (backward.arguments, tested, precise)
-        )
-        error = _error(got, expected, largest(context.subject.dtype))
-        slack, allowed = _limits(tolerance, arguments, expected)
-        off += error > slack
-        wrong += error > allowed
-        if not trial:
-            is_odd = error > allowed
-            is_exact = error <= own_rounding(expected, context.subject.dtype)
-        visible = relative(allowed + error, expected).astype(np.float32)
-        for row in coarsest:
-            row[:], visible = np.maximum(row, visible), np.minimum(row, visible)
+    context, tally = backward.context, _Tally(tolerance)
+    tally.add(backward.arguments, precise)
+    is_odd = tally.wrong > 0  # at the user's own point
+    for _ in range(_TRIALS - 1):
+        tally.add(*_nearby(tolerance))
 
-    for is_wrong, counts in ((True, wrong), (False, off)):
+    for is_wrong, counts in ((True, tally.wrong), (False, tally.off)):
         if (entries := np.flatnonzero(counts >= _TRIALS - _MAY_AGREE)).size:
             entries = entries[np.argsort(-np.abs(tested - precise)[entries])]
             context.record(backward.number, is_wrong, entries, tested[entries], precise[entries])
             break
+    result, dtype = np.array(tally.coarsest[-1], np.float32), context.subject.dtype
     # At a tie a shake changes the gradient wholly. If both runs chose alike, all is well.
-    is_tie = backward.change(backward.arguments, precise, epsilon(backward.precision) * 64) > (
-        np.abs(precise) / 4
-    )
-    result = np.where(is_zero | (is_tie & is_exact), 0, coarsest[-1])
+    change = backward.change(backward.arguments, precise, epsilon(backward.precision) * 64)
+    for part in pieces(precise.size):
+        own = precise[part]
+        is_exact = _error(tested[part], own, largest(dtype)) <= own_rounding(own, dtype)
+        result[part][is_zero[part] | (is_exact & (change[part] > np.abs(own) / 4))] = 0
     result[is_odd] = np.inf
-    result[wrong >= _TRIALS - _MAY_AGREE] = 0
+    result[tally.wrong >= _TRIALS - _MAY_AGREE] = 0
     return result
 
 
-def _nearby(tolerance: Tolerance) -> tuple[Sequence[Array], Array, Array]:
-    """Other arguments, and the gradient there in the dtype under test and in the finer one."""
+def _nearby(tolerance: Tolerance) -> tuple[Sequence[Array], Array]:
+    """Other arguments, and the finer gradient there."""
     backward, context = tolerance.backward, tolerance.backward.context
-    dtype, grad = (
-        context.subject.dtype,
-        signed_grad(context.y.shape, context.subject.dtype, context.rng),
-    )
-    jittered = backward.shaken(backward.arguments, _JITTER * epsilon(dtype))
-    for inputs in (jittered[1:], backward.arguments[1:]):
-        arguments = [each.astype(dtype) for each in (grad, *inputs)]
-        expected = backward(arguments, backward.calling)
-        if (np.isfinite(expected) | ~np.isfinite(tolerance.gradient)).all():
-            break  # otherwise the jitter has left the domain
-    return arguments, backward(arguments, dtype), expected
+    dtype = context.subject.dtype
+    grad = signed_grad(context.y.shape, dtype, context.rng).astype(dtype)
+    shaken = backward.shaken(backward.arguments, _JITTER * epsilon(dtype))
+    _, *jittered = (each.astype(dtype) for each in shaken)
+    expected = backward([grad, *jittered], backward.calling)
+    if (np.isfinite(expected) | ~np.isfinite(tolerance.gradient)).all():
+        return [grad, *jittered], expected
+    arguments = [grad, *context.subject.inputs]  # the jitter has left the domain
+    return arguments, backward(arguments, backward.calling)
 
 
 def _error(got: Array, expected: Array, most: float) -> Array:
@@ -78,15 +89,20 @@ def _error(got: Array, expected: Array, most: float) -> Array:
 
 def _limits(
     tolerance: Tolerance, arguments: Sequence[Array], expected: Array
-) -> tuple[Array, Array]:
-    """The errors up to which an entry is right, and up to which it is only noted."""
+) -> Iterator[tuple[slice, Array, Array]]:
+    """By pieces, the errors up to which an entry is right, and up to which it is only noted."""
     backward = tolerance.backward
     dtype = backward.context.subject.dtype
     eps, fine = epsilon(dtype), epsilon(backward.precision)
     # Rounding inside the function is like shaking its arguments, and may cross kinks as that does.
-    slack = SHAKE_MARGIN * backward.change(arguments, expected, eps / 2)
-    slack += own_rounding(expected, dtype)
+    shaken = backward.change(arguments, expected, eps / 2).astype(np.float32)
     # A long sum in the narrow dtype loses as many of its digits as the finer run does of its own.
-    noise = SHAKE_MARGIN / 2 * eps / fine * backward.change(arguments, expected, fine)
-    slack += np.minimum(noise, 2 * roundings(dtype) * eps * tolerance.typical)
-    return slack, slack + tolerance.excuse(noise=noise)
+    noise = backward.change(arguments, expected, fine)
+    noise *= SHAKE_MARGIN / 2 * eps / fine
+
+    def of(part: slice) -> tuple[slice, Array, Array]:
+        slack = SHAKE_MARGIN * shaken[part].astype(np.float64) + own_rounding(expected[part], dtype)
+        slack += np.minimum(noise[part], 2 * roundings(dtype) * eps * tolerance.typical)
+        return part, slack, slack + tolerance.excuse(part, noise[part])
+
+    return map(of, pieces(expected.size))

@@ -66,7 +66,7 @@ class Points:
     def claimed(self, chosen: Array) -> Array:
         subject, inputs = self.context.subject, self._inputs(chosen, self.x[chosen])
         grad = signed_grad(inputs[self.number].shape, subject.dtype, self.context.rng)
-        gradient = subject.gradients(grad, inputs, subject.dtype)[self.number]
+        gradient = subject.gradients([grad, *inputs], subject.dtype)[self.number]
         return np.asarray(gradient / grad).reshape(chosen.size)
 
     def judge(self, claimed: Array, *, is_own: bool = False) -> Verdicts:

@@ -1,6 +1,6 @@
 """The function under test and its backward, behind one interface."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,13 +32,14 @@ class Subject:
     def dtype(self) -> DType:
         return self.inputs[0].dtype
 
-    def values(self, inputs: Sequence[Array], dtype: DType) -> Array:
+    def values(self, inputs: Iterable[Array], dtype: DType) -> Array:
         """The forward on copies of `inputs` in `dtype`, as float64."""
         result = self.forward(*(each.astype(dtype) for each in inputs))
         return real_array("the function's result", result).astype(np.float64)
 
-    def gradients(self, grad: Array, inputs: Sequence[Array], dtype: DType) -> list[Any]:
-        parts = self.pull(*(each.astype(dtype) for each in (grad, *inputs)))
+    def gradients(self, arguments: Iterable[Array], dtype: DType) -> list[Any]:
+        """The backward on copies of (grad, *inputs) in `dtype`, as float64."""
+        parts = self.pull(*(each.astype(dtype) for each in arguments))
         return [None if part is None else np.asarray(part).astype(np.float64) for part in parts]
 
 
@@ -78,7 +79,7 @@ def subject_of(
         # The gradients of trailing numbers may be left out.
         return [found.get(p, LEFT_OUT if np.ndim(inputs[p]) else None) for p in positions]
 
-    rounded_inputs = [array.astype(dtype) for array in arrays]
+    rounded_inputs = [array.astype(dtype, copy=False) for array in arrays]
     if backward is not None and _takes_only_numbers(forward, pull, rounded_inputs):
         pair = _each(forward), _each_gradient(pull)
     else:
@@ -172,8 +173,8 @@ def second_order(subject: Subject, grad: Array | None) -> Subject:
 
 def finest_precision(subject: Subject, rng: np.random.Generator) -> tuple[DType, DType]:
     """The dtype to call the forward in for differences, and the one that it then computes in."""
-    inputs = [each.astype(np.float64) for each in subject.inputs]
-    generic = [each * (1 + 2.0**-9 * rng.random(each.shape)) for each in inputs]
+    inputs = subject.inputs
+    generic = [each.astype(np.float64) * (1 + 2.0**-9 * rng.random(each.shape)) for each in inputs]
     for dtype in (FLOAT64.dtype, FLOAT32.dtype):
         try:
             y = subject.values(generic, dtype)
@@ -185,8 +186,8 @@ def finest_precision(subject: Subject, rng: np.random.Generator) -> tuple[DType,
                 continue
             returned = np.asarray(subject.forward(*(each.astype(dtype) for each in generic))).dtype
             # A cast on the way out leaves short results; one on the way in ignores the last bits.
-            blurred = subject.values([rounded(each, narrow) for each in generic], dtype)
-            is_cast = (rounded(y, narrow) == y)[moves].all() or (blurred == y)[moves].all()
+            is_same = subject.values((each.astype(narrow) for each in generic), dtype) == y
+            is_cast = (rounded(y, narrow) == y)[moves].all() or is_same[moves].all()
             if returned == narrow or (moves.sum() >= 4 and is_cast):
                 return dtype, narrow
         return dtype, dtype

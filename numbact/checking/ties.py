@@ -4,6 +4,8 @@ Alone, each of them is at a kink, where any share is right. Moved together they 
 function is smooth, and their shares must add up to its slope.
 """
 
+from itertools import chain, islice
+
 import numpy as np
 
 from numbact.checking import differences
@@ -52,7 +54,8 @@ def _entries_at_kinks(backward: Backward) -> Array:
         def shake(x: Array, rng: np.random.Generator = rng, share: float = share) -> Array:
             return x + share * _sizes(x) * rng.uniform(-1, 1, x.shape)
 
-        other = backward([grad, *backward.changed(backward.arguments, shake)[1:]], dtype)
+        inputs = islice(backward.changed(backward.arguments, shake), 1, None)
+        other = backward(chain([grad], inputs), dtype)
         is_sudden |= np.abs(other - usual) > _SUDDEN * np.abs(usual)
     return np.flatnonzero(is_sudden & np.isfinite(context.subject.inputs[backward.number]).ravel())
 

@@ -4,15 +4,16 @@ An entry may be a small difference of large terms. Shaking the backward's argume
 large they are, entry by entry, so that no entry is judged on the scale of another.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain, islice
 
 import numpy as np
 
 from numbact.checking.context import Context, signed_grad
 from numbact.checking.precision import DType, epsilon, rounded, roundings, smallest_normal
-from numbact.dtypes import FLOAT64, FORMATS, Array
+from numbact.dtypes import FLOAT64, FORMATS, Array, format_for
 
 _SHAKES, _HALVINGS = 3, 6
 SHAKE_MARGIN = 8  # one shake can show much less than the worst that rounding does
@@ -29,24 +30,24 @@ class Backward:
     def arguments(self) -> list[Array]:
         return [self.context.grad, *self.context.subject.inputs]
 
-    def __call__(self, arguments: Sequence[Array], dtype: DType) -> Array:
+    def __call__(self, arguments: Iterable[Array], dtype: DType) -> Array:
         """NaN where the backward refuses these arguments."""
         subject = self.context.subject
         try:
-            gradient = subject.gradients(arguments[0], arguments[1:], dtype)[self.number]
+            gradient = subject.gradients(arguments, dtype)[self.number]
             return np.asarray(gradient.ravel())
         except Exception:
             return np.full(subject.inputs[self.number].size, np.nan)
 
-    def changed(self, arguments: Sequence[Array], change: Callable[[Array], Array]) -> list[Array]:
-        """Constants stay as they are: they may be labels."""
+    def changed(
+        self, arguments: Sequence[Array], change: Callable[[Array], Array]
+    ) -> Iterator[Array]:
+        """One at a time, to save memory. Constants stay as they are: they may be labels."""
         is_varied = [True, *(each is not None for each in self.context.gradients)]
-        return [
-            np.asarray(change(each.astype(np.float64))) if varies else each
-            for each, varies in zip(arguments, is_varied, strict=True)
-        ]
+        for each, varies in zip(arguments, is_varied, strict=True):
+            yield np.asarray(change(each.astype(np.float64))) if varies else each
 
-    def shaken(self, arguments: Sequence[Array], share: float) -> list[Array]:
+    def shaken(self, arguments: Sequence[Array], share: float) -> Iterator[Array]:
         """Each entry is changed by up to this share of itself."""
 
         def shake(values: Array) -> Array:
@@ -93,10 +94,9 @@ class Backward:
         sizes = np.zeros(context.subject.inputs[self.number].size)
         for halvings in range(1, _HALVINGS + 1):
             share = 2.0**-halvings
-            arguments = self.changed(self.arguments, partial(np.multiply, share))
-            arguments[0] = signed_grad(context.y.shape, context.subject.dtype, context.rng)
-            gradient = np.abs(self(arguments, self.calling))
-            np.fmax(sizes, share * np.nan_to_num(gradient, copy=False, posinf=0), out=sizes)
+            inputs = islice(self.changed(self.arguments, partial(np.multiply, share)), 1, None)
+            grad = signed_grad(context.y.shape, context.subject.dtype, context.rng)
+            np.fmax(sizes, share * _sizes(self(chain([grad], inputs), self.calling)), out=sizes)
         return sizes
 
 
@@ -118,8 +118,10 @@ class Tolerance:
         for _ in range(_SHAKES):
             np.fmax(terms, backward.change(backward.arguments, gradient, 2 * eps), out=terms)
         # A shake that crosses a kink shows a change that is no rounding error.
-        self._terms = np.minimum(SHAKE_MARGIN / eps * terms, self.most_cancelled(FLOAT64.dtype))
-        self._unsaturated = backward.unsaturated()
+        terms = np.minimum(SHAKE_MARGIN / eps * terms, self.most_cancelled(FLOAT64.dtype))
+        compute = format_for(context.subject.dtype).compute  # to save memory
+        self._terms = terms = terms.astype(compute, copy=False)
+        self._unsaturated = backward.unsaturated().astype(compute, copy=False)
 
     def most_cancelled(self, dtype: DType) -> float:
         """In eps, the largest error that is put down to terms that cancel."""
@@ -127,14 +129,15 @@ class Tolerance:
 
     def slack(self, dtype: DType, entries: slice = slice(None)) -> Array:
         """The error that a right formula may have in `dtype`."""
-        terms = np.minimum(self._terms[entries], self.most_cancelled(dtype))
-        return own_rounding(self.gradient[entries], dtype) + epsilon(dtype) * terms
+        terms = np.minimum(self._terms[entries], self.most_cancelled(dtype), dtype=np.float64)
+        return np.asarray(own_rounding(self.gradient[entries], dtype) + epsilon(dtype) * terms)
 
     def excuse(self, entries: slice = slice(None), noise: Array | float = 0.0) -> Array:
         """A further error that is only noted, because the forward has lost as much."""
         dtype = self.backward.context.subject.dtype
         share = 2 * roundings(dtype) * epsilon(dtype)
-        return np.minimum(share * self._unsaturated[entries] + noise, share * self._forward_scale)
+        lost = share * self._unsaturated[entries].astype(np.float64)
+        return np.minimum(lost + noise, share * self._forward_scale)
 
 
 def own_rounding(gradient: Array, dtype: DType) -> Array:

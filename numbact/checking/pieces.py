@@ -1,0 +1,7 @@
+"""Work on a large array a piece at a time, so that the temporaries stay small."""
+
+_SIZE = 1 << 14
+
+
+def pieces(count: int) -> list[slice]:
+    return [slice(first, min(first + _SIZE, count)) for first in range(0, count, _SIZE)]
