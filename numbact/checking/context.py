@@ -32,7 +32,7 @@ class Context:
     is_strict: bool
     prefix: str  # of every message
     grad: Array
-    y: Array
+    y: Array  # in the dtype that the forward gave
     gradients: list[Array | None]
     calling: DType  # the forward is differenced on inputs of this dtype
     precision: DType  # and then computes in this one

@@ -123,7 +123,7 @@ def prepare(
     (y,) = _run_twice(
         "forward", lambda *inputs: [subject.forward(*inputs)], subject.inputs, problems
     )
-    y = real_array("the function's result", y).astype(np.float64, copy=False)
+    y = real_array("the function's result", y)
     grad = signed_grad(y.shape, subject.dtype, rng)
     parts = _run_twice(
         "backward",
