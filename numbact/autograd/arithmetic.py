@@ -18,7 +18,7 @@ from numbact.autograd.rules import (
     refuse,
     widened,
 )
-from numbact.autograd.trace import apply, implements, plain
+from numbact.autograd.trace import apply, implements, plain, snapshot
 
 
 def _power_by_base(g: Any, a: Any, b: Any) -> Any:
@@ -118,9 +118,9 @@ def matmul(a: Any, b: Any) -> Any:
     a, b = as_array(a), as_array(b)
     if b.ndim == 1:
         column = matmul(a, b[:, None])
-        return column[0] if a.ndim == 1 else column[..., 0]  # of two vectors, a scalar
+        return snapshot(column[0] if a.ndim == 1 else column[..., 0])  # it is no view in NumPy
     if a.ndim == 1:
-        return matmul(a[None], b)[..., 0, :]
+        return snapshot(matmul(a[None], b)[..., 0, :])
     return apply(_matrix_product, _MATRIX_PRODUCT, a, b)
 
 

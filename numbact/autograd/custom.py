@@ -1,19 +1,20 @@
 """Users' own operations."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Sequence
 from functools import wraps
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from numbact.autograd.checksums import checksum, verify
-from numbact.autograd.constants import labels_of, refuse_unknown
+from numbact.autograd.constants import refuse_unknown
+from numbact.autograd.labels import label, labels_of
 from numbact.autograd.recording import as_real
 from numbact.autograd.rules import cast
 from numbact.autograd.trace import Rule, Traced, apply, current, overlap, plain, snapshot
 from numbact.autograd.trees import leaves
-from numbact.autograd.views import share
+from numbact.autograd.views import is_number, share
 from numbact.operands import broadcasts_to, namespace
 
 
@@ -43,32 +44,36 @@ def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
             return forward(*map(current, inputs), **keywords)
 
         # Before the forward runs, because it may write to its own inputs.
-        checksums = [(each, checksum(np.asarray(each))) for each in _data([inputs, keywords])]
-        labels = None
+        checksums = _checksums([each for each in inputs if _is_watched(each)])
+        model = None
 
         def run(*arrays: Any) -> Any:
-            nonlocal labels
-            result = forward(*arrays, **keywords)
+            nonlocal model
+            model = result = forward(*arrays, **keywords)
             if isinstance(result, tuple):
                 raise TypeError(f"{name} must return one array; got a tuple")
             if _is_watched(result):
                 raise TypeError(f"{name} used a watched value that is not one of its inputs")
-            array = as_real(f"the result of {name}", result)
             refuse_unknown(result)
-            labels = labels_of(result)
-            return array
+            array = as_real(f"the result of {name}", result)
+            return array[()] if is_number(result) else array
 
         def pullback(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
             for value, expected in checksums:
                 verify(value, expected)
-            own = (snapshot(current(each)) for each in operands)
-            parts = _one_for_each(
-                name, backward(_dense(cast(g, dtype)), *own, **keywords), len(operands)
-            )
+            own = (constants.get(n, snapshot(current(each))) for n, each in enumerate(operands))
+            given = backward(_dense(cast(g, dtype)), *own, **options)
+            parts = _one_for_each(name, given, len(operands))
             return [_fitting(name, parts[each], operands[each], g) for each in positions]
 
         y = apply(run, Rule(pullback), *inputs)
-        dtype, y._labels = y.dtype, labels
+        dtype, options = y.dtype, _copied(keywords)
+        constants = {n: _copied(v) for n, v in enumerate(inputs) if not isinstance(v, Traced)}
+        checksums += _checksums([constants, options])
+        # A forward that was given plain arrays might have passed their labels on.
+        alike = [each for each in inputs if _is_watched(each) and each.shape == y.shape]
+        label(y, next((each for each in (model, *alike) if labels_of(each) is not None), None))
+        model = None
         for each in inputs:
             if overlap(plain(y), plain(each)):  # the forward returned an input, or a view of one
                 share(y._trace, y, each)
@@ -77,15 +82,25 @@ def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
     return differentiable
 
 
-def _data(tree: Any) -> Iterator[Any]:
-    """The arrays on the host, and the lists of numbers, that a backward may read."""
-    if isinstance(tree, list) and tree and all(isinstance(item, Real) for item in tree):
-        yield tree
-    elif isinstance(tree, list | tuple | dict):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from _data(item)
-    elif isinstance(array := plain(tree), np.ndarray) or labels_of(array) is not None:
-        yield array
+def _copied(value: Any) -> Any:
+    """Lists, dicts and sets as they are now, with the same arrays in them."""
+    if not isinstance(value, list | dict | set):
+        return tuple(map(_copied, value)) if type(value) is tuple else value
+    own = copy.copy(value)
+    if not isinstance(own, set):
+        for key in own if isinstance(own, dict) else range(len(own)):
+            own[key] = _copied(own[key])
+    return own
+
+
+def _checksums(tree: Any) -> list[tuple[Any, int]]:
+    """Of the arrays on the host that a backward may read."""
+    arrays = [
+        each
+        for each in map(plain, leaves(tree))
+        if isinstance(each, np.ndarray) or labels_of(each) is not None
+    ]
+    return [(each, checksum(np.asarray(each))) for each in arrays]
 
 
 def _is_watched(value: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from numbact.autograd.constants import refuse_unknown
+from numbact.autograd.labels import label
 from numbact.autograd.sweep import sweep
 from numbact.autograd.trace import (
     Node,
@@ -41,7 +42,7 @@ def watch(trace: Trace, tree: Any) -> Any:
             raise ValueError("a tape cannot watch a value of a tape that was entered after it")
         watched = Variable(snapshot(value), trace, Node(value))
         watched._is_number = is_number(leaf)
-        watched._labels = leaf._labels if isinstance(leaf, Traced) else None
+        label(watched, leaf)
         share(trace, watched, leaf)
         return watched
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from numbact.autograd import recording
 from numbact.autograd.trace import Trace, Traced
 from numbact.autograd.trees import leaves
+from numbact.autograd.views import is_outdated_view
 
 
 class Tape:
@@ -58,9 +59,14 @@ class Tape:
                     "another tape's value" if isinstance(source, Traced) else type(source).__name__
                 )
                 raise ValueError(f"sources must be what this tape's watch returned; got {got}")
+            if is_outdated_view(source):
+                raise ValueError(
+                    "a source is a view of a value that was updated in place afterwards: "
+                    "use a copy in place of the view"
+                )
         value, end = recording.locate(trace, y)
         seed = recording.seed_for(value, grad)
-        trace.is_live = trace.is_open = False
+        trace.finish()
         return recording.gradients(end, seed, sources, release=True)
 
     def _live_trace(self) -> Trace:

@@ -16,7 +16,6 @@ from numbact.dtypes import format_for, is_float
 from numbact.operands import namespace
 
 if TYPE_CHECKING:
-    from numbact.autograd.constants import Labels
     from numbact.autograd.views import View
 
 # (the gradient of the result, the result, the operands, positions) -> a gradient for each position.
@@ -48,7 +47,16 @@ class Trace:
         self.is_open = True  # its with block, or the function being differentiated, is running
         self.is_live = True  # it records
         # Arrays that NumPy would have overwritten, and that the tape left as they were.
-        self.stale: list[Any] = []
+        # They are listed under the id of the memory's owner.
+        self.stale: dict[int, list[Any]] = {}
+
+    def finish(self) -> None:
+        self.is_live = self.is_open = False
+        self.stale.clear()
+
+    def add_stale(self, array: Any) -> None:
+        if self.is_live:
+            self.stale.setdefault(_owner(array), []).append(array)
 
 
 class Node:
@@ -78,7 +86,7 @@ class Traced:
     def __init__(self, inner: Any, trace: Trace, node: Node) -> None:
         self._inner, self._trace, self._node = inner, trace, node
         self._view: View | None = None
-        self._labels: Labels | None = None
+        self._labels: Any = None  # the pandas or xarray object that it would be off the tape
         self._is_number = False  # a number was watched, which `inner` holds as an array
 
 
@@ -171,8 +179,15 @@ def overlap(a: Any, b: Any) -> bool:
     return both and namespace(a) is namespace(b) and bool(np.shares_memory(a, b))
 
 
+def _owner(array: Any) -> int:
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return id(array)
+
+
 def refuse_stale(trace: Trace, values: Iterable[Any]) -> None:
-    if any(overlap(plain(value), stale) for value in values for stale in trace.stale):
+    arrays = [array for array in map(plain, values) if hasattr(array, "strides")]
+    if any(overlap(a, stale) for a in arrays for stale in trace.stale.get(_owner(a), ())):
         raise TypeError(
             "this array shares memory with a watched value that was updated in place, and the "
             "tape cannot carry the update over to it: write x = x + y in place of x += y"

@@ -6,20 +6,27 @@ from typing import Any
 import numpy as np
 
 from numbact.autograd import recording
-from numbact.autograd.trace import Node, Trace, current, plain, snapshot
+from numbact.autograd.trace import Node, Trace, current, plain, refuse_stale, snapshot
+from numbact.autograd.trees import leaves, map_leaves
 from numbact.operands import checked_integer
 
 Function = Callable[..., Any]
 
 
-def _record(f: Function, tree: Any) -> tuple[Any, Node | None, Any]:
-    """Run f on the watched tree: (y, its place on the tape, the watched tree)."""
+def _record(f: Function, tree: Any, others: Any = ()) -> tuple[Any, Node | None, Any]:
+    """Run f on the watched tree: (y, its place on the tape, the watched tree).
+
+    `others` are arguments that f uses unwatched.
+    """
     trace = Trace()
     try:
         watched = recording.watch(trace, tree)
-        y, end = recording.locate(trace, f(*watched))
+        # f gets lists and dicts of its own, as it may change them.
+        y, end = recording.locate(trace, f(*map_leaves(lambda leaf: leaf, watched)))
+        if trace.stale:
+            refuse_stale(trace, leaves(others))
     finally:
-        trace.is_live = trace.is_open = False
+        trace.finish()
     y = snapshot(current(y))
     return y[()] if isinstance(plain(y), np.ndarray) and not y.shape else y, end, watched
 
@@ -46,7 +53,8 @@ def _differentiator(f: Function, argnums: int | Sequence[int], grad: float | Non
             given = dict(enumerate(arguments)) | dict(zip(positions, watched, strict=True))
             return f(*given.values(), **keywords)
 
-        y, end, watched = _record(with_watched, tuple(arguments[each] for each in positions))
+        others = [keywords, *(each for n, each in enumerate(arguments) if n not in positions)]
+        y, end, watched = _record(with_watched, tuple(arguments[n] for n in positions), others)
         if grad is None and y.shape:
             raise ValueError(
                 f"f must return a scalar; got shape {y.shape}: "

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numbact.autograd.constants import operate, operate_request
+from numbact.autograd.labels import align_weight
 from numbact.autograd.trace import Traced, current, plain
 from numbact.autograd.updates import update
 from numbact.autograd.views import is_number
@@ -21,13 +22,35 @@ def _reflected(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda right, left: operate(ufunc, left, right)
 
 
+def _refused(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda *operands: _off_tape(ufunc.__name__, ufunc, operands, {})
+
+
 def _in_place(binary: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     # A number has no operators in place, so Python binds the name to a new one.
     return lambda self, other: NotImplemented if is_number(self) else update(self, binary, other)
 
 
+def _spelled(name: str) -> Callable[..., Any]:
+    return lambda value, *arguments, **keywords: getattr(value, name)(*arguments, **keywords)
+
+
 def _method(function: Any) -> Callable[..., Any]:
-    return lambda self, *arguments, **keywords: function(self, *arguments, **keywords)
+    spelling = _spelled(function.__name__)
+    return lambda *arguments, **keywords: operate(
+        function, *arguments, spelling=spelling, **keywords
+    )
+
+
+def _reduction(function: Any) -> Callable[..., Any]:
+    method = _method(function)
+
+    def reduce(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not arguments and hasattr(self._labels, "columns"):
+            keywords.setdefault("axis", 0)  # a DataFrame's methods reduce each column
+        return method(self, *arguments, **keywords)
+
+    return reduce
 
 
 def _unsupported(name: str) -> str:
@@ -72,7 +95,7 @@ class Variable(Traced):
     __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
     __pow__, __rpow__ = _operator(np.power), _reflected(np.power)
     __matmul__, __rmatmul__ = _operator(np.matmul), _reflected(np.matmul)
-    __floordiv__, __mod__ = map(_method, (np.floor_divide, np.remainder))  # refused by name
+    __floordiv__, __mod__ = map(_refused, (np.floor_divide, np.remainder))
     __iadd__, __isub__, __imul__ = map(_in_place, (operator.add, operator.sub, operator.mul))
     __itruediv__, __ipow__ = map(_in_place, (operator.truediv, operator.pow))
     __imatmul__, __imod__ = map(_in_place, (operator.matmul, operator.mod))
@@ -82,7 +105,7 @@ class Variable(Traced):
     __gt__, __ge__, __ne__ = map(_operator, (np.greater, np.greater_equal, np.not_equal))
     __hash__ = None  # type: ignore[assignment]
 
-    sum, mean, max, min = map(_method, (np.sum, np.mean, np.max, np.min))
+    sum, mean, max, min = map(_reduction, (np.sum, np.mean, np.max, np.min))
     argmax, argmin, dot = map(_method, (np.argmax, np.argmin, np.dot))
     ravel, swapaxes = map(_method, (np.ravel, np.swapaxes))
     T = property(np.transpose)
@@ -94,10 +117,10 @@ class Variable(Traced):
         return operate(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return operate("astype", self, dtype, copy=copy)
+        return operate("astype", self, dtype, copy=copy, spelling=lambda x, to, copy: x.astype(to))
 
     def copy(self, order: str = "C") -> Any:
-        return operate("astype", self, self.dtype, order=order)
+        return operate("astype", self, self.dtype, order=order, spelling=lambda x, _, order: x)
 
     def __getitem__(self, index: Any) -> Any:
         return operate(operator.getitem, self, index)
@@ -130,7 +153,7 @@ class Variable(Traced):
         if isinstance(current(self), Traced):
             raise TypeError(
                 f"{conversion} would drop a watched value's gradient: use .value if that is meant, "
-                "or np.stack to make one array of several"
+                "np.stack to make one array of several, or .to_numpy() on a pandas operand"
             )
         return self.value
 
@@ -168,6 +191,8 @@ class Variable(Traced):
         if function in self._operations:
             return operate(function, *arguments, **keywords)
         return _off_tape(function.__name__, function, arguments, keywords)
+
+    _align_weight = staticmethod(align_weight)
 
     def __numbact__(self, request: Any) -> Any:
         return operate_request(request)

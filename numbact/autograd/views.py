@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numbact.autograd.trace import Rule, Trace, Traced, apply, plain, snapshot
+from numbact.autograd.trace import Rule, Trace, Traced, apply, latest, plain, snapshot
 
 
 class Storage:
@@ -24,7 +24,7 @@ class Storage:
 
     def write(self, value: Any) -> None:
         while self.shared_on:
-            self.shared_on.pop().stale.append(plain(self.value))
+            self.shared_on.pop().add_stale(plain(self.value))
         self.value, self.version = value, self.version + 1
 
 
@@ -72,6 +72,12 @@ def view_of(value: Traced) -> View:
     if value._view is None:
         value._view = View(Storage(snapshot(value)), plain(value))
     return value._view
+
+
+def is_outdated_view(value: Traced) -> bool:
+    """Whether it has since been taken again, so that later uses do not pass through its node."""
+    view = value._view
+    return view is not None and view.origin is not None and latest(value)._node is not value._node
 
 
 def is_number(value: Any) -> bool:

@@ -29,7 +29,7 @@ class Hook(NamedTuple):
 @lru_cache(256)
 def _hook_of_kind(kind: Any) -> Hook | None:
     if hasattr(kind, "__numbact__"):
-        return Hook(0, kind.__numbact__)
+        return Hook(0, kind.__numbact__, getattr(kind, "_align_weight", along_axis))
     lineage = {(each.__module__.partition(".")[0], each.__name__) for each in kind.__mro__}
     for rank, (module, classes) in enumerate(_CONTAINERS.items(), 1):
         if lineage & classes:

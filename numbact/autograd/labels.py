@@ -1,0 +1,135 @@
+"""pandas and xarray operands. The tape computes by position, and they by label and without NaN.
+
+A watched value keeps the object that it would be off the tape. Each operation is also left to that
+library, and raises if the library's result is another.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from numbact.autograd.trace import Traced, plain, snapshot
+from numbact.autograd.views import view_of
+from numbact.dispatch.targets import hook_of
+from numbact.dtypes import Array, format_for
+from numbact.operands import along_axis
+
+Operation = Callable[..., Any]
+
+
+@lru_cache(256)
+def is_labelled(kind: Any) -> bool:
+    return any(each.__module__.partition(".")[0] in ("pandas", "xarray") for each in kind.__mro__)
+
+
+def labels_of(value: Any) -> Any:
+    """The pandas or xarray object that has this value's labels, or None."""
+    if isinstance(value, Traced):
+        return value._labels
+    kind: Any = type(value)
+    return value if is_labelled(kind) else None
+
+
+def label(value: Traced, model: Any) -> None:
+    """Give a watched value the labels of `model`, which is what it would be off the tape."""
+    if (model := labels_of(model)) is None:
+        return
+    if hasattr(model, "axes") or hasattr(model, "dims"):
+        value._labels = model
+    elif np.isnan(plain(value)).any():  # an Index or a nullable array, which has no labels to keep
+        raise _refusal()
+
+
+def align_weight(weight: Any, x: Traced, axis: int) -> Any:
+    """prelu's weight keeps its labels where they, and not `axis`, would say where it belongs."""
+    own, hook = labels_of(weight), hook_of(x._labels)
+    if hook and own is not None and hook.align_weight(own, x._labels, axis) is own:
+        return weight
+    return along_axis(weight, x, axis)
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(mapped(function, each) for each in value)
+    return function(value)
+
+
+def follow(on_tape: Operation, off_tape: Operation, operands: Any, *, is_exact: bool) -> Any:
+    """`on_tape(*operands)`, with the labels that `off_tape` gives, provided that the two agree.
+
+    Unless `is_exact`, they may add their terms in different orders.
+    """
+    result = on_tape(*mapped(_unlabelled, operands))
+    parts = result if isinstance(result, tuple) else (result,)
+    if not any(isinstance(each, Traced) for each in parts):  # a comparison, say
+        return off_tape(*mapped(lambda value: _as_off_tape(value, plain(value)), operands))
+
+    # At the values themselves the two could agree by chance, as they do for weights of 0.
+    moved: dict[int, Any] = {}
+
+    def nearby(value: Any) -> Any:
+        if not isinstance(value, Traced):
+            return value
+        if id(value) not in moved:
+            moved[id(value)] = _nearby(np.asarray(plain(value)), len(moved))
+        return moved[id(value)]
+
+    with np.errstate(all="ignore"):
+        got = on_tape(*mapped(lambda value: _unlabelled(nearby(value)), operands))
+        try:
+            expected = off_tape(*mapped(lambda value: _as_off_tape(value, nearby(value)), operands))
+        except ValueError as error:  # how both libraries say that labels do not fit
+            raise _refusal() from error
+        except Exception:  # the library lacks this operation, so the tape contradicts nothing
+            return result
+        got, expected = (each if isinstance(result, tuple) else (each,) for each in (got, expected))
+        if not all(_agree(a, b, is_exact) for a, b in zip(got, expected, strict=True)):
+            raise _refusal()
+    own = tuple(map(_with_labels, parts, expected))
+    return own if isinstance(result, tuple) else own[0]
+
+
+def _refusal() -> TypeError:
+    return TypeError(
+        "the tape computes by position, and pandas or xarray would give another result here, as "
+        "they do where they align labels or skip a NaN: call .to_numpy() on the labelled operands"
+    )
+
+
+def _nearby(array: Array, seed: int) -> Any:
+    shares = np.random.default_rng(seed).uniform(0.05, 0.3, array.shape)
+    return (array + shares * np.where(array == 0, 1, array)).astype(array.dtype)[()]
+
+
+def _agree(got: Any, expected: Any, is_exact: bool) -> bool:
+    rtol = 0 if is_exact else 2.0 ** -(2 * format_for(got.dtype).dtype.itemsize + 1)
+    got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
+    atol = rtol * np.abs(got).sum(where=np.isfinite(got)) / max(got.size, 1)
+    return got.shape == expected.shape and np.allclose(got, expected, rtol, atol, equal_nan=True)
+
+
+def _unlabelled(value: Any) -> Any:
+    if labels_of(value) is None:
+        return value
+    if not isinstance(value, Traced):
+        return np.asarray(value)
+    alias = type(value)(value._inner, value._trace, value._node)
+    alias._view = view_of(value)
+    return alias
+
+
+def _as_off_tape(value: Any, array: Any) -> Any:
+    if not isinstance(value, Traced) or (model := value._labels) is None:
+        return array
+    array = np.asarray(array)
+    return model.copy(data=array) if hasattr(model, "dims") else type(model)(array, *model.axes)
+
+
+def _with_labels(result: Any, model: Any) -> Any:
+    if isinstance(result, Traced):
+        # pandas copies on write, so none of its results is a view.
+        result = snapshot(result) if hasattr(model, "axes") else result
+        label(result, model)
+    return result
