@@ -63,26 +63,75 @@ def test_a_constant_that_computes_as_an_array_is_taken(use, kind, tmp_path):
     np.testing.assert_equal(got, expected)
 
 
-SERIES = pd.Series([1.0, 2, 3])
+SERIES = pd.Series([1.0, 10, 100], [*"abc"])
+REVERSED, GAPS = SERIES[::-1], pd.Series([1, np.nan, 3])
+FRAME = pd.DataFrame(FULL, [*"pqr"], [*"abc"])
+GRID = xr.DataArray(FULL, dims=["row", "column"])
+arctan = numbact.primitive(np.arctan, lambda g, x: g / (1 + x * x))
+
+
+@pytest.mark.parametrize("x", [X[0], np.zeros(3)], ids=["any", "zeros"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x - GAPS).mean(),
+        lambda x: (x * xr.DataArray(GAPS)).max(),
+        lambda x: (x[0] * xr.DataArray(np.nan)).sum(),
+        lambda x: (x * SERIES) * REVERSED,
+        lambda x: (x * SERIES).dot(REVERSED),
+        lambda x: (x * REVERSED) * (x * SERIES > 5),
+        lambda x: (x * GRID[0]) * GRID[:, 0],
+        lambda x: (x * pd.Series([1.0, 2, 3], [2, 1, 0]))[0],
+        lambda x: arctan(x * SERIES) * REVERSED,
+        lambda x: arctan(x * GAPS).sum(),
+        lambda x: numbact.prelu((x - 2) * SERIES, REVERSED, axis=0),
+        lambda x: x * pd.array([1.0, None, 2]),
+    ],
+)
+def test_labels_and_missing_values_that_would_matter_are_refused(function, x):
+    with pytest.raises(TypeError, match=r"call \.to_numpy"):
+        numbact.elementwise_grad(function)(x)
+
+
+def test_a_watched_series_keeps_its_labels():
+    assert numbact.grad(lambda s: (s * SERIES).sum())(SERIES).tolist() == [1, 10, 100]
+    with pytest.raises(TypeError, match=r"call \.to_numpy"):
+        numbact.grad(lambda s: (s * REVERSED).sum())(SERIES)
+
+
+def transposed_before_an_update(x):
+    frame = x * FRAME
+    transposed = frame.T
+    frame += 1
+    return transposed.sum().sum() - frame.sum().sum() * x[0]
 
 
 @pytest.mark.parametrize(
-    ("function", "message"),
+    "function",
     [
-        (lambda x: (x - pd.Series([1, np.nan, 3])).mean(), "skip a NaN"),
-        (lambda x: (x * xr.DataArray([1, np.nan, 3])).max(), "skip a NaN"),
-        (lambda x: (x[0] * xr.DataArray(np.nan)).sum(), "skip a NaN"),
-        (lambda x: (x * SERIES + SERIES[::-1]).sum(), "align labels"),
-        (lambda x: (x * xr.DataArray(FULL[0], dims="a")) * xr.DataArray(FULL[0]), "align labels"),
-        (lambda x: (x * SERIES[::-1])[0], "index by label"),
-        (lambda x: (x * pd.DataFrame(FULL)).sum(), "each column"),
-        (lambda x: FULL * x @ pd.array([1.0, None, 2]), "its own way"),
-        (lambda x: x[0] * Fraction(1, 3), "real floats only"),
+        lambda x: ((x * FRAME) ** 2).sum().sum(),
+        lambda x: (((x * FRAME).sum(axis=1) - FRAME.a) ** 2).mean(),
+        lambda x: ((FULL @ x - SERIES)[1:] * SERIES[1:]).sum(),
+        lambda x: (x * SERIES)[SERIES > 2].sum(),
+        lambda x: ((x * SERIES) * (x * SERIES > 0)).sum(),
+        lambda x: (x * SERIES).dot(SERIES),
+        lambda x: numbact.prelu(x * SERIES, SERIES, axis=0).sum(),
+        lambda x: (numbact.log_softmax(x * FULL) * FRAME).sum().sum(),
+        lambda x: (numbact.logsumexp(x * GRID) * GRID[:, 0]).sum(),
+        lambda x: ((x * GRID)[:, 0] * GRID[:, 1]).mean(),
+        transposed_before_an_update,
     ],
 )
-def test_labels_and_missing_values_that_would_matter_are_refused(function, message):
-    with pytest.raises(TypeError, match=message):
-        numbact.grad(function)(X[0])
+def test_labels_that_agree_give_the_value_off_the_tape_and_its_slope(function):
+    value, gradient = numbact.value_and_grad(function)(X[0])
+    rises = [function(X[0] + step) - function(X[0] - step) for step in 1e-5 * np.eye(3)]
+    assert value == pytest.approx(float(function(X[0])), rel=1e-14)
+    np.testing.assert_allclose(gradient, np.array(rises) / 2e-5, rtol=1e-6, atol=1e-7)
+
+
+def test_a_result_that_is_no_float_is_refused():
+    with pytest.raises(TypeError, match="real floats only"):
+        numbact.grad(lambda x: x * Fraction(1, 3))(1.0)
 
 
 def test_an_xarray_on_the_right():

@@ -1,5 +1,8 @@
 """Updates in place of watched values, and arrays that change between their use and the sweep."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -73,7 +76,7 @@ def test_an_update_that_the_tape_cannot_carry_over_is_refused():
 
     def with_the_same_array(x, other):
         x += 1
-        return (x * other).sum()
+        return (x * np.exp(other)).sum()
 
     for argnums in (0, (0, 1)):
         with pytest.raises(TypeError, match="shares memory"):
@@ -160,3 +163,65 @@ def test_a_pullback_notices_that_its_argument_has_changed():
     x[1] = 1
     with pytest.raises(RuntimeError, match="changed in place"):
         pullback(np.ones(3))
+
+
+def test_a_function_may_change_its_dict_or_list_of_parameters():
+    def function(tree):
+        tree["w"] *= 2
+        tree["layers"].reverse()
+        return tree["w"].sum() + 3 * tree["layers"].pop()
+
+    gradient = grad(function)({"w": np.ones(2), "layers": [1.0, 2.0]})
+    assert (gradient["w"].tolist(), gradient["layers"]) == ([2, 2], [3, 0])
+
+
+def test_a_number_from_a_primitive_has_no_aliases():
+    square = numbact.primitive(lambda x: x * x, lambda g, x: 2 * g * x)
+
+    def function(x):
+        total = first = square(x[0])
+        total += x
+        return first
+
+    np.testing.assert_equal(value_and_grad(function)(np.array([3.0, 5])), (9, [6, 0]))
+
+
+def test_a_primitive_keeps_its_lists_and_dicts_as_they_were_and_may_fill_a_buffer():
+    def forward(x, places, *, settings, mask):
+        return np.sum((settings["scale"] * x * np.greater(x, 0, out=mask))[places])
+
+    def backward(g, x, places, *, settings, mask):
+        return g * settings["scale"] * mask * np.bincount(places, minlength=x.size), None
+
+    def function(x):
+        places, settings, total = [], {}, 0
+        for place in range(3):
+            places.append(place)
+            settings["scale"] = 10**place
+            options = {"settings": settings, "mask": np.zeros(3, bool)}
+            total += numbact.primitive(forward, backward)(x, places, **options)
+        return total
+
+    assert grad(function)(np.array([1.0, 2, -3])).tolist() == [111, 110, 0]
+
+
+def test_a_view_whose_base_was_updated_is_no_source():
+    with numbact.Tape() as tape:
+        x = tape.watch(np.ones(3))
+        h = 2 * x
+        view = h[:2]
+        h += x
+        y = view.sum()
+    with pytest.raises(ValueError, match="updated in place afterwards"):
+        tape.gradient(y, view)
+    assert tape.gradient(y, x).tolist() == [3, 3, 0]
+
+
+def test_a_finished_tape_keeps_no_updated_array():
+    with numbact.Tape() as tape:
+        w = tape.watch(np.ones(3))
+        loss = w.sum()
+    old = weakref.ref(w.value)
+    w -= tape.gradient(loss, w)
+    gc.collect()
+    assert old() is None
