@@ -79,7 +79,7 @@ arctan = numbact.primitive(np.arctan, lambda g, x: g / (1 + x * x))
         lambda x: (x[0] * xr.DataArray(np.nan)).sum(),
         lambda x: (x * SERIES) * REVERSED,
         lambda x: (x * SERIES).dot(REVERSED),
-        lambda x: (x * REVERSED) * (x * SERIES > 5),
+        lambda x: (x * REVERSED) * (x + SERIES > 5),
         lambda x: (x * GRID[0]) * GRID[:, 0],
         lambda x: (x * pd.Series([1.0, 2, 3], [2, 1, 0]))[0],
         lambda x: arctan(x * SERIES) * REVERSED,
