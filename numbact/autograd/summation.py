@@ -34,8 +34,10 @@ class RunningSum:
         return total
 
 
-def _pairwise(array: Any, axes: Shape) -> Any:
+def _accurate_sum(array: Any, axes: Shape) -> Any:
     """NumPy's own sum is pairwise only along the axis that is innermost in memory."""
+    if array.dtype != np.float64:
+        return array.sum(axes, np.float64, keepdims=True).astype(array.dtype)
     for axis in axes:
         before = (slice(None),) * axis
         while (length := array.shape[axis]) > SHORT:
@@ -52,7 +54,7 @@ def sum_over(value: Any, axes: Shape) -> Any:
     """The sum over `axes`, which keep a length of 1."""
     shape = value.shape
     rule = linear(lambda g, _: np.broadcast_to(g, shape))
-    return apply(lambda array: _pairwise(array, axes), rule, widened(value))
+    return apply(lambda array: _accurate_sum(array, axes), rule, widened(value))
 
 
 def sum_to(value: Any, shape: Shape) -> Any:
