@@ -82,7 +82,7 @@ def operate(
         return off_tape(*mapped(current, given))
     for each in () if key in _INDIFFERENT else operands:
         refuse_unknown(each)
-    return follow(taking_all(operation), off_tape, given, is_exact=key not in _SUMS)
+    return follow(taking_all(operation), off_tape, given, is_sum=key in _SUMS)
 
 
 def operate_request(request: Any) -> Any:
@@ -98,5 +98,5 @@ def operate_request(request: Any) -> Any:
         lambda *values: operation(using(values)),
         lambda *values: using(values).submit(),
         tuple(operands.values()),
-        is_exact=True,
+        is_sum=False,
     )

@@ -13,7 +13,7 @@ import numpy as np
 from numbact.autograd.trace import Traced, plain, snapshot
 from numbact.autograd.views import view_of
 from numbact.dispatch.targets import hook_of
-from numbact.dtypes import Array, format_for
+from numbact.dtypes import Array
 from numbact.operands import along_axis
 
 Operation = Callable[..., Any]
@@ -56,39 +56,30 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def follow(on_tape: Operation, off_tape: Operation, operands: Any, *, is_exact: bool) -> Any:
-    """`on_tape(*operands)`, with the labels that `off_tape` gives, provided that the two agree.
-
-    Unless `is_exact`, they may add their terms in different orders.
-    """
+def follow(on_tape: Operation, off_tape: Operation, operands: Any, *, is_sum: bool) -> Any:
+    """`on_tape(*operands)`, with the labels that `off_tape` gives, provided that the two agree."""
     result = on_tape(*mapped(_unlabelled, operands))
-    parts = result if isinstance(result, tuple) else (result,)
+    is_pair = isinstance(result, tuple)
+    parts = result if is_pair else (result,)
     if not any(isinstance(each, Traced) for each in parts):  # a comparison, say
         return off_tape(*mapped(lambda value: _as_off_tape(value, plain(value)), operands))
 
-    # At the values themselves the two could agree by chance, as they do for weights of 0.
-    moved: dict[int, Any] = {}
-
-    def nearby(value: Any) -> Any:
-        if not isinstance(value, Traced):
-            return value
-        if id(value) not in moved:
-            moved[id(value)] = _nearby(np.asarray(plain(value)), len(moved))
-        return moved[id(value)]
-
-    with np.errstate(all="ignore"):
-        got = on_tape(*mapped(lambda value: _unlabelled(nearby(value)), operands))
-        try:
-            expected = off_tape(*mapped(lambda value: _as_off_tape(value, nearby(value)), operands))
-        except ValueError as error:  # how both libraries say that labels do not fit
-            raise _refusal() from error
-        except Exception:  # the library lacks this operation, so the tape contradicts nothing
-            return result
-        got, expected = (each if isinstance(result, tuple) else (each,) for each in (got, expected))
-        if not all(_agree(a, b, is_exact) for a, b in zip(got, expected, strict=True)):
+    # At the values alone the two could agree by chance, as they do for weights of 0.
+    for change in (_scattered,) if is_sum else (_unchanged, _moved):
+        with np.errstate(all="ignore"):
+            got = on_tape(*_changed(operands, change, lambda _, array: _unlabelled(array)))
+            try:
+                expected = off_tape(*_changed(operands, change, _as_off_tape))
+            except ValueError as error:  # how both libraries say that labels do not fit
+                raise _refusal() from error
+            except Exception:  # the library lacks this operation, so the tape contradicts nothing
+                return result
+        got, expected = (each if is_pair else (each,) for each in (got, expected))
+        # Sums may add their terms in another order.
+        if not all(_agree(a, b, 1e-9 * is_sum) for a, b in zip(got, expected, strict=True)):
             raise _refusal()
     own = tuple(map(_with_labels, parts, expected))
-    return own if isinstance(result, tuple) else own[0]
+    return own if is_pair else own[0]
 
 
 def _refusal() -> TypeError:
@@ -98,15 +89,34 @@ def _refusal() -> TypeError:
     )
 
 
-def _nearby(array: Array, seed: int) -> Any:
-    shares = np.random.default_rng(seed).uniform(0.05, 0.3, array.shape)
-    return (array + shares * np.where(array == 0, 1, array)).astype(array.dtype)[()]
+def _changed(operands: Any, change: Operation, wrap: Operation) -> Any:
+    """The operands with other values for the watched ones, the same in every call."""
+    rng = np.random.default_rng(0)
+
+    def changed(value: Any) -> Any:
+        is_watched = isinstance(value, Traced)
+        return wrap(value, change(np.asarray(plain(value)), rng)[()] if is_watched else value)
+
+    return mapped(changed, operands)
 
 
-def _agree(got: Any, expected: Any, is_exact: bool) -> bool:
-    rtol = 0 if is_exact else 2.0 ** -(2 * format_for(got.dtype).dtype.itemsize + 1)
+def _unchanged(array: Array, _: np.random.Generator) -> Any:
+    return array
+
+
+def _moved(array: Array, rng: np.random.Generator) -> Any:
+    shares = rng.uniform(0.05, 0.3, array.shape)
+    return (array + shares * np.where(array == 0, 1, array)).astype(array.dtype)
+
+
+def _scattered(array: Array, rng: np.random.Generator) -> Any:
+    """In float64 and of either sign, so that a long sum shows which terms were paired."""
+    return np.where(np.isfinite(array), rng.standard_normal(array.shape), array.astype(np.float64))
+
+
+def _agree(got: Any, expected: Any, rtol: float) -> bool:
     got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
-    atol = rtol * np.abs(got).sum(where=np.isfinite(got)) / max(got.size, 1)
+    atol = rtol and rtol * np.abs(got).sum(where=np.isfinite(got)) / max(got.size, 1)
     return got.shape == expected.shape and np.allclose(got, expected, rtol, atol, equal_nan=True)
 
 

@@ -14,12 +14,12 @@ from numbact.autograd.views import is_number
 from numbact.dtypes import Array, Shape
 
 
-def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda *operands: operate(ufunc, *operands)
+def _operator(ufunc: np.ufunc, spelling: Any = None) -> Callable[..., Any]:
+    return lambda *operands: operate(ufunc, *operands, spelling=spelling)
 
 
-def _reflected(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda right, left: operate(ufunc, left, right)
+def _reflected(ufunc: np.ufunc, spelling: Any = None) -> Callable[..., Any]:
+    return lambda right, left: operate(ufunc, left, right, spelling=spelling)
 
 
 def _refused(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -94,7 +94,8 @@ class Variable(Traced):
     __mul__, __rmul__ = _operator(np.multiply), _reflected(np.multiply)
     __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
     __pow__, __rpow__ = _operator(np.power), _reflected(np.power)
-    __matmul__, __rmatmul__ = _operator(np.matmul), _reflected(np.matmul)
+    __matmul__ = _operator(np.matmul, operator.matmul)  # xarray's @ is not its np.matmul
+    __rmatmul__ = _reflected(np.matmul, operator.matmul)
     __floordiv__, __mod__ = map(_refused, (np.floor_divide, np.remainder))
     __iadd__, __isub__, __imul__ = map(_in_place, (operator.add, operator.sub, operator.mul))
     __itruediv__, __ipow__ = map(_in_place, (operator.truediv, operator.pow))

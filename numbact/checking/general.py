@@ -4,6 +4,8 @@ A group of entries is moved at once. A group that disagrees is halved until one 
 and only a single entry can fail: along a mixed direction, kinks can excuse or accuse wrongly.
 """
 
+from itertools import islice
+
 import numpy as np
 
 from numbact.checking import differences, narrow, resolution
@@ -16,7 +18,7 @@ from numbact.dtypes import Array
 
 # Groups times elements, which sets the cost, and the bounds on the number of groups.
 _WORK, _FEWEST_GROUPS, _MOST_GROUPS = 1 << 19, 2, 256
-_MOST_SEARCHES, _ENOUGH_ENTRIES = 8, 3
+_MOST_SEARCHES, _ENOUGH_ENTRIES, _MOST_TIE_BREAKS = 8, 3, 1000
 _GROUPS_PER_NOISE_SAMPLE = 64  # measuring the forward's noise at one entry costs about as much
 _SEARCH_MARGIN = 3  # an entry's error must also stand out in each smaller group on the way to it
 
@@ -109,13 +111,16 @@ class _Search:
             groups, unseen, slopes.is_kink, slopes.error, strict=True
         ):
             self._rate(group, amount, size(group) == 1 and is_kink and np.isfinite(error))
-        for suspect in np.argsort(-np.nan_to_num(excess / (found.slack + slopes.error)))[
-            :_MOST_SEARCHES
-        ]:
-            enough = _ENOUGH_ENTRIES if self.count > _MOST_SEARCHES else 1
-            if not excess[suspect] > 0 or len(self.found[True]) >= enough:
+        enough = _ENOUGH_ENTRIES if self.count > _MOST_SEARCHES else 1
+        order = np.argsort(-np.nan_to_num(excess / (found.slack + slopes.error)))
+        for rank, suspect in enumerate(order[excess[order] > 0]):
+            if len(self.found[True]) >= enough:
                 break
-            if (entry := self.directions.culprit(groups[suspect])) is not None:
+            if size(group := groups[suspect]) > 1:
+                self.visible[group] = np.inf  # whatever made it disagree could hide another error
+                if rank >= _MOST_SEARCHES:
+                    continue
+            if (entry := self.directions.culprit(group)) is not None:
                 self._judge(entry)
 
     def _rate(self, group: slice, unseen: float, is_kink: bool) -> None:
@@ -137,4 +142,23 @@ class _Search:
         own = self.directions.compare([group], is_last_word=True)
         over = own.slopes.distance(own.claimed) - tolerance.slack(self.context.subject.dtype, group)
         if over[0] > 0:
-            self.found[bool(over > tolerance.excuse(group))][entry] = own.slopes.middle[0]
+            self.visible[entry] = np.inf
+            if not (own.slopes.is_kink[0] and self._is_share_of_tie(entry)):
+                self.found[bool(over > tolerance.excuse(group))][entry] = own.slopes.middle[0]
+
+    def _is_share_of_tie(self, entry: int) -> bool:
+        """Among three or more equal entries, one may rightly get a slope that neither side has.
+
+        It must then lie between those that the entry gets when the tie is broken.
+        """
+        x, backward = self.directions.x, self.tolerance.backward
+        if np.count_nonzero(x == x[entry]) < 3:
+            return False
+        claimed = self.tolerance.gradient[entry]
+        slack = self.tolerance.slack(backward.precision, alone(entry))[0] + 1e-6 * abs(claimed)
+        low, high = np.inf, -np.inf
+        for gradient in islice(backward.around(backward.least_share), _MOST_TIE_BREAKS):
+            low, high = min(low, gradient[entry]), max(high, gradient[entry])
+            if low - slack <= claimed <= high + slack:
+                return True
+        return False

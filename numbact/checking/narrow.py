@@ -1,10 +1,12 @@
 """Hold a backward in the dtype under test to its own, already checked, result in a finer one.
 
 Rounding can carry a value across a kink, or ruin an entry by chance. So the two are compared
-at several points around the user's, and an entry is wrong only if it is off at nearly all.
+at several points around the user's. An entry is wrong if it is off at nearly all of them, or
+far off at the user's own with no kink nearby.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from numbact.dtypes import BFLOAT16, Array
 
 _TRIALS, _MAY_AGREE = 12, 2  # an entry that agrees in more trials than this is not wrong
 _JITTER = 1.5  # how far from the user's inputs the other trials are, in eps
+_REACH, _MOST_SHAKES = 4, 64  # a kink within so many eps is looked for so many times
 
 
 class _Tally:
@@ -50,8 +53,11 @@ def check(tolerance: Tolerance, tested: Array, is_zero: Array) -> Array:
     for _ in range(_TRIALS - 1):
         tally.add(*_nearby(tolerance))
 
-    for is_wrong, counts in ((True, tally.wrong), (False, tally.off)):
-        if (entries := np.flatnonzero(counts >= _TRIALS - _MAY_AGREE)).size:
+    has_failed = tally.wrong >= _TRIALS - _MAY_AGREE
+    if not has_failed.any():
+        has_failed[_unexplained(tolerance, tested, np.flatnonzero(is_odd))] = True
+    for is_wrong, is_off in ((True, has_failed), (False, tally.off >= _TRIALS - _MAY_AGREE)):
+        if (entries := np.flatnonzero(is_off)).size:
             entries = entries[np.argsort(-np.abs(tested - precise)[entries])]
             context.record(backward.number, is_wrong, entries, tested[entries], precise[entries])
             break
@@ -63,8 +69,23 @@ def check(tolerance: Tolerance, tested: Array, is_zero: Array) -> Array:
         is_exact = _error(tested[part], own, largest(dtype)) <= own_rounding(own, dtype)
         result[part][is_zero[part] | (is_exact & (change[part] > np.abs(own) / 4))] = 0
     result[is_odd] = np.inf
-    result[tally.wrong >= _TRIALS - _MAY_AGREE] = 0
+    result[has_failed] = 0
     return result
+
+
+def _unexplained(tolerance: Tolerance, tested: Array, entries: Array) -> Array:
+    """Those of the entries that are further off than any small shake moves the finer gradient."""
+    backward, precise = tolerance.backward, tolerance.gradient
+    dtype = backward.context.subject.dtype
+    error = _error(tested[entries], precise[entries], largest(dtype))
+    # An entry that is a small difference of terms can be off by the rounding of those.
+    error -= 2 * roundings(dtype) * epsilon(dtype) * tolerance.typical
+    entries, error = entries[error > 0], error[error > 0]
+    shaken = islice(backward.around(_REACH * epsilon(dtype)), _MOST_SHAKES)
+    while entries.size and (gradient := next(shaken, None)) is not None:
+        is_open = error > _REACH * np.abs(gradient[entries] - precise[entries])
+        entries, error = entries[is_open], error[is_open]
+    return entries
 
 
 def _nearby(tolerance: Tolerance) -> tuple[Sequence[Array], Array]:

@@ -87,9 +87,10 @@ def judge(trial: Trial) -> Verdicts:
     # Far out, floats are too sparse for any step to follow a sine or a staircase.
     is_sparse = spacing(x, lines.precision) > _SPARSE[lines.precision.itemsize]
     is_sparse |= (x != 0) & (np.abs(x) < smallest_normal(lines.precision))
+    disagrees = np.isin(verdict, (WRONG, IMPRECISE))
     off = np.flatnonzero((verdict == WRONG) & (dtype.itemsize < lines.precision.itemsize))
     is_sparse[off] |= _swings_between_floats(lines.only(off), exact[off], size[off], dtype)
-    verdict[(verdict == WRONG) & is_sparse] = UNRESOLVED
+    verdict[disagrees & is_sparse] = UNRESOLVED
     verdict[np.isnan(claimed)] = NOT_A_NUMBER
     # Few formulas survive where x² is out of range.
     is_huge = np.abs(x) > np.sqrt(largest(dtype)) / 4

@@ -48,7 +48,8 @@ class Summary:
         if first is not None:
             has_failed = np.isin(found.verdict, (pointwise.WRONG, pointwise.NOT_A_NUMBER))
             # A slope of 0 has no relative error, and at a kink a range of slopes is right.
-            is_exempt = has_failed | (found.claimed == 0) | found.slopes.is_kink
+            is_zero = (found.claimed == 0) & (found.verdict == pointwise.RIGHT)
+            is_exempt = has_failed | is_zero | found.slopes.is_kink
             visible = np.where(is_exempt, 0, relative(found.unseen, found.claimed))
             self._visible.append(visible[is_judged].astype(np.float32))
             self._own_unresolved += int(np.sum(found.verdict == pointwise.UNRESOLVED))

@@ -4,7 +4,8 @@ Alone, each of them is at a kink, where any share is right. Moved together they 
 function is smooth, and their shares must add up to its slope.
 """
 
-from itertools import chain, islice
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -12,14 +13,16 @@ from numbact.checking import differences
 from numbact.checking.context import Context
 from numbact.checking.differences import Lines
 from numbact.checking.directions import Projection
-from numbact.checking.precision import epsilon, rounded, roundings
-from numbact.checking.tolerance import Backward
+from numbact.checking.precision import DType, epsilon, rounded, roundings
+from numbact.checking.tolerance import Backward, step_sizes
 from numbact.dtypes import Array
 
 # Entries are first moved by these shares of themselves, off any kink that is not between them.
 _SHIFTS = (-0.02, -0.035)
 _SUDDEN = 0.1  # a gradient that the least shake changes by this share is at a kink
 _ALLOWED = 0.05  # a share that is counted twice, or not at all, is far more than this
+_ALLOWED_NARROW = 0.25  # between the dtype under test and a finer one
+_MOST_TIES = 8
 
 
 def check(context: Context) -> None:
@@ -30,34 +33,38 @@ def check(context: Context) -> None:
         return
     backwards = [Backward(context, number) for number in numbers]
     tied = [_entries_at_kinks(backward) for backward in backwards]
-    if sum(entries.size for entries in tied) < 2:
-        return
-    if all(_is_off(backwards, tied, shift) for shift in _SHIFTS):
-        number, entries = next((n, e) for n, e in zip(numbers, tied, strict=True) if e.size)
-        message = "the shares of tied entries do not add up to the gradient"
-        gradient = np.asarray(context.gradients[number]).ravel()
-        context.fail(context.finding(number, "slope", message, entries, gradient[entries[0]]))
-
-
-def _sizes(x: Array) -> Array:
-    """Steps that keep equal entries equal, and opposite ones opposite. Zeros move upwards."""
-    return np.where(x == 0, -1e-2, x)
+    for tie in _ties(backwards, tied):
+        if all(_is_off(backwards, tie, shift) for shift in _SHIFTS):
+            number, entries = next((n, e) for n, e in zip(numbers, tie, strict=True) if e.size)
+            message = "the shares of tied entries do not add up to the gradient"
+            gradient = np.asarray(context.gradients[number]).ravel()
+            context.fail(context.finding(number, "slope", message, entries, gradient[entries[0]]))
+            return
 
 
 def _entries_at_kinks(backward: Backward) -> Array:
-    context, dtype = backward.context, backward.calling
-    grad, usual = context.grad, backward(backward.arguments, dtype)
-    is_sudden, seed = np.zeros(usual.size, bool), context.rng.integers(1 << 32)
-    for way in (-1, 1):  # the same shake both ways, so that each of two tied entries wins once
-        rng, share = np.random.default_rng(seed), way * max(1e-9, 4 * epsilon(backward.precision))
-
-        def shake(x: Array, rng: np.random.Generator = rng, share: float = share) -> Array:
-            return x + share * _sizes(x) * rng.uniform(-1, 1, x.shape)
-
-        inputs = islice(backward.changed(backward.arguments, shake), 1, None)
-        other = backward(chain([grad], inputs), dtype)
+    usual = backward(backward.arguments, backward.calling)
+    is_sudden = np.zeros(usual.size, bool)
+    for other in islice(backward.around(backward.least_share), 2):
         is_sudden |= np.abs(other - usual) > _SUDDEN * np.abs(usual)
-    return np.flatnonzero(is_sudden & np.isfinite(context.subject.inputs[backward.number]).ravel())
+    x = backward.context.subject.inputs[backward.number]
+    return np.flatnonzero(is_sudden & np.isfinite(x).ravel())
+
+
+def _ties(backwards: list[Backward], tied: list[Array]) -> Iterator[list[Array]]:
+    """All of the entries, then those of one value at a time: among all, a small tie is lost."""
+    if sum(entries.size for entries in tied) >= 2:
+        yield tied
+    context = backwards[0].context
+    sizes = [
+        np.abs(context.subject.inputs[backward.number].flat[entries].astype(float))
+        for backward, entries in zip(backwards, tied, strict=True)
+    ]
+    values, counts = np.unique(np.concatenate(sizes), return_counts=True)
+    shared = values[counts > 1] if values.size > 1 else values[:0]
+    # The smallest is always among them, as it may be 0.
+    for value in [*shared[:1], *context.rng.permutation(shared[1:])[: _MOST_TIES - 1]]:
+        yield [entries[own == value] for entries, own in zip(tied, sizes, strict=True)]
 
 
 def _is_off(backwards: list[Backward], tied: list[Array], shift: float) -> bool:
@@ -65,7 +72,7 @@ def _is_off(backwards: list[Backward], tied: list[Array], shift: float) -> bool:
     context, dtype = backwards[0].context, backwards[0].calling
     inputs = context.subject.inputs
     values = [inputs[b.number].flat[e].astype(float) for b, e in zip(backwards, tied, strict=True)]
-    starts = [rounded(x + shift * _sizes(x), dtype) for x in values]
+    starts = [rounded(x + shift * step_sizes(x), context.subject.dtype) for x in values]
 
     def scaled(factor: float) -> list[Array]:
         moved = list(inputs)
@@ -74,16 +81,19 @@ def _is_off(backwards: list[Backward], tied: list[Array], shift: float) -> bool:
             moved[backward.number].flat[entries] = factor * start
         return moved
 
-    terms = np.concatenate(
-        [
-            backward([context.grad, *scaled(1)], dtype)[entries] * start
-            for backward, entries, start in zip(backwards, tied, starts, strict=True)
-        ]
-    )
+    def terms_in(dtype: DType) -> Array:
+        parts = zip(backwards, tied, starts, strict=True)
+        return np.concatenate([b([context.grad, *scaled(1)], dtype)[e] * x for b, e, x in parts])
+
+    terms = terms_in(dtype)
     try:
         projection = Projection(context, scaled(1))
     except Exception:  # outside the domain
         return False
+    if (tested := context.subject.dtype) != dtype:
+        rounding = 2 * roundings(tested) * epsilon(tested) * projection.magnitude
+        if abs((terms_in(tested) - terms).sum()) > _ALLOWED_NARROW * np.abs(terms).sum() + rounding:
+            return True
     noise = 2 * roundings(dtype) * epsilon(backwards[0].precision) * projection.magnitude
     claimed, slack = np.array([terms.sum()]), np.array([_ALLOWED * np.linalg.norm(terms) + noise])
 

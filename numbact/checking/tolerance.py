@@ -57,6 +57,23 @@ class Backward:
 
         return self.changed(arguments, shake)
 
+    def around(self, share: float) -> Iterator[Array]:
+        """Without end, the finest gradient at inputs that are shaken by up to this share.
+
+        Zeros move too, and each shake is also made in reverse. So every tie is broken both ways.
+        """
+        while True:
+            seed = self.context.rng.integers(1 << 32)
+            for way in (share, -share):
+                shake = partial(_shifted, rng=np.random.default_rng(seed), share=way)
+                inputs = islice(self.changed(self.arguments, shake), 1, None)
+                yield self(chain([self.context.grad], inputs), self.calling)
+
+    @property
+    def least_share(self) -> float:
+        """The smallest shake that still breaks ties."""
+        return max(1e-9, 4 * epsilon(self.precision))
+
     @cached_property
     def precision(self) -> DType:
         """The finest dtype that the backward computes in, and at least the one under test."""
@@ -138,6 +155,18 @@ class Tolerance:
         share = 2 * roundings(dtype) * epsilon(dtype)
         lost = share * self._unsaturated[entries].astype(np.float64)
         return np.minimum(lost + noise, share * self._forward_scale)
+
+
+def step_sizes(x: Array) -> Array:
+    """Steps that keep equal entries equal, and opposite ones opposite. Zeros have one too."""
+    return np.where(x == 0, -1e-2, x)
+
+
+def _shifted(x: Array, rng: np.random.Generator, share: float) -> Array:
+    shift = np.asarray(rng.uniform(-1, 1, x.shape))
+    shift *= step_sizes(x)
+    shift *= share
+    return np.asarray(np.add(x, shift, out=x, where=np.isfinite(x)))
 
 
 def own_rounding(gradient: Array, dtype: DType) -> Array:

@@ -79,6 +79,8 @@ arctan = numbact.primitive(np.arctan, lambda g, x: g / (1 + x * x))
         lambda x: (x[0] * xr.DataArray(np.nan)).sum(),
         lambda x: (x * SERIES) * REVERSED,
         lambda x: (x * SERIES).dot(REVERSED),
+        lambda x: (x * GRID) @ GRID,
+        lambda x: np.maximum((x - x + 1) * SERIES, pd.Series([1.01, 0, 0], [*"cba"])),
         lambda x: (x * REVERSED) * (x + SERIES > 5),
         lambda x: (x * GRID[0]) * GRID[:, 0],
         lambda x: (x * pd.Series([1.0, 2, 3], [2, 1, 0]))[0],
@@ -91,6 +93,12 @@ arctan = numbact.primitive(np.arctan, lambda g, x: g / (1 + x * x))
 def test_labels_and_missing_values_that_would_matter_are_refused(function, x):
     with pytest.raises(TypeError, match=r"call \.to_numpy"):
         numbact.elementwise_grad(function)(x)
+
+
+def test_a_long_product_in_another_order_is_refused():
+    series = pd.Series(np.linspace(1, 1.1, 1000, dtype=np.float32))
+    with pytest.raises(TypeError, match=r"call \.to_numpy"):
+        numbact.grad(lambda x: (x * series) @ series[::-1])(np.ones(1000, np.float32))
 
 
 def test_a_watched_series_keeps_its_labels():

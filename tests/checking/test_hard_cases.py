@@ -151,3 +151,56 @@ def test_floats_in_a_container_are_named_as_unchecked(kind, is_claimed, status):
 @pytest.mark.parametrize("function", [numbact.swiglu, numbact.reglu])
 def test_zero_times_infinity_is_no_fault_of_a_product(function):
     assert numbact.gradcheck(function, (X, np.arange(5.0)), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_narrow_kernel_that_is_wrong_at_one_value_alone(dtype):
+    def backward(g, x):
+        return 2 * g * x * ((x != 1) | (x.itemsize == 8))
+
+    x = np.array([3.0, 1, -2])
+    report = check(lambda x: np.sum(x.astype(float) ** 2), (x,), backward=backward, dtype=dtype)
+    assert [each.index for each in report.failures] == [(1,)]
+
+
+@pytest.mark.parametrize("small", [0, 1e-3, 1])
+def test_a_wrong_tie_beside_a_right_and_larger_one(small):
+    def backward(g, x):
+        wins = x == x.max(1, keepdims=True)
+        return g[:, None] * wins / [[1], [wins[1].sum()]]
+
+    x = np.array([[small, small], [100.0, 100]])
+    assert check(lambda x: x.max(1), (x,), backward=backward).failures[0].index == (0, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_tie_that_is_counted_twice_in_one_dtype(dtype):
+    def backward(g, x):
+        wins = x == x.max()
+        return g * wins / (wins.sum() if x.itemsize == 8 else 1)
+
+    assert check(np.max, (np.array([1.0, 1, 0]),), backward=backward, dtype=dtype).status == "fail"
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (-1, "fail"), (2, "fail")])
+def test_a_sort_with_many_equal_entries(factor, status, seed):
+    def backward(g, x):
+        dx = g[np.argsort(np.argsort(x, kind="stable"))]
+        return dx * np.where(abs(x) < 0.5, factor, 1)
+
+    x = np.array([1.0, 0, 0, 0, 2, 0, 0])
+    assert check(np.sort, (x,), backward=backward, seed=seed).status == status
+
+
+def test_an_entry_that_is_wrongly_0_does_not_count_as_checked():
+    def backward(g, a, b):
+        return g * np.where(a == np.float32(1e-4), 0, a) / np.hypot(a, b), g * b / np.hypot(a, b)
+
+    report = check(np.hypot, (np.float32([1e-4, 1]), np.float32([0.7, 1])), backward=backward)
+    assert report.failures or report.unresolved_entries == 1
+
+
+def test_a_sine_far_out_gets_no_note():
+    report = numbact.gradcheck(np.sin, (X,), backward=lambda g, x: g * np.cos(x), dtype="bfloat16")
+    assert "precision" not in [note.kind for note in report.notes]

@@ -80,6 +80,7 @@ HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
         ("x\n#DIV/0!\n0.25\n7\n", "row 2, column 1"),
         ("x\n0.5x\n0.25\n7\n", "row 2, column 1"),
         ("a,b\n0.5,1\n####,2\n1.5,3\n", "row 3, column 1"),
+        ("a,b\n1,2.5\n#Error,#Error\n1.5,2\n", "row 3, column 1"),
         ("a,b\n#WERT!,2\n1.5,3\n", "row 2, column 1"),
         ('a,b\n1,"2\n3,4\n5,6\n', "a quote is left open"),
         ("day,x\n2024-01-05,1.5\n2024-01-06,2\n", "row 2, column 1: .* --columns"),
@@ -157,6 +158,7 @@ DATED = "day,low,high,note\n2024-01-05,1.5,2,dry\n2024-01-06,3,4,wet\n"
     [
         (DATED, "low", [1.5, 3]),
         (DATED, "high,2", [[2, 1.5], [4, 3]]),
+        ("tags,x\na|b,1.5\nc|d;e,2\n", "x", [1.5, 2]),
         (DATED, "2-3", [[1.5, 2], [3, 4]]),
         (DATED.partition("\n")[2], "3", [2, 4]),
         ('"a, b",c\n1.5,2\n', '"a, b"', [1.5]),

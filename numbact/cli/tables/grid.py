@@ -27,9 +27,17 @@ def delimiter_of(text: str) -> str:
     sample = [re.sub(r'"[^"]*"', "0", line) for line in numeric[-_SAMPLE_LINES:]]
     for delimiter in "\t;|,":
         # Of two lines one may be a title, so one is enough.
-        if 2 * sum(delimiter in line for line in sample) > len(sample) - (len(sample) == 2):
+        if 2 * sum(_separates(delimiter, line) for line in sample) > len(sample) - (
+            len(sample) == 2
+        ):
             return delimiter
     return next((each for each in "\t;|, " if sample and each in sample[-1]), ",")
+
+
+def _separates(delimiter: str, line: str) -> bool:
+    """Whether it sets a number apart, as the bar in a name such as a|b does not."""
+    cells = line.split(delimiter)
+    return len(cells) > 1 and any(spelling.kind(cell.strip()) is Kind.VALUE for cell in cells)
 
 
 def lines_of(text: str, delimiter: str) -> Iterator[str]:

@@ -80,6 +80,9 @@ def _comments(grid: Grid, pattern: _Pattern) -> Array:
     is_like_data = (grid.lengths == pattern.length) & ~pattern.has_names
     is_labelled = is_like_data & grid.rows_with(grid.are(Kind.VALUE))
     comments: Array = (first == Kind.COMMENT) | ((first == Kind.HASH_WORD) & ~is_labelled)
+    # A whole row of words such as #Error is one of bad cells.
+    is_all_hashes = ~grid.rows_with(~grid.are(Kind.HASH_WORD))
+    comments &= ~(is_all_hashes & (grid.lengths == pattern.length) & (pattern.length > 1))
     beside = np.pad(comments, 1)
     is_frame = (grid.extents == 1) & (beside[:-2] | beside[2:])
     comments |= (first == Kind.HASHES) & (is_frame | ~is_like_data)
