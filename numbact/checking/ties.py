@@ -95,7 +95,8 @@ def _is_off(backwards: list[Backward], tied: list[Array], shift: float) -> bool:
         if abs((terms_in(tested) - terms).sum()) > _ALLOWED_NARROW * np.abs(terms).sum() + rounding:
             return True
     noise = 2 * roundings(dtype) * epsilon(backwards[0].precision) * projection.magnitude
-    claimed, slack = np.array([terms.sum()]), np.array([_ALLOWED * np.linalg.norm(terms) + noise])
+    allowed = min(_ALLOWED, epsilon(backwards[0].precision) ** 0.2) * np.linalg.norm(terms)
+    claimed, slack = np.array([terms.sum()]), np.array([allowed + noise])
 
     def along(_: Array, factors: Array) -> Array:
         return np.array([projection(scaled(factor)) for factor in factors])
