@@ -4,12 +4,11 @@ A group of entries is moved at once. A group that disagrees is halved until one 
 and only a single entry can fail: along a mixed direction, kinks can excuse or accuse wrongly.
 """
 
-from itertools import islice
-
 import numpy as np
 
 from numbact.checking import differences, narrow, resolution
 from numbact.checking.context import Context
+from numbact.checking.differences import Slopes
 from numbact.checking.directions import Directions, alone, size, split
 from numbact.checking.pieces import pieces
 from numbact.checking.precision import largest
@@ -18,7 +17,8 @@ from numbact.dtypes import Array
 
 # Groups times elements, which sets the cost, and the bounds on the number of groups.
 _WORK, _FEWEST_GROUPS, _MOST_GROUPS = 1 << 19, 2, 256
-_MOST_SEARCHES, _ENOUGH_ENTRIES, _MOST_TIE_BREAKS = 8, 3, 1000
+_MOST_SEARCHES, _ENOUGH_ENTRIES = 8, 3
+_FEWEST_TIE_BREAKS, _MOST_TIE_BREAKS = 16, 1000
 _GROUPS_PER_NOISE_SAMPLE = 64  # measuring the forward's noise at one entry costs about as much
 _SEARCH_MARGIN = 3  # an entry's error must also stand out in each smaller group on the way to it
 
@@ -143,22 +143,25 @@ class _Search:
         over = own.slopes.distance(own.claimed) - tolerance.slack(self.context.subject.dtype, group)
         if over[0] > 0:
             self.visible[entry] = np.inf
-            if not (own.slopes.is_kink[0] and self._is_share_of_tie(entry)):
+            if not self._is_share_of_tie(entry, own.slopes):
                 self.found[bool(over > tolerance.excuse(group))][entry] = own.slopes.middle[0]
 
-    def _is_share_of_tie(self, entry: int) -> bool:
+    def _is_share_of_tie(self, entry: int, slopes: Slopes) -> bool:
         """Among three or more equal entries, one may rightly get a slope that neither side has.
 
-        It must then lie between those that the entry gets when the tie is broken.
+        That and the measured slope must lie between those that it gets when the tie is broken.
         """
         x, backward = self.directions.x, self.tolerance.backward
         if np.count_nonzero(x == x[entry]) < 3:
             return False
-        claimed = self.tolerance.gradient[entry]
-        slack = self.tolerance.slack(backward.precision, alone(entry))[0] + 1e-6 * abs(claimed)
+        claimed, measured = self.tolerance.gradient[entry], slopes.middle[0]
+        slack = 1e-3 * abs(claimed - measured)
         low, high = np.inf, -np.inf
-        for gradient in islice(backward.around(backward.least_share), _MOST_TIE_BREAKS):
+        for count, gradient in enumerate(backward.around(backward.least_share)):
             low, high = min(low, gradient[entry]), max(high, gradient[entry])
-            if low - slack <= claimed <= high + slack:
+            if low - slack <= min(claimed, measured) and max(claimed, measured) <= high + slack:
                 return True
+            is_smooth = not slopes.is_kink[0] and max(high - claimed, claimed - low) <= slack
+            if count > (_FEWEST_TIE_BREAKS if is_smooth else _MOST_TIE_BREAKS):
+                break
         return False

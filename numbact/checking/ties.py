@@ -13,7 +13,7 @@ from numbact.checking import differences
 from numbact.checking.context import Context
 from numbact.checking.differences import Lines
 from numbact.checking.directions import Projection
-from numbact.checking.precision import DType, epsilon, rounded, roundings
+from numbact.checking.precision import DType, epsilon, rounded, roundings, smallest_normal
 from numbact.checking.tolerance import Backward, step_sizes
 from numbact.dtypes import Array
 
@@ -92,6 +92,7 @@ def _is_off(backwards: list[Backward], tied: list[Array], shift: float) -> bool:
         return False
     if (tested := context.subject.dtype) != dtype:
         rounding = 2 * roundings(tested) * epsilon(tested) * projection.magnitude
+        rounding += smallest_normal(tested)
         if abs((terms_in(tested) - terms).sum()) > _ALLOWED_NARROW * np.abs(terms).sum() + rounding:
             return True
     noise = 2 * roundings(dtype) * epsilon(backwards[0].precision) * projection.magnitude

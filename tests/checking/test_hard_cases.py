@@ -204,3 +204,12 @@ def test_an_entry_that_is_wrongly_0_does_not_count_as_checked():
 def test_a_sine_far_out_gets_no_note():
     report = numbact.gradcheck(np.sin, (X,), backward=lambda g, x: g * np.cos(x), dtype="bfloat16")
     assert "precision" not in [note.kind for note in report.notes]
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (2, "fail")])
+def test_a_median_among_equal_entries(factor, status):
+    def backward(g, x):
+        return factor * g * (np.arange(7) == np.argsort(x, kind="stable")[3])
+
+    x = np.array([1.0, 0, 0, -1, 0, 0, 0])
+    assert check(np.median, (x,), backward=backward).status == status
