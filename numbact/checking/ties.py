@@ -33,7 +33,7 @@ def check(context: Context) -> None:
         return
     backwards = [Backward(context, number) for number in numbers]
     tied = [_entries_at_kinks(backward) for backward in backwards]
-    for tie in _ties(backwards, tied):
+    for tie in _ties(backwards, _with_equals(backwards, tied)):
         if all(_is_off(backwards, tie, shift) for shift in _SHIFTS):
             number, entries = next((n, e) for n, e in zip(numbers, tie, strict=True) if e.size)
             message = "the shares of tied entries do not add up to the gradient"
@@ -51,15 +51,23 @@ def _entries_at_kinks(backward: Backward) -> Array:
     return np.flatnonzero(is_sudden & np.isfinite(x).ravel())
 
 
+def _sizes(backward: Backward, entries: Array | slice) -> Array:
+    return np.abs(backward.context.subject.inputs[backward.number].flat[entries].astype(float))
+
+
+def _with_equals(backwards: list[Backward], tied: list[Array]) -> list[Array]:
+    """Breaking a tie need not change each of its entries: a median picks one of many."""
+    sizes = np.concatenate([*map(_sizes, backwards, tied)])
+    if not sizes.size:
+        return tied
+    return [np.flatnonzero(np.isin(_sizes(each, slice(None)), sizes)) for each in backwards]
+
+
 def _ties(backwards: list[Backward], tied: list[Array]) -> Iterator[list[Array]]:
     """All of the entries, then those of one value at a time: among all, a small tie is lost."""
     if sum(entries.size for entries in tied) >= 2:
         yield tied
-    context = backwards[0].context
-    sizes = [
-        np.abs(context.subject.inputs[backward.number].flat[entries].astype(float))
-        for backward, entries in zip(backwards, tied, strict=True)
-    ]
+    context, sizes = backwards[0].context, [*map(_sizes, backwards, tied)]
     values, counts = np.unique(np.concatenate(sizes), return_counts=True)
     shared = values[counts > 1] if values.size > 1 else values[:0]
     # The smallest is always among them, as it may be 0.
