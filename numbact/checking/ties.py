@@ -23,6 +23,7 @@ _SUDDEN = 0.1  # a gradient that the least shake changes by this share is at a k
 _ALLOWED = 0.05  # a share that is counted twice, or not at all, is far more than this
 _ALLOWED_NARROW = 0.25  # between the dtype under test and a finer one
 _MOST_TIES = 8
+_SHAKES = 8  # any one may leave the same entry in the middle of a tie
 
 
 def check(context: Context) -> None:
@@ -45,14 +46,15 @@ def check(context: Context) -> None:
 def _entries_at_kinks(backward: Backward) -> Array:
     usual = backward(backward.arguments, backward.calling)
     is_sudden = np.zeros(usual.size, bool)
-    for other in islice(backward.around(backward.least_share), 2):
+    for other in islice(backward.around(backward.least_share), _SHAKES):
         is_sudden |= np.abs(other - usual) > _SUDDEN * np.abs(usual)
     x = backward.context.subject.inputs[backward.number]
     return np.flatnonzero(is_sudden & np.isfinite(x).ravel())
 
 
 def _sizes(backward: Backward, entries: Array | slice) -> Array:
-    return np.abs(backward.context.subject.inputs[backward.number].flat[entries].astype(float))
+    x = backward.context.subject.inputs[backward.number]
+    return np.asarray(np.abs(x.flat[entries].astype(float)))
 
 
 def _with_equals(backwards: list[Backward], tied: list[Array]) -> list[Array]:
