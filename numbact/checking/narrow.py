@@ -77,15 +77,16 @@ def _unexplained(tolerance: Tolerance, tested: Array, entries: Array) -> Array:
     """Those of the entries that are further off than any small shake moves the finer gradient."""
     backward, precise = tolerance.backward, tolerance.gradient
     dtype = backward.context.subject.dtype
-    error = _error(tested[entries], precise[entries], largest(dtype))
+    eps, error = epsilon(dtype), _error(tested[entries], precise[entries], largest(dtype))
     # An entry that is a small difference of terms can be off by the rounding of those.
-    error -= 2 * roundings(dtype) * epsilon(dtype) * tolerance.typical
-    entries, error = entries[error > 0], error[error > 0]
-    shaken = islice(backward.around(_REACH * epsilon(dtype)), _MOST_SHAKES)
-    while entries.size and (gradient := next(shaken, None)) is not None:
-        is_open = error > _REACH * np.abs(gradient[entries] - precise[entries])
-        entries, error = entries[is_open], error[is_open]
-    return entries
+    is_open = error > 2 * roundings(dtype) * eps * tolerance.typical
+    shaken = islice(backward.around(_REACH * eps), _MOST_SHAKES)
+    while is_open.any() and (gradient := next(shaken, None)) is not None:
+        change = np.abs(gradient[entries] - precise[entries])
+        # Where terms cancel wholly, the entry is noise, and says nothing of their size.
+        is_noise = 2 * change >= np.abs(precise[entries])
+        is_open &= error > _REACH * change + is_noise * eps * tolerance.most_cancelled(dtype)
+    return np.asarray(entries[is_open])
 
 
 def _nearby(tolerance: Tolerance) -> tuple[Sequence[Array], Array]:
