@@ -121,10 +121,13 @@ def _limits(
     # A long sum in the narrow dtype loses as many of its digits as the finer run does of its own.
     noise = backward.change(arguments, expected, fine)
     noise *= SHAKE_MARGIN / 2 * eps / fine
+    # A gradient that is all noise, as that of a sum of shares, may show none in one run.
+    cancelled = tolerance.most_cancelled(dtype)
+    floor = eps * cancelled if tolerance.typical <= fine * cancelled else 0.0
 
     def of(part: slice) -> tuple[slice, Array, Array]:
         slack = SHAKE_MARGIN * shaken[part].astype(np.float64) + own_rounding(expected[part], dtype)
-        slack += np.minimum(noise[part], 2 * roundings(dtype) * eps * tolerance.typical)
+        slack += np.minimum(noise[part], 2 * roundings(dtype) * eps * tolerance.typical) + floor
         return part, slack, slack + tolerance.excuse(part, noise[part])
 
     return map(of, pieces(expected.size))
