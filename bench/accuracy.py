@@ -24,7 +24,7 @@ from bench.cells import add_selection
 from bench.errors import exhaustive, tables
 from bench.errors.findings import Finding, Journal, Task, joined
 from bench.errors.search import search_float64
-from numbact.definition import REGISTRY
+from numbact.core.definition import REGISTRY
 from tests.array_reference import FORMULAS
 
 RIVALS = ("torch", "jax")

@@ -17,7 +17,7 @@ import numbact
 from bench import records
 from bench.cells import further_arguments
 from bench.timing import race
-from numbact.definition import REGISTRY, Activation, Cost
+from numbact.core.definition import REGISTRY, Activation, Cost
 
 ROUNDS = 15
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from numbact.definition import Activation, Definition, Gate, RowFunction
-from numbact.dtypes import FORMATS
+from numbact.core.definition import Activation, Definition, Gate, RowFunction
+from numbact.core.dtypes import FORMATS
 
 KINDS = {"elementwise": Activation, "gated": Gate, "row": RowFunction}
 

@@ -11,7 +11,7 @@ import torch
 from scipy import special
 
 from bench.peers import PEERS, Peers, aten, native
-from numbact.definition import Definition, Gate, RowFunction
+from numbact.core.definition import Definition, Gate, RowFunction
 
 
 def _product(forward: Any, backward: Any) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ import numbact
 from bench.cells import further_arguments
 from bench.composite_peers import peers_of
 from bench.jax_peers import jax_forward
-from numbact.definition import Definition
+from numbact.core.definition import Definition
 
 Contestant = Callable[[], Any]
 Shape = tuple[int, ...]

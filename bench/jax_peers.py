@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.special
 
-from numbact.definition import Definition, Gate, RowFunction
+from numbact.core.definition import Definition, Gate, RowFunction
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from numbact.core.definition import REGISTRY
+from numbact.core.dtypes import FORMATS
 from numbact.cuda import kernels, toolkit
 from numbact.cuda.access import VECTOR_BYTES
-from numbact.definition import REGISTRY
-from numbact.dtypes import FORMATS
 from tools import device_code
 from tools.markdown import table
 

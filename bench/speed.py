@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from bench import records, summary
 from bench.cells import add_selection, size_label
 from bench.timing import race
-from numbact.definition import CATALOGUE, RowFunction
+from numbact.core.definition import CATALOGUE, RowFunction
 
 RACERS, YARDSTICKS = ("numbact", "torch", "jax"), ("numpy", "copy")
 ROUNDS_AGAIN = 15

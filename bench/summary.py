@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from bench import records
 from bench.cells import KINDS
 from bench.records import Row, distinct, where
-from numbact.definition import of_kind
+from numbact.core.definition import of_kind
 from tools.markdown import table
 
 

@@ -93,9 +93,9 @@ from numbact.autograd.tape import Tape
 from numbact.autograd.transforms import elementwise_grad, grad, value_and_grad, vjp
 from numbact.checking.gradcheck import gradcheck
 from numbact.checking.report import GradcheckError
+from numbact.core.dtypes import BFLOAT16 as _BFLOAT16
 from numbact.cpu.thread_count import get_num_threads, set_num_threads
 from numbact.custom import activation
-from numbact.dtypes import BFLOAT16 as _BFLOAT16
 from numbact.jit import teach_built_ins as _teach_built_ins
 
 __version__ = "0.1.0"

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from numbact.definition import Activation, Partial
-from numbact.dtypes import Format
+from numbact.core.definition import Activation, Partial
+from numbact.core.dtypes import Format
 from numbact.maths.conversions import unchanged
 from numbact.maths.primitives import ZERO, is_device_code, mul, scalar, select
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from numbact.core.parameters import Parameter
 from numbact.elements import named_scalar
 from numbact.maths.primitives import NAN, exact, is_device_code, scalar
-from numbact.parameters import Parameter
 
 
 @scalar

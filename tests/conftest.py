@@ -6,8 +6,8 @@ import pytest
 from hypothesis import settings
 
 import numbact
+from numbact.core.definition import CATALOGUE
 from numbact.cuda.transfer import run_on_device
-from numbact.definition import CATALOGUE
 from tests.cuda import machine
 from tests.helpers import DTYPES
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import numbact
-from numbact.definition import REGISTRY
+from numbact.core.definition import REGISTRY
 from tests.reference import REFERENCES
 from tests.ulps import widened
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numbact
-from numbact.definition import REGISTRY
+from numbact.core.definition import REGISTRY
 from tests.helpers import (
     DTYPES,
     assert_all,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import numbact
-from numbact.cpu import compiler
+from numbact.codegen import compiler
 from numbact.maths import exp, log1p
 from tests.helpers import assert_all, assert_same_bits, each_dtype, normal, run_python
 

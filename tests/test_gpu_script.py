@@ -10,7 +10,7 @@ import pytest
 
 from bench import gpu, records
 from bench.device import plugin, speed
-from numbact.definition import CATALOGUE
+from numbact.core.definition import CATALOGUE
 from tests.helpers import ROOT, run_python
 
 pytestmark = pytest.mark.emulated

@@ -6,7 +6,7 @@ import pytest
 from bench import records
 from bench.errors import exhaustive
 from bench.errors.findings import Finding, Journal, Task, joined
-from numbact.definition import REGISTRY
+from numbact.core.definition import REGISTRY
 from tests import ulps
 from tests.array_reference import approximate_results
 from tests.helpers import call, each_pass, value_or_slope

@@ -6,7 +6,7 @@ from bench import summary
 from bench.errors import tables
 from bench.records import RESULTS
 from numbact.cli.listings import call_of
-from numbact.definition import CATALOGUE
+from numbact.core.definition import CATALOGUE
 from tools.markdown import table, with_section
 
 ROOT = Path(__file__).parents[1]

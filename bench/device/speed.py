@@ -17,9 +17,9 @@ import numpy as np
 import numbact
 from bench import records
 from bench.cells import KINDS, add_selection, further_arguments, size_label
+from numbact.core.definition import CATALOGUE, Activation, RowFunction, of_kind
+from numbact.core.dtypes import FORMATS, Shape
 from numbact.cuda import toolkit
-from numbact.definition import CATALOGUE, Activation, RowFunction, of_kind
-from numbact.dtypes import FORMATS, Shape
 from tests.cuda.machine import EMULATOR
 from tools.markdown import table
 

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from bench.errors.findings import Finding, Task, finding, joined
-from numbact.dtypes import FORMATS
+from numbact.core.dtypes import FORMATS
 from tests import ulps
 from tests.array_reference import FORMULAS, approximate_results
 from tests.helpers import call, value_or_slope

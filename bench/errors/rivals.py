@@ -9,7 +9,7 @@ import torch
 
 from bench.errors.findings import Finding, Task, finding
 from bench.jax_peers import ACTIVATIONS
-from numbact.definition import REGISTRY
+from numbact.core.definition import REGISTRY
 from tests import ulps
 from tests.array_reference import approximate_results
 from tests.reference import REFERENCES

@@ -5,9 +5,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numbact.definition import define
+from numbact.core.definition import define
+from numbact.core.dtypes import Array
+from numbact.core.parameters import ANY, NOT_NAN, Parameter
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.primitives import (
     INFINITY,
     ONE,
@@ -18,7 +19,6 @@ from numbact.maths.primitives import (
     scalar,
     select,
 )
-from numbact.parameters import ANY, NOT_NAN, Parameter
 
 
 @scalar

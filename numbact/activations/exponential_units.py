@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numbact.definition import Cost, define
+from numbact.core.definition import Cost, define
+from numbact.core.dtypes import Array
+from numbact.core.parameters import FINITE, NONZERO, Parameter
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.coefficients import SELU_LEFT, SELU_RIGHT
 from numbact.maths.exponential import expm1, far_exp, far_expm1, lowered, raised_decay, times_square
 from numbact.maths.primitives import (
@@ -18,7 +19,6 @@ from numbact.maths.primitives import (
     scalar,
     select,
 )
-from numbact.parameters import FINITE, NONZERO, Parameter
 
 
 @scalar

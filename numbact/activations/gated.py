@@ -6,10 +6,10 @@ from numbact.activations.gelu import GELUS
 from numbact.activations.rectifiers import RELU
 from numbact.activations.self_gated import SILU
 from numbact.activations.sigmoids import SIGMOID
-from numbact.definition import Gate, register, variant
+from numbact.core.definition import Gate, register, variant
+from numbact.core.dtypes import Array
 from numbact.dispatch import operand
 from numbact.dispatch.gated import backward, forward, split
-from numbact.dtypes import Array
 
 Pair = tuple[Array, Array]
 

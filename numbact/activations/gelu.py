@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.activations.self_gated import gated_second, held
-from numbact.definition import Cost, define, variant
+from numbact.core.definition import Cost, define, variant
+from numbact.core.dtypes import Array
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.coefficients import (
     GELU_CUBIC,
     GELU_CUBIC_RATE,

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numbact.definition import define
+from numbact.core.definition import define
+from numbact.core.dtypes import Array
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.primitives import (
     ONE,
     SIX,

@@ -2,9 +2,9 @@
 
 from numpy.typing import ArrayLike
 
-from numbact.definition import Cost, define
+from numbact.core.definition import Cost, define
+from numbact.core.dtypes import Array
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.coefficients import TANHSHRINK_POLYNOMIAL
 from numbact.maths.exponential import SATURATION, expm1, lowered, raised_decay
 from numbact.maths.logistic import logistic, over_logistic_square

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numbact.definition import Partial, define
+from numbact.core.definition import Partial, define
+from numbact.core.dtypes import Array
+from numbact.core.operands import along_axis, checked_integer
+from numbact.core.parameters import FINITE, Parameter
 from numbact.dispatch import backward, backward_with_partial, forward, operand
 from numbact.dispatch.targets import hook_of
-from numbact.dtypes import Array
 from numbact.maths.primitives import (
     ONE,
     ZERO,
@@ -16,8 +18,6 @@ from numbact.maths.primitives import (
     scalar,
     select,
 )
-from numbact.operands import along_axis, checked_integer
-from numbact.parameters import FINITE, Parameter
 
 
 @scalar

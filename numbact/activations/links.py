@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 
 from numbact.activations.sigmoids import sigmoid
 from numbact.activations.smooth_rectifiers import softplus
-from numbact.definition import Cost, define
+from numbact.core.definition import Cost, define
+from numbact.core.dtypes import Array
+from numbact.core.parameters import UP_TO_HALF, Parameter
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.coefficients import LOG_SOFTPLUS_POLYNOMIAL
 from numbact.maths.exponential import (
     NO_TAIL,
@@ -36,7 +37,6 @@ from numbact.maths.primitives import (
     scalar,
     select,
 )
-from numbact.parameters import UP_TO_HALF, Parameter
 
 # Below this 1 − p is 1, and 1/p may overflow.
 _RARE = exact(2.0**-60)

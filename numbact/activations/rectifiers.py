@@ -2,9 +2,10 @@
 
 from numpy.typing import ArrayLike
 
-from numbact.definition import define
+from numbact.core.definition import define
+from numbact.core.dtypes import Array
+from numbact.core.parameters import NOT_NAN, Parameter
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.primitives import (
     ONE,
     ZERO,
@@ -12,7 +13,6 @@ from numbact.maths.primitives import (
     scalar,
     select,
 )
-from numbact.parameters import NOT_NAN, Parameter
 
 
 @scalar

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from numbact.definition import Four, RowPass
+from numbact.core.definition import Four, RowPass
 from numbact.maths.exponential import (
     RAISED_ONE,
     exact_raised_share,

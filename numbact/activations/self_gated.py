@@ -6,9 +6,9 @@ from numbact.activations.clamps import hardtanh
 from numbact.activations.hyperbolic import tanh, tanh_backward
 from numbact.activations.sigmoids import sigmoid, sigmoid_backward
 from numbact.activations.smooth_rectifiers import softplus
-from numbact.definition import Cost, define
+from numbact.core.definition import Cost, define
+from numbact.core.dtypes import Array
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.exponential import (
     DECAY_REACH,
     NO_TAIL,

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numbact.definition import define
+from numbact.core.definition import define
+from numbact.core.dtypes import Array
+from numbact.core.parameters import NONNEGATIVE, Parameter
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.primitives import (
     ONE,
     ZERO,
@@ -14,7 +15,6 @@ from numbact.maths.primitives import (
     scalar,
     select,
 )
-from numbact.parameters import NONNEGATIVE, Parameter
 
 
 @scalar

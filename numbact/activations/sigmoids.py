@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.activations.hyperbolic import tanh
-from numbact.definition import Cost, define
+from numbact.core.definition import Cost, define
+from numbact.core.dtypes import Array
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.exponential import (
     lowered,
     raised_decay,

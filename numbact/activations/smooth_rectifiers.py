@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.activations.sigmoids import sigmoid_backward
-from numbact.definition import Cost, define
+from numbact.core.definition import Cost, define
+from numbact.core.dtypes import Array
+from numbact.core.parameters import NONNEGATIVE, NONZERO, NOT_NAN, Parameter
 from numbact.dispatch import backward, forward
-from numbact.dtypes import Array
 from numbact.maths.exponential import (
     far_exp,
     times_square,
@@ -28,7 +29,6 @@ from numbact.maths.primitives import (
     select,
     sqrt,
 )
-from numbact.parameters import NONNEGATIVE, NONZERO, NOT_NAN, Parameter
 
 
 @scalar

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Sequence
 from numpy.typing import ArrayLike
 
 from numbact.activations import row_passes
-from numbact.definition import RowFunction, register
+from numbact.core.definition import RowFunction, register
+from numbact.core.dtypes import Array
 from numbact.dispatch import operand, rows
-from numbact.dtypes import Array
 
 Axes = int | tuple[int, ...] | None
 Dims = Hashable | Sequence[Hashable]  # xarray's names, in place of an axis

@@ -8,10 +8,10 @@ import numpy as np
 from numbact.autograd.rules import as_array, cast, request_rule, run_plain, widened, with_value
 from numbact.autograd.summation import sum_to
 from numbact.autograd.trace import Rule, Traced, apply
-from numbact.definition import Activation
+from numbact.core.definition import Activation
+from numbact.core.operands import format_of
+from numbact.core.parameters import are_plain
 from numbact.dispatch import Request, backward, forward, operand
-from numbact.operands import format_of
-from numbact.parameters import are_plain
 
 
 @request_rule(Request)

@@ -6,7 +6,7 @@ from zlib import crc32
 
 import numpy as np
 
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 # Up to this many elements an array is read whole. Of a larger one, only the sample is.
 WHOLE_SIZE = 4096

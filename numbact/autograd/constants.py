@@ -13,7 +13,7 @@ import numpy as np
 
 from numbact.autograd.labels import follow, is_labelled, labels_of, mapped
 from numbact.autograd.trace import Traced, current
-from numbact.operands import namespace
+from numbact.core.operands import namespace
 
 # A subclass of ndarray that redefines only these still computes as its parent does.
 _HARMLESS = {

@@ -15,7 +15,7 @@ from numbact.autograd.rules import cast
 from numbact.autograd.trace import Rule, Traced, apply, current, overlap, plain, snapshot
 from numbact.autograd.trees import leaves
 from numbact.autograd.views import is_number, share
-from numbact.operands import broadcasts_to, namespace
+from numbact.core.operands import broadcasts_to, namespace
 
 
 def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:

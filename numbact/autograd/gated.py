@@ -7,9 +7,9 @@ import numpy as np
 
 from numbact.autograd.rules import as_array, cast, request_rule, run_plain, widened, with_value
 from numbact.autograd.trace import Rule, apply
+from numbact.core.operands import check_broadcast, format_of
 from numbact.dispatch import backward, forward, gated, operand
 from numbact.dispatch.gated import GatedRequest, SplitRequest, format_of_pair, half_of
-from numbact.operands import check_broadcast, format_of
 
 
 @request_rule(GatedRequest)

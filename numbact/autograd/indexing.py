@@ -11,8 +11,8 @@ from numbact.autograd.rules import frozen, linear
 from numbact.autograd.summation import SHORT, sum_at
 from numbact.autograd.trace import Traced, apply, implements
 from numbact.autograd.views import apply_view
-from numbact.dtypes import Shape
-from numbact.operands import namespace
+from numbact.core.dtypes import Shape
+from numbact.core.operands import namespace
 
 Index = tuple[Any, ...]
 

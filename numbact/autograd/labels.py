@@ -12,9 +12,9 @@ import numpy as np
 
 from numbact.autograd.trace import Traced, plain, snapshot
 from numbact.autograd.views import view_of
+from numbact.core.dtypes import Array
+from numbact.core.operands import along_axis
 from numbact.dispatch.targets import hook_of
-from numbact.dtypes import Array
-from numbact.operands import along_axis
 
 Operation = Callable[..., Any]
 

@@ -20,7 +20,7 @@ from numbact.autograd.trace import (
 from numbact.autograd.trees import leaves, map_leaves, with_leaves
 from numbact.autograd.variable import Variable
 from numbact.autograd.views import is_number, share
-from numbact.operands import check_broadcast, check_real, format_of, namespace, real_array
+from numbact.core.operands import check_broadcast, check_real, format_of, namespace, real_array
 
 
 def as_real(name: str, value: Any) -> Any:

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numbact.autograd.arithmetic import nan_where
 from numbact.autograd.rules import cast, linear, refuse, widened
 from numbact.autograd.trace import RESULT, Rule, apply, implements, plain
-from numbact.dtypes import Shape
+from numbact.core.dtypes import Shape
 
 
 def _axes(x: Any, axis: Any) -> tuple[Shape, Shape]:

@@ -17,10 +17,10 @@ from numbact.autograd.rules import (
 )
 from numbact.autograd.summation import sum_over
 from numbact.autograd.trace import Rule, Traced, apply, plain
+from numbact.core.layout import with_ones
+from numbact.core.operands import check_broadcast, format_of
 from numbact.dispatch import operand, rows
 from numbact.dispatch.rows import RowRequest, check_mask
-from numbact.layout import with_ones
-from numbact.operands import check_broadcast, format_of
 
 
 @request_rule(RowRequest)

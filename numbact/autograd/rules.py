@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from numbact.autograd.trace import RESULT, Rule, Traced, apply, current, implements, plain
+from numbact.core.dtypes import FLOAT32, is_float
+from numbact.core.operands import as_array as plain_array
+from numbact.core.operands import namespace
 from numbact.dispatch.targets import hook_of
-from numbact.dtypes import FLOAT32, is_float
-from numbact.operands import as_array as plain_array
-from numbact.operands import namespace
 
 _PLACES = {"x": 0, "a": 0, "b": 1, "y": RESULT}
 

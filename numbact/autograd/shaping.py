@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numbact.autograd.rules import PASS_THROUGH, as_array, linear, reads_nothing, refuse
 from numbact.autograd.trace import Rule, apply, implements
 from numbact.autograd.views import apply_view, is_number
-from numbact.dtypes import Shape
+from numbact.core.dtypes import Shape
 
 
 @implements("astype", np.astype)

@@ -6,8 +6,8 @@ import numpy as np
 
 from numbact.autograd.rules import linear, widened
 from numbact.autograd.trace import apply
-from numbact.dtypes import Shape
-from numbact.operands import namespace
+from numbact.core.dtypes import Shape
+from numbact.core.operands import namespace
 
 # So few terms may be added one after another.
 SHORT = 8

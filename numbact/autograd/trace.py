@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from numbact.autograd.checksums import checksum
-from numbact.dtypes import format_for, is_float
-from numbact.operands import namespace
+from numbact.core.dtypes import format_for, is_float
+from numbact.core.operands import namespace
 
 if TYPE_CHECKING:
     from numbact.autograd.views import View

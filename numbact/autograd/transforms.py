@@ -8,7 +8,7 @@ import numpy as np
 from numbact.autograd import recording
 from numbact.autograd.trace import Node, Trace, current, plain, refuse_stale, snapshot
 from numbact.autograd.trees import leaves, map_leaves
-from numbact.operands import checked_integer
+from numbact.core.operands import checked_integer
 
 Function = Callable[..., Any]
 

@@ -11,7 +11,7 @@ from numbact.autograd.labels import align_weight
 from numbact.autograd.trace import Traced, current, plain
 from numbact.autograd.updates import update
 from numbact.autograd.views import is_number
-from numbact.dtypes import Array, Shape
+from numbact.core.dtypes import Array, Shape
 
 
 def _operator(ufunc: np.ufunc, spelling: Any = None) -> Callable[..., Any]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.definition import CATALOGUE, Activation, Definition
 from numbact.custom import CustomFunction
-from numbact.definition import CATALOGUE, Activation, Definition
 
 Function = Callable[..., Any]
 

@@ -8,7 +8,7 @@ from numbact.checking import resolution
 from numbact.checking.precision import DType, rounded
 from numbact.checking.report import Finding, Report
 from numbact.checking.subject import Subject
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 
 def random_signs(shape: tuple[int, ...], rng: np.random.Generator) -> Array:

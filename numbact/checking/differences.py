@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from numbact.checking.precision import DType, epsilon, smallest, spacing
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 _ONE_SIDED = np.array([-25, 48, -36, 16, -3]) / 12  # the slope at the first of five points
 _NOISE_GAIN = 8.0  # about what that formula does to noise

@@ -9,7 +9,7 @@ import numpy as np
 from numbact.checking import differences
 from numbact.checking.context import Context, random_signs
 from numbact.checking.differences import Lines, Slopes
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 
 class Projection:

@@ -15,7 +15,7 @@ from numbact.checking.precision import epsilon, largest, rounded, roundings, sma
 from numbact.checking.probes import find_kinks, probes
 from numbact.checking.report import Finding
 from numbact.checking.summary import Summary
-from numbact.dtypes import format_for
+from numbact.core.dtypes import format_for
 
 _ENOUGH_FAILURES = 2000
 

@@ -13,7 +13,7 @@ from numbact.checking.directions import Directions, alone, size, split
 from numbact.checking.pieces import pieces
 from numbact.checking.precision import largest
 from numbact.checking.tolerance import Backward, Tolerance
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 # Groups times elements, which sets the cost, and the bounds on the number of groups.
 _WORK, _FEWEST_GROUPS, _MOST_GROUPS = 1 << 19, 2, 256

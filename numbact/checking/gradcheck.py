@@ -20,8 +20,8 @@ from numbact.checking.subject import (
     second_order,
     subject_of,
 )
-from numbact.dtypes import FLOAT64, FORMATS, Array, dtype_like, format_for, is_float
-from numbact.operands import checked_integer, real_array
+from numbact.core.dtypes import FLOAT64, FORMATS, Array, dtype_like, format_for, is_float
+from numbact.core.operands import checked_integer, real_array
 
 
 def gradcheck(

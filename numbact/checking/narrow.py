@@ -15,7 +15,7 @@ from numbact.checking.pieces import pieces
 from numbact.checking.precision import epsilon, largest, roundings
 from numbact.checking.resolution import relative
 from numbact.checking.tolerance import SHAKE_MARGIN, Tolerance, own_rounding
-from numbact.dtypes import BFLOAT16, Array
+from numbact.core.dtypes import BFLOAT16, Array
 
 _TRIALS, _MAY_AGREE = 12, 2  # an entry that agrees in more trials than this is not wrong
 _JITTER = 1.5  # how far from the user's inputs the other trials are, in eps

@@ -11,7 +11,7 @@ from numbact.checking.differences import Lines
 from numbact.checking.pointwise import Trial, Verdicts
 from numbact.checking.precision import DType, epsilon, roundings, smallest_normal
 from numbact.checking.subject import Subject
-from numbact.dtypes import Array, format_for
+from numbact.core.dtypes import Array, format_for
 
 _MOST_RETRIES = 4096
 

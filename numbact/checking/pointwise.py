@@ -17,7 +17,7 @@ from numbact.checking.precision import (
     smallest_normal,
     spacing,
 )
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 RIGHT, IMPRECISE, WRONG, NOT_A_NUMBER, OVERFLOWED, UNRESOLVED, OUTSIDE = range(7)
 # The spacing of floats beyond which no step can follow a sine, by the forward's width in bytes.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 DType = np.dtype[Any]
 

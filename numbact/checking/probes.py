@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from numbact.checking.precision import DType, largest, rounded, smallest, spacing
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 _SEARCH_REACH, _SEARCH_CELLS, _MOST_KINKS = 32.0, 8192, 32
 

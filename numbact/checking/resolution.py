@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from numbact.checking.precision import DType, epsilon
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 # The tolerances follow the claimed slope, and the differences stop elsewhere for another claim.
 _MARGIN = 1.5

@@ -9,8 +9,8 @@ import numpy as np
 from numbact.autograd.transforms import vjp
 from numbact.checking.built_ins import Function, built_in, compiled_backward
 from numbact.checking.precision import DType, rounded
-from numbact.dtypes import FLOAT32, FLOAT64, FORMATS, Array, format_for, is_float
-from numbact.operands import real_array
+from numbact.core.dtypes import FLOAT32, FLOAT64, FORMATS, Array, format_for, is_float
+from numbact.core.operands import real_array
 
 # The gradient of an array for which the backward has returned nothing, not even None.
 LEFT_OUT = np.empty((0,) * 32)

@@ -9,7 +9,7 @@ from numbact.checking.context import Context
 from numbact.checking.pointwise import Verdicts
 from numbact.checking.report import Finding
 from numbact.checking.resolution import relative
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 _MOST_KINK_NOTES = 8
 # By verdict: whether it always fails, and the finding's kind and message.

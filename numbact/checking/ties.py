@@ -15,7 +15,7 @@ from numbact.checking.differences import Lines
 from numbact.checking.directions import Projection
 from numbact.checking.precision import DType, epsilon, rounded, roundings, smallest_normal
 from numbact.checking.tolerance import Backward, step_sizes
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 # Entries are first moved by these shares of themselves, off any kink that is not between them.
 _SHIFTS = (-0.02, -0.035)

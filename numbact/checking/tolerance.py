@@ -13,7 +13,7 @@ import numpy as np
 
 from numbact.checking.context import Context, signed_grad
 from numbact.checking.precision import DType, epsilon, rounded, roundings, smallest_normal
-from numbact.dtypes import FLOAT64, FORMATS, Array, format_for
+from numbact.core.dtypes import FLOAT64, FORMATS, Array, format_for
 
 _SHAKES, _HALVINGS = 3, 6
 SHAKE_MARGIN = 8  # one shake can show much less than the worst that rounding does

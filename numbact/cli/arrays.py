@@ -11,7 +11,7 @@ from typing import IO
 from numbact.cli import UsageError, npy
 from numbact.cli.errors import out_of_memory
 from numbact.cli.tables import reader
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 MAX_TEXT_BYTES = 1 << 26
 

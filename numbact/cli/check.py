@@ -23,9 +23,9 @@ from numbact.cli import UsageError, arrays, outputs, targets
 from numbact.cli.display import print_lines, print_table, printable, progress, shell_word
 from numbact.cli.errors import USAGE_ERROR, explained, out_of_memory
 from numbact.cli.options import dtype_names
+from numbact.core.definition import CATALOGUE
 from numbact.cuda import toolkit
 from numbact.cuda.transfer import run_on_device
-from numbact.definition import CATALOGUE
 
 _EXIT_STATUS = {"error": USAGE_ERROR, "fail": 1, "inconclusive": 3, "pass": 0}  # worst first
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")

@@ -7,10 +7,10 @@ from importlib.metadata import version
 
 import numbact
 from numbact.cli.display import print_table
+from numbact.codegen.store import default_root
+from numbact.core.definition import CATALOGUE, Definition
 from numbact.cpu import host
-from numbact.cpu.store import default_root
 from numbact.cuda import toolkit
-from numbact.definition import CATALOGUE, Definition
 
 _FEATURES = ("avx2", "avx512f", "fma", "f16c", "neon", "sve")
 

@@ -9,8 +9,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from numbact.dtypes import BFLOAT16, Array, Shape
-from numbact.operands import real_array
+from numbact.core.dtypes import BFLOAT16, Array, Shape
+from numbact.core.operands import real_array
 
 MAX_ELEMENTS = 1 << 25
 MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading the header

@@ -2,7 +2,7 @@
 
 import argparse
 
-from numbact.dtypes import FORMATS
+from numbact.core.dtypes import FORMATS
 
 
 def dtype_names(text: str) -> list[str]:

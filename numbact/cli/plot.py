@@ -15,7 +15,7 @@ from numbact.checking.precision import rounded
 from numbact.checking.report import Report
 from numbact.checking.subject import subject_of
 from numbact.cli.display import console
-from numbact.dtypes import Array, dtype_like
+from numbact.core.dtypes import Array, dtype_like
 
 _REACH, _FARTHEST = 8.0, 1000.0
 

@@ -11,9 +11,10 @@ import numbact
 from numbact.cli import UsageError, targets
 from numbact.cli.display import print_lines, progress
 from numbact.cli.options import dtype_names
-from numbact.cpu import cache, launcher
-from numbact.definition import CATALOGUE, Activation, Definition, RowFunction
-from numbact.dtypes import FORMATS, Format
+from numbact.codegen import cache
+from numbact.core.definition import CATALOGUE, Activation, Definition, RowFunction
+from numbact.core.dtypes import FORMATS, Format
+from numbact.cpu import launcher
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

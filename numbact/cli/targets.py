@@ -11,7 +11,7 @@ from typing import Any
 
 import numbact
 from numbact.cli import UsageError
-from numbact.definition import CATALOGUE
+from numbact.core.definition import CATALOGUE
 
 
 def load(target: str) -> tuple[Callable[..., Any], dict[str, Any]]:

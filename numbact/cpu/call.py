@@ -4,10 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from numbact.core.dtypes import Array, Shape
+from numbact.core.layout import overlap, with_ones
+from numbact.core.operands import as_array, check_broadcast, real_array, writable_out
 from numbact.cpu import gated, rows
-from numbact.dtypes import Array, Shape
-from numbact.layout import overlap, with_ones
-from numbact.operands import as_array, check_broadcast, real_array, writable_out
 
 
 def fresh_like(x: Array, dtype: np.dtype[Any], shape: Shape | None = None) -> Array:

@@ -12,8 +12,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
+from numbact.codegen.compiler import Kernel, jitted
 from numbact.cpu import board
-from numbact.cpu.compiler import Kernel, jitted
 from numbact.cpu.memory import DATA_WORD, OBJECT, WORDS
 from numbact.cpu.native import address_of, words_at
 from numbact.maths.primitives import primitive, scalar

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from numbact.cpu.compiler import Kernel, jitted
+from numbact.codegen.compiler import Kernel, jitted
 from numbact.maths.primitives import primitive
 
 # MXCSR as a process starts: round to nearest, no traps, no flushing.

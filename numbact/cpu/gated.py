@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.definition import Activation
+from numbact.core.dtypes import Array, Format, Shape, converted, format_for
+from numbact.core.layout import merged_axes
 from numbact.cpu.host import codec_for, loop_codec
 from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import compile_loop, mapping_for
 from numbact.cpu.native import pointer_at
 from numbact.cpu.plans import grain_of
 from numbact.cpu.staging import clear_of, fill_blocks, in_memory_order
-from numbact.definition import Activation
-from numbact.dtypes import Array, Format, Shape, converted, format_for
 from numbact.elements import gated_element
-from numbact.layout import merged_axes
 from numbact.maths.primitives import scalar
 
 _WORDS = np.dtype(np.int64)

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from numbact.compilation import compiling
-from numbact.dtypes import BFLOAT16, FLOAT16, Format
+from numbact.codegen.compilation import compiling
+from numbact.core.dtypes import BFLOAT16, FLOAT16, Format
 from numbact.elements import Codec
 from numbact.maths import conversions
 

@@ -8,12 +8,12 @@ from functools import cache, partial
 import numpy as np
 from numba import types
 
+from numbact.codegen.compiler import Kernel, jitted
+from numbact.core.dtypes import Array
 from numbact.cpu import board, dense, pool
 from numbact.cpu.allocator import expect_large_results
-from numbact.cpu.compiler import Kernel, jitted
 from numbact.cpu.memory import BYTES, WORDS
 from numbact.cpu.thread_count import get_num_threads
-from numbact.dtypes import Array
 
 # Compiled code cannot be interrupted, so a long run returns to Python this often for Ctrl-C.
 _LONGEST_RUN, _FEWEST_STEPS = 1 << 26, 64

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from numbact.cpu.compiler import Kernel, c_function
+from numbact.codegen.compiler import Kernel, c_function
+from numbact.core.definition import Activation, Cost
+from numbact.core.dtypes import BFLOAT16, Format
 from numbact.cpu.host import codec_for, loop_codec
 from numbact.cpu.memory import pointer_to
 from numbact.cpu.native import address_of, first_values, pointer_at, words_at
 from numbact.cpu.simd import map_elements, map_lines, map_pairs
-from numbact.definition import Activation, Cost
-from numbact.dtypes import BFLOAT16, Format
 from numbact.elements import Codec, backward_element, forward_element, named_scalar
 from numbact.maths.primitives import ZERO, scalar
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.definition import Activation, Cost
+from numbact.core.dtypes import Format, Shape, format_for
+from numbact.core.layout import broadcast_strides, dense_strides
+from numbact.core.operands import broadcasts_to
+from numbact.core.parameters import are_plain, checked
 from numbact.cpu import tables
 from numbact.cpu.launcher import DensePlan, Plan
 from numbact.cpu.loops import computing_loop, varying_loop
 from numbact.cpu.walk import Layout, walking_plan
-from numbact.definition import Activation, Cost
-from numbact.dtypes import Format, Shape, format_for
-from numbact.layout import broadcast_strides, dense_strides
-from numbact.operands import broadcasts_to
-from numbact.parameters import are_plain, checked
 
 # A dense or a strided plan may keep a table of 256 KiB, so this holds the tables to 64 MiB.
 MAX_PLANS = 128

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.definition import Activation
+from numbact.core.dtypes import Array, Format, Shape, converted
+from numbact.core.layout import broadcast_strides
+from numbact.core.parameters import as_given
 from numbact.cpu import ufuncs
 from numbact.cpu.float_mode import ieee_mode
 from numbact.cpu.launcher import Plan
 from numbact.cpu.plans import plan_for, strided_plan, varying_plan
 from numbact.cpu.staging import clear_of, fill_blocks, in_memory_order
-from numbact.definition import Activation
-from numbact.dtypes import Array, Format, Shape, converted
-from numbact.layout import broadcast_strides
-from numbact.parameters import as_given
 
 # Up to this size an operand is converted, or given to a ufunc, whole.
 _SMALL = 256

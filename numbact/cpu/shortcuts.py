@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.definition import Activation
+from numbact.core.dtypes import Array, format_for
+from numbact.core.parameters import is_ready
 from numbact.cpu.plans import dense_varying_plan, strided_plan
-from numbact.definition import Activation
-from numbact.dtypes import Array, format_for
-from numbact.parameters import is_ready
 
 
 def on_view(

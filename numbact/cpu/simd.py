@@ -13,9 +13,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from numbact.core.definition import CUSTOM
 from numbact.cpu.host import vector_bytes
 from numbact.cpu.native import LINE_BYTES
-from numbact.definition import CUSTOM
 from numbact.maths.primitives import primitive
 
 _I16, _I32, _I64 = map(ir.IntType, (16, 32, 64))

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.dtypes import Array
+from numbact.core.layout import by_stride, overlap
 from numbact.cpu import pool
 from numbact.cpu.blocks import Blocks
 from numbact.cpu.float_mode import ieee_mode
-from numbact.dtypes import Array
-from numbact.layout import by_stride, overlap
 
 # Scratch blocks of this many elements stay in the L2 cache.
 _BLOCK = 1 << 16

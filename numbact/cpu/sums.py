@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbact.core.definition import Partial
+from numbact.core.dtypes import FLOAT64, Array, Format, converted, format_for
 from numbact.cpu import pool
 from numbact.cpu.float_mode import ieee_mode
 from numbact.cpu.host import codec_for
@@ -17,8 +19,6 @@ from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import compile_loop
 from numbact.cpu.simd import add_in_any_order
 from numbact.cpu.staging import flat_range
-from numbact.definition import Partial
-from numbact.dtypes import FLOAT64, Array, Format, converted, format_for
 from numbact.elements import partial_element
 from numbact.maths.primitives import compensated, scalar, two_sum
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.definition import Activation, Cost
+from numbact.core.dtypes import FLOAT32, Array, Format, converted
 from numbact.cpu.host import codec_for, loop_codec, vector_bytes
 from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import computing_loop, loop_over, mapping_for
 from numbact.cpu.simd import map_pairs_unvectorised
-from numbact.definition import Activation, Cost
-from numbact.dtypes import FLOAT32, Array, Format, converted
 from numbact.elements import named_scalar
 from numbact.maths.primitives import mul, scalar
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from numbact.operands import checked_integer
+from numbact.core.operands import checked_integer
 
 _chosen: int | None = None
 _default: int | None = None

@@ -7,11 +7,11 @@ from typing import Any
 import numba
 import numpy as np
 
-from numbact.cpu.compiler import Kernel, vectorized
+from numbact.codegen.compiler import Kernel, vectorized
+from numbact.core.definition import Activation
+from numbact.core.dtypes import Array, Format
 from numbact.cpu.host import codec_for
 from numbact.cpu.loops import element_for
-from numbact.definition import Activation
-from numbact.dtypes import Array, Format
 from numbact.maths.primitives import ZERO
 
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.dtypes import Array, Shape
+from numbact.core.layout import Axis, by_stride, merged_axes
 from numbact.cpu.launcher import Plan
 from numbact.cpu.loops import compile_loop
 from numbact.cpu.native import advanced, call_loop, offset_of, on_stack, pointer_at, stack_space
 from numbact.cpu.simd import folder
-from numbact.dtypes import Array, Shape
-from numbact.layout import Axis, by_stride, merged_axes
 from numbact.maths.primitives import scalar
 
 Layout = tuple[int, Shape]  # the bytes of an element, and the strides

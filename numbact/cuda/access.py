@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from numbact.dtypes import BFLOAT16, FLOAT16, Format, format_for, is_float
+from numbact.core.dtypes import BFLOAT16, FLOAT16, Format, format_for, is_float
 from numbact.maths.conversions import bfloat16_bits, bfloat16_value
 from numbact.maths.primitives import primitive
 

@@ -4,14 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from numbact.core.dtypes import Shape, converted
+from numbact.core.layout import with_ones
+from numbact.core.operands import check_broadcast, check_out, is_on_device, real_array
 from numbact.cuda import gated, rows
 from numbact.cuda.libraries import mark_written, view_of
 from numbact.cuda.queue import Queue
 from numbact.cuda.routes import Operand
 from numbact.cuda.views import View, memory_order
-from numbact.dtypes import Shape, converted
-from numbact.layout import with_ones
-from numbact.operands import check_broadcast, check_out, is_on_device, real_array
 
 
 def _mixed(name: str, value: Any) -> TypeError:

@@ -9,7 +9,7 @@ from typing import Any
 
 from numba import types
 
-from numbact.compilation import compiling
+from numbact.codegen.compilation import compiling
 from numbact.cuda import toolkit
 from numbact.cuda.driver import Launcher
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from numbact.core.definition import Activation, Partial
+from numbact.core.dtypes import Format, Shape
+from numbact.core.operands import format_of
+from numbact.core.parameters import Parameter, are_plain, checked, checked_alone
 from numbact.cuda import routes, sums
 from numbact.cuda.call import DeviceCall
 from numbact.cuda.routes import Operand
 from numbact.cuda.views import View
-from numbact.definition import Activation, Partial
-from numbact.dtypes import Format, Shape
-from numbact.operands import format_of
-from numbact.parameters import Parameter, are_plain, checked, checked_alone
 
 
 def run(

@@ -7,6 +7,9 @@ from typing import Any
 
 from numba import types
 
+from numbact.core.definition import Activation
+from numbact.core.dtypes import Format
+from numbact.core.layout import by_stride, merged_axes
 from numbact.cuda import routes
 from numbact.cuda.access import VECTOR_BYTES, loader, reader, real_type, storer, vector_mapper
 from numbact.cuda.compiler import Blueprint
@@ -15,10 +18,7 @@ from numbact.cuda.kernels import tuple_of
 from numbact.cuda.queue import Queue
 from numbact.cuda.routes import Operand
 from numbact.cuda.views import View
-from numbact.definition import Activation
-from numbact.dtypes import Format
 from numbact.elements import COMPUTED, gated_element
-from numbact.layout import by_stride, merged_axes
 
 
 def _blueprint(

@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from numbact.dtypes import Shape
-from numbact.layout import Axis
+from numbact.core.dtypes import Shape
+from numbact.core.layout import Axis
 from numbact.maths.primitives import primitive
 
 # The axes that one launch can follow. Each costs kernel arguments; an unused one, no time.

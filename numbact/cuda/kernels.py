@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from numbact.core.definition import Activation
+from numbact.core.dtypes import Format
 from numbact.cuda.access import VECTOR_BYTES, loader, reader, real_type, storer, vector_mapper
 from numbact.cuda.compiler import Blueprint
 from numbact.cuda.indexing import axes_type, located, thread_number
-from numbact.definition import Activation
-from numbact.dtypes import Format
 from numbact.elements import COMPUTED, backward_element, forward_element
 from numbact.maths.primitives import NAN, select
 from numbact.requirements import requirement

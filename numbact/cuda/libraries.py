@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbact.core.dtypes import BFLOAT16, FORMATS, Shape, dtype_like, is_float
+from numbact.core.layout import dense_strides
+from numbact.core.operands import ALLOWED_VALUES, check_real
 from numbact.cuda import driver, toolkit
 from numbact.cuda.views import View
-from numbact.dtypes import BFLOAT16, FORMATS, Shape, dtype_like, is_float
-from numbact.layout import dense_strides
-from numbact.operands import ALLOWED_VALUES, check_real
 
 DType = np.dtype[Any]
 

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from numbact.core.dtypes import Shape
+from numbact.core.layout import dense_strides
 from numbact.cuda import driver
 from numbact.cuda.compiler import Blueprint, launcher_for
 from numbact.cuda.libraries import library_of
 from numbact.cuda.views import View
-from numbact.dtypes import Shape
-from numbact.layout import dense_strides
 
 
 class Queue:

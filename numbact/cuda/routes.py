@@ -7,15 +7,15 @@ from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
+from numbact.core.definition import Activation
+from numbact.core.dtypes import Format, Shape, format_for
+from numbact.core.layout import Axis, by_stride, merged_axes
 from numbact.cuda import kernels
 from numbact.cuda.access import VECTOR_BYTES
 from numbact.cuda.compiler import Blueprint
 from numbact.cuda.indexing import RANK, described
 from numbact.cuda.queue import Queue
 from numbact.cuda.views import View, memory_order
-from numbact.definition import Activation
-from numbact.dtypes import Format, Shape, format_for
-from numbact.layout import Axis, by_stride, merged_axes
 
 # A number is rounded to the compute type, and travels as an argument.
 Operand = View | float

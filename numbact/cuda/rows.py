@@ -11,6 +11,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from numbact.core.definition import Four, RowPass
+from numbact.core.dtypes import FLOAT16, Format, Shape
+from numbact.core.layout import by_stride, merged_axes
 from numbact.cuda import routes
 from numbact.cuda.access import loader, reader, real_type, storer
 from numbact.cuda.compiler import Blueprint
@@ -21,10 +24,7 @@ from numbact.cuda.queue import Queue
 from numbact.cuda.routes import Operand
 from numbact.cuda.teams import BLOCK_BITS, WARP_BITS, combiner
 from numbact.cuda.views import View
-from numbact.definition import Four, RowPass
-from numbact.dtypes import FLOAT16, Format, Shape
 from numbact.elements import named_scalar
-from numbact.layout import by_stride, merged_axes
 from numbact.maths.primitives import constant, larger, mul, scalar, select, two_sum
 
 _X, _GRAD, _MASK, _OUT = range(4)

@@ -11,6 +11,9 @@ from typing import Any
 
 from numba import types
 
+from numbact.core.definition import Partial
+from numbact.core.dtypes import Format, Shape
+from numbact.core.layout import Axis, by_stride, merged_axes
 from numbact.cuda import routes
 from numbact.cuda.access import loader, reader, real_type, storer
 from numbact.cuda.compiler import Blueprint
@@ -25,10 +28,7 @@ from numbact.cuda.kernels import tuple_of
 from numbact.cuda.queue import Queue
 from numbact.cuda.routes import Operand
 from numbact.cuda.views import View
-from numbact.definition import Partial
-from numbact.dtypes import Format, Shape
 from numbact.elements import COMPUTED, partial_element
-from numbact.layout import Axis, by_stride, merged_axes
 from numbact.maths.primitives import compensated, constant, scalar, two_sum
 
 _RUN = 64

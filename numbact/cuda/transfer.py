@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.dtypes import Array, Shape
 from numbact.cuda import toolkit
-from numbact.dtypes import Array, Shape
 
 
 def _bits(dtype: np.dtype[Any]) -> np.dtype[Any]:

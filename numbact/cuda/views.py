@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbact.dtypes import Array, Shape
-from numbact.layout import broadcast_strides, by_stride, overlap
+from numbact.core.dtypes import Array, Shape
+from numbact.core.layout import broadcast_strides, by_stride, overlap
 
 
 class View(NamedTuple):

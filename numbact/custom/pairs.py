@@ -10,11 +10,11 @@ from typing import Any
 
 from numbact import dispatch, jit
 from numbact.autograd.transforms import elementwise_grad
-from numbact.compilation import compiling
+from numbact.codegen.compilation import compiling
+from numbact.core.definition import CUSTOM, Activation, Cost
+from numbact.core.dtypes import Array
+from numbact.core.parameters import NOT_NAN, Parameter
 from numbact.custom.scalars import Scalar, compiled, frozen, parameters_of
-from numbact.definition import CUSTOM, Activation, Cost
-from numbact.dtypes import Array
-from numbact.parameters import NOT_NAN, Parameter
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,8 @@ import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import overload
 
-from numbact.compilation import compiling
-from numbact.definition import CUSTOM
+from numbact.codegen.compilation import compiling
+from numbact.core.definition import CUSTOM
 from numbact.elements import named_scalar
 from numbact.jit.numbers import as_reals
 from numbact.maths.primitives import JIT_OPTIONS, NAN, constant, scalar, select

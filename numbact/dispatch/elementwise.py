@@ -5,21 +5,21 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from numbact.cpu import routes, sums
-from numbact.cpu.call import fresh_like
-from numbact.cpu.plans import has_plan, plan_for
-from numbact.cpu.shortcuts import on_view, varying
-from numbact.definition import Activation
-from numbact.dispatch.targets import cuda, operand, submit
-from numbact.dtypes import Array, Shape, converted
-from numbact.operands import (
+from numbact.core.definition import Activation
+from numbact.core.dtypes import Array, Shape, converted
+from numbact.core.operands import (
     check_broadcast,
     format_of,
     is_on_device,
     real_array,
     writable_out,
 )
-from numbact.parameters import checked
+from numbact.core.parameters import checked
+from numbact.cpu import routes, sums
+from numbact.cpu.call import fresh_like
+from numbact.cpu.plans import has_plan, plan_for
+from numbact.cpu.shortcuts import on_view, varying
+from numbact.dispatch.targets import cuda, operand, submit
 
 _ndarray = np.ndarray
 # A view of up to so many elements is copied sooner than its walk is found.

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from numbact.core.definition import Gate
+from numbact.core.dtypes import Array, Format
+from numbact.core.operands import checked_axis, format_of
 from numbact.cpu.gated import plan_for, split_plan
-from numbact.definition import Gate
 from numbact.dispatch.targets import call_for, operand, submit
-from numbact.dtypes import Array, Format
-from numbact.operands import checked_axis, format_of
 
 _ndarray, _empty = np.ndarray, np.empty
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from numbact.core.definition import RowFunction
+from numbact.core.dtypes import Array, Shape
+from numbact.core.operands import check_broadcast, checked_axis, format_of
 from numbact.cpu import rows as host_rows
-from numbact.definition import RowFunction
 from numbact.dispatch.targets import call_for, submit
-from numbact.dtypes import Array, Shape
-from numbact.operands import check_broadcast, checked_axis, format_of
 
 _ndarray = np.ndarray
 

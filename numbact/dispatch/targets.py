@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbact.core.operands import USUAL_TYPES, along_axis, is_on_device, namespace, real_array
 from numbact.cpu.call import HostCall
-from numbact.operands import USUAL_TYPES, along_axis, is_on_device, namespace, real_array
 
 # Other libraries' classes, which cannot be given a `__numbact__` method, by (package, name).
-# Each has a module in `containers`. One that can hold another comes before it.
+# Each has a module in `interop`. One that can hold another comes before it.
 _CONTAINERS = {
-    "named": {("xarray", "DataArray"), ("xarray", "Dataset"), ("xarray", "Variable")},
-    "frames": {("pandas", "DataFrame"), ("pandas", "Series")},
-    "chunked": {("dask", "Array")},
+    "xarray": {("xarray", "DataArray"), ("xarray", "Dataset"), ("xarray", "Variable")},
+    "pandas": {("pandas", "DataFrame"), ("pandas", "Series")},
+    "dask": {("dask", "Array")},
     "masked": {("numpy", "MaskedArray")},
 }
 
@@ -33,7 +33,7 @@ def _hook_of_kind(kind: Any) -> Hook | None:
     lineage = {(each.__module__.partition(".")[0], each.__name__) for each in kind.__mro__}
     for rank, (module, classes) in enumerate(_CONTAINERS.items(), 1):
         if lineage & classes:
-            container = import_module(f"numbact.containers.{module}")
+            container = import_module(f"numbact.interop.{module}")
             return Hook(rank, container.handle, getattr(container, "align_weight", along_axis))
     return None
 

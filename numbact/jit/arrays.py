@@ -9,8 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import overload
 
+from numbact.core.dtypes import Format
 from numbact.cpu.simd import map_elements
-from numbact.dtypes import Format
 from numbact.elements import named_scalar
 from numbact.jit.numbers import as_reals
 from numbact.jit.overlap import extent, overlap, repeats_elements

@@ -7,8 +7,8 @@ import numpy as np
 from numba import types
 from numba.core.errors import TypingError
 
-from numbact.definition import Activation, Gate
-from numbact.dtypes import FLOAT32, FLOAT64, Format
+from numbact.core.definition import Activation, Gate
+from numbact.core.dtypes import FLOAT32, FLOAT64, Format
 from numbact.elements import COMPUTED, backward_element, forward_element, gated_element
 from numbact.jit import arrays, numbers, special
 from numbact.requirements import requirement

@@ -7,7 +7,7 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from numbact.dtypes import Format
+from numbact.core.dtypes import Format
 from numbact.elements import named_scalar
 from numbact.maths.primitives import primitive
 

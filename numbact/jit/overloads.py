@@ -8,7 +8,7 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import overload
 
-from numbact.definition import CATALOGUE, Activation, Gate
+from numbact.core.definition import CATALOGUE, Activation, Gate
 from numbact.maths.primitives import JIT_OPTIONS
 
 Kind = Activation | Gate

@@ -7,8 +7,8 @@ import numpy as np
 from numba import types
 from numba.cpython.unsafe.tuple import tuple_setitem
 
-from numbact.definition import Activation
-from numbact.dtypes import FLOAT64, Format
+from numbact.core.definition import Activation
+from numbact.core.dtypes import FLOAT64, Format
 from numbact.elements import COMPUTED, named_scalar, partial_element
 from numbact.jit.arrays import Function, at, by_types, fresh, is_given, spread
 from numbact.jit.numbers import as_reals

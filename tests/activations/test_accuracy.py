@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import numbact
+from numbact.core.definition import REGISTRY
 from numbact.cuda.transfer import run_on_device
-from numbact.definition import REGISTRY
 from tests import ulps
 from tests.array_reference import FORMULAS, approximate_results
 from tests.cuda.machine import TARGETS

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numbact
+from numbact.core.definition import Gate, of_kind
 from numbact.cuda.transfer import run_on_device
-from numbact.definition import Gate, of_kind
 from tests.cuda.foreign import Mirror, mirrored
 from tests.cuda.machine import TARGETS
 from tests.helpers import LENGTHS, assert_all, assert_same_bits, call, each_dtype, normal

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import numbact
-from numbact.definition import REGISTRY
+from numbact.core.definition import REGISTRY
 from tests.helpers import assert_all, assert_same_bits, call, each_activation, each_dtype, normal
 from tests.reference import REFERENCES, exactly, mp
 from tests.ulps import widened

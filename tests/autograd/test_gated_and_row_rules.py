@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import numbact
-from numbact.definition import CATALOGUE, REGISTRY
+from numbact.core.definition import CATALOGUE, REGISTRY
 from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
 from tests.row_reference import call_row, each_row_function
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import numbact
-from numbact.definition import REGISTRY
+from numbact.core.definition import REGISTRY
 from tests.checking import zoo
 from tests.helpers import each_activation, each_dtype
 from tests.reference import REFERENCES

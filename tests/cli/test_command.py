@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from numbact.cli.main import main
-from numbact.definition import CATALOGUE
+from numbact.core.definition import CATALOGUE
 from tests.helpers import ROOT, run_python
 
 OPS = """
@@ -205,7 +205,7 @@ def test_as_a_module():
 def test_a_numpy_pair_compiles_nothing_and_the_library_needs_no_rich():
     code = """
         import sys
-        from numbact.cpu import compiler
+        from numbact.codegen import compiler
         numbact.gradcheck(np.sin, (np.ones(3),), backward=lambda g, x: g * np.cos(x))
         print(compiler._kernels, {"rich", "matplotlib", "torch"} & set(sys.modules))
     """

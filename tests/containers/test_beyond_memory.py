@@ -147,7 +147,7 @@ CLUSTER = """
     from distributed import Client, LocalCluster
 
     def compiled():
-        from numbact.cpu import compiler
+        from numbact.codegen import compiler
         return [name for name in compiler._kernels if name.startswith(("gelu", "custom"))]
 
     if __name__ == "__main__":

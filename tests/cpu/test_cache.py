@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from numbact.cpu import store
-from numbact.cpu.cache import _CALLERS
+from numbact.codegen import store
+from numbact.codegen.cache import _CALLERS
 from tests.helpers import ROOT, finish, run_python, start_python
 
 COUNTING = """
@@ -137,7 +137,7 @@ def test_another_processor_has_its_own_entries(warm):
     "change",
     [
         "from numba.core.compiler import CompileResult as C; del C._rebuild, C._reduce",
-        "from numbact.cpu.cache import _Entry; del _Entry.load_overload",
+        "from numbact.codegen.cache import _Entry; del _Entry.load_overload",
         "from numba.core.codegen import JITCPUCodegen as C; C.magic_tuple = None",
     ],
 )
@@ -194,7 +194,7 @@ NO_HOME = """
 def test_a_user_without_a_home_goes_without_a_cache(tmp_path, chosen):
     code = f"""
         os.chdir({str(tmp_path)!r})
-        from numbact.cpu import cache
+        from numbact.codegen import cache
         print(cache.writable_folder(), numbact.relu(np.float32([-1, 7])))
     """
     assert run_python(NO_HOME + code, NUMBACT_CACHE_DIR=chosen) == "None [0. 7.]"
@@ -204,7 +204,7 @@ def test_a_user_without_a_home_goes_without_a_cache(tmp_path, chosen):
 def test_only_the_default_place_needs_platformdirs(warm):
     absent = "import sys; sys.modules['platformdirs'] = None"
     assert work(warm, f"        {absent}") == LOADED
-    code = f"{absent}; print(numbact.relu([-1, 7]), numbact.cpu.cache.writable_folder())"
+    code = f"{absent}; print(numbact.relu([-1, 7]), numbact.codegen.cache.writable_folder())"
     assert run_python(code, NUMBACT_CACHE_DIR="") == "[0. 7.] None"
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import numbact
+from numbact.core.definition import REGISTRY
+from numbact.core.dtypes import format_for
 from numbact.cpu import plans, ufuncs
 from numbact.cpu.blocks import Blocks
-from numbact.definition import REGISTRY
-from numbact.dtypes import format_for
 from tests.helpers import (
     LENGTHS,
     assert_same_bits,
@@ -98,9 +98,10 @@ def test_blocks_cover_an_array_once(shape, size):
 def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tmp_path):
     # Only a fresh compilation keeps its code for inspection.
     code = f"""
-        from numbact.cpu import compiler, loops
-        from numbact.definition import REGISTRY
-        from numbact.dtypes import format_for
+        from numbact.codegen import compiler
+        from numbact.cpu import loops
+        from numbact.core.definition import REGISTRY
+        from numbact.core.dtypes import format_for
         form = format_for(np.{dtype})
         for activation in REGISTRY.values():
             loops.computing_loop(activation, None, form)

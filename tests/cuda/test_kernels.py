@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import numbact
+from numbact.core.definition import CATALOGUE, REGISTRY, Gate, of_kind
+from numbact.core.dtypes import FLOAT64, format_for
 from numbact.cuda import gated, kernels, rows, sums
 from numbact.cuda.compiler import LAUNCHERS
 from numbact.cuda.indexing import divider
 from numbact.cuda.transfer import to_device, to_host
-from numbact.definition import CATALOGUE, REGISTRY, Gate, of_kind
 from numbact.dispatch.gated import GatedRequest
-from numbact.dtypes import FLOAT64, format_for
 from tests import ulps
 from tests.cuda.foreign import mirrored
 from tests.cuda.machine import EMULATOR

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
+from numbact.core.definition import CATALOGUE, REGISTRY
+from numbact.core.dtypes import FLOAT32
 from numbact.cuda import kernels, rows
-from numbact.definition import CATALOGUE, REGISTRY
-from numbact.dtypes import FLOAT32
 from tests.cuda.emulator.runner import Kernel
 from tools.device_code import ptx_of
 

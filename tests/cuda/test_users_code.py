@@ -14,9 +14,9 @@ def launch(cuda):
     """Through numbact's launcher, which is how the emulator finds a kernel's PTX."""
     from numba import types
 
+    from numbact.core.dtypes import FLOAT32
     from numbact.cuda.access import loader, storer
     from numbact.cuda.compiler import Blueprint, launcher_for
-    from numbact.dtypes import FLOAT32
 
     load, store = loader(FLOAT32.dtype), storer(FLOAT32)
 

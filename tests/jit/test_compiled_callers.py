@@ -8,7 +8,7 @@ import pytest
 from numba.core.errors import TypingError
 
 import numbact
-from numbact.definition import CATALOGUE, RowFunction
+from numbact.core.definition import CATALOGUE, RowFunction
 from tests import ulps
 from tests.helpers import assert_all, assert_same_bits, normal, run_python
 from tests.reference import REFERENCES, exp, expm1, log, mp

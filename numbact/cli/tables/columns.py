@@ -10,7 +10,7 @@ import numpy as np
 from numbact.cli.tables.grid import Grid
 from numbact.cli.tables.rows import Rows
 from numbact.cli.tables.spelling import Kind
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 
 @dataclass(frozen=True)

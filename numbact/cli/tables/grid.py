@@ -11,7 +11,7 @@ import numpy as np
 
 from numbact.cli.tables import spelling
 from numbact.cli.tables.spelling import Kind
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 NO_DELIMITER = "\0"  # never in text, so each line is one cell
 

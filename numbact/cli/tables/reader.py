@@ -10,7 +10,7 @@ from numbact.cli.npy import MAX_ELEMENTS
 from numbact.cli.tables import columns, rows, spelling
 from numbact.cli.tables.grid import NO_DELIMITER, Grid, delimiter_of, lines_of
 from numbact.cli.tables.spelling import Kind
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 _MAX_SPANS = 6
 

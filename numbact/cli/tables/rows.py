@@ -8,7 +8,7 @@ import numpy as np
 
 from numbact.cli.tables.grid import Grid
 from numbact.cli.tables.spelling import Kind
-from numbact.dtypes import Array
+from numbact.core.dtypes import Array
 
 _SAMPLE_ROWS = 20
 _MAX_ROWS_ABOVE_NAMES = 1000

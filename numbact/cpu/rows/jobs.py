@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.definition import RowFunction, RowPass
+from numbact.core.dtypes import Array, Format, Shape, format_for
+from numbact.core.layout import broadcast_strides, dense_strides, with_ones
 from numbact.cpu.launcher import Plan
 from numbact.cpu.native import LINE_BYTES
 from numbact.cpu.rows import loop, movers
 from numbact.cpu.rows.tiling import count_of, padded, tiling
 from numbact.cpu.staging import clear_of
 from numbact.cpu.thread_count import get_num_threads
-from numbact.definition import RowFunction, RowPass
-from numbact.dtypes import Array, Format, Shape, format_for
-from numbact.layout import broadcast_strides, dense_strides, with_ones
 
 # The least entries worth a thread of their own.
 _GRAIN = 1 << 12

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from numbact.core.definition import RowPass
+from numbact.core.dtypes import Format
 from numbact.cpu.loops import compile_loop
 from numbact.cpu.native import (
     LINE_BYTES,
@@ -32,8 +34,6 @@ from numbact.cpu.rows.sweeps import (
     whole,
 )
 from numbact.cpu.rows.tiling import PAD
-from numbact.definition import RowPass
-from numbact.dtypes import Format
 from numbact.elements import named_scalar
 from numbact.maths.primitives import INFINITY, compensated, larger, scalar
 

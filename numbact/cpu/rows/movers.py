@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from numbact.cpu.compiler import c_function
+from numbact.codegen.compiler import c_function
+from numbact.core.dtypes import Format, format_for, is_float
 from numbact.cpu.host import codec_for, vector_bytes
 from numbact.cpu.memory import pointer_to
 from numbact.cpu.native import (
@@ -25,7 +26,6 @@ from numbact.cpu.native import (
 )
 from numbact.cpu.rows.tiling import Tiling
 from numbact.cpu.simd import folder
-from numbact.dtypes import Format, format_for, is_float
 from numbact.elements import named_scalar
 from numbact.maths.conversions import byte_swapped, unchanged
 from numbact.maths.primitives import mul, scalar, select

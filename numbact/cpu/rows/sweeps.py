@@ -7,12 +7,12 @@ because its exponentials hide the wait for them.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from numbact.core.definition import Four, RowPass
+from numbact.core.dtypes import Format
 from numbact.cpu.host import vector_bytes
 from numbact.cpu.native import advanced, prefetch_range
 from numbact.cpu.rows.tiling import PAD
 from numbact.cpu.simd import add_in_any_order, folder
-from numbact.definition import Four, RowPass
-from numbact.dtypes import Format
 from numbact.elements import named_scalar
 from numbact.maths.primitives import constant, larger, scalar, two_sum
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numbact.dtypes import Shape
-from numbact.layout import Axis, by_stride, merged_axes
+from numbact.core.dtypes import Shape
+from numbact.core.layout import Axis, by_stride, merged_axes
 
 # Lines are padded to a multiple of this, so that no loop has a scalar tail.
 PAD = 32

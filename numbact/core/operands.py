@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numbact.dtypes import FLOAT64, Array, Format, Shape, converted, format_for, is_float
+from numbact.core.dtypes import FLOAT64, Array, Format, Shape, converted, format_for, is_float
 
 ALLOWED_VALUES = "float32, float64, float16, bfloat16, integer or boolean values"
 # These need no further look, and a failing `hasattr` is slow.

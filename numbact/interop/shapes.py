@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from numbact.core.dtypes import Shape
 from numbact.dispatch.gated import GatedRequest, SplitRequest, half_of
 from numbact.dispatch.rows import RowRequest
-from numbact.dtypes import Shape
 
 
 def input_names(request: Any) -> tuple[str, ...]:

@@ -5,8 +5,8 @@ from typing import Any, cast
 
 import numba
 
-from numbact.compilation import compiling
-from numbact.cpu import cache
+from numbact.codegen import cache
+from numbact.codegen.compilation import compiling
 
 Kernel = Callable[..., Any]
 

@@ -12,14 +12,14 @@ import dask
 import dask.array as da
 import numpy as np
 
-from numbact.containers.shapes import has_partial, input_names
+from numbact.core.dtypes import Array, Shape, converted
+from numbact.core.layout import with_ones
+from numbact.core.operands import check_broadcast
 from numbact.cpu.thread_count import on_one_thread
 from numbact.dispatch import operand
 from numbact.dispatch.gated import GatedRequest, SplitRequest, format_of_pair, half_of
 from numbact.dispatch.rows import RowRequest, check_mask
-from numbact.dtypes import Array, Shape, converted
-from numbact.layout import with_ones
-from numbact.operands import check_broadcast
+from numbact.interop.shapes import has_partial, input_names
 
 
 def handle(_: Any, request: Any) -> Any:

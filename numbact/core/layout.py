@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbact.dtypes import Array, Shape
+from numbact.core.dtypes import Array, Shape
 
 # Enough for NumPy to tell any usual views apart, in under a millisecond.
 _OVERLAP_EFFORT: Any = 10_000

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from numbact.dtypes import Array, Format
-from numbact.parameters import Parameter
+from numbact.core.dtypes import Array, Format
+from numbact.core.parameters import Parameter
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from numbact.containers.shapes import each_result, has_partial, input_names, is_where
+from numbact.core.operands import check_broadcast, real_array, refuse_masked
 from numbact.dispatch.gated import SplitRequest, half_of
 from numbact.dispatch.rows import RowRequest, check_mask
-from numbact.operands import check_broadcast, real_array, refuse_masked
+from numbact.interop.shapes import each_result, has_partial, input_names, is_where
 
 
 @np.errstate(all="ignore")  # a fill value is cast to the result's dtype, and may overflow

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from numbact.dtypes import Array, Format, Shape, is_float
+from numbact.core.dtypes import Array, Format, Shape, is_float
+from numbact.core.operands import check_broadcast, real_array
 from numbact.maths.primitives import HALF, INFINITY, ZERO, scalar
-from numbact.operands import check_broadcast, real_array
 
 _BLOCK = 1 << 14
 _PLAIN = {float, int, bool, type(None), *(np.dtype(c).type for c in "efdbBhHiIlLqQ")}

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from numbact.containers.shapes import (
+from numbact.core.operands import along_axis, check_real, format_of
+from numbact.interop.shapes import (
     change_of,
     each_result,
     has_partial,
@@ -13,7 +14,6 @@ from numbact.containers.shapes import (
     is_where,
     places_of,
 )
-from numbact.operands import along_axis, check_real, format_of
 
 _KINDS = pd.Series, pd.DataFrame
 

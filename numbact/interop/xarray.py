@@ -5,7 +5,9 @@ from typing import Any
 
 import xarray as xr
 
-from numbact.containers.shapes import (
+from numbact.core.operands import along_axis
+from numbact.dispatch.gated import GatedRequest
+from numbact.interop.shapes import (
     Change,
     change_of,
     each_result,
@@ -13,8 +15,6 @@ from numbact.containers.shapes import (
     input_names,
     places_of,
 )
-from numbact.dispatch.gated import GatedRequest
-from numbact.operands import along_axis
 
 _KINDS = xr.DataArray, xr.Dataset, xr.Variable
 

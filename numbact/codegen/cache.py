@@ -15,13 +15,13 @@ import llvmlite
 import numba
 import numpy as np
 
+from numbact.codegen.store import Store, default_root
+from numbact.core.definition import CUSTOM
 from numbact.cpu import host
-from numbact.cpu.store import Store, default_root
-from numbact.definition import CUSTOM
 
 _CODEGEN_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK")
 # These packages only call the public functions, so no kernel changes when they do.
-_CALLERS = ("autograd", "checking", "cli", "containers")
+_CALLERS = ("autograd", "checking", "cli", "interop")
 
 
 def _hash_sources() -> str | None:

@@ -1,0 +1,1 @@
+"""From Python to machine code: compiling with Numba, and the compile cache."""

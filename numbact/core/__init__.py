@@ -1,0 +1,1 @@
+"""What a function is, and the checks that every call of one goes through."""
