@@ -19,8 +19,8 @@ BUDGETS = {2: 39, 4: 75}
 
 
 def ptx(label: str, dtype: str, is_backward: bool, is_strided: bool = False) -> str:
-    form, kernel = FORMATS[dtype], kernels.strided if is_strided else kernels.dense
-    return device_code.ptx_of(kernel(REGISTRY[label], form if is_backward else None, form))
+    fmt, kernel = FORMATS[dtype], kernels.strided if is_strided else kernels.dense
+    return device_code.ptx_of(kernel(REGISTRY[label], fmt if is_backward else None, fmt))
 
 
 def cell(label: str, dtype: str, is_backward: bool) -> tuple[str, int, int]:

@@ -96,7 +96,7 @@ from numbact.checking.report import GradcheckError
 from numbact.core.dtypes import BFLOAT16 as _BFLOAT16
 from numbact.cpu.thread_count import get_num_threads, set_num_threads
 from numbact.custom import activation
-from numbact.jit import teach_built_ins as _teach_built_ins
+from numbact.jit import register_built_ins as _register_built_ins
 
 __version__ = "0.1.0"
 
@@ -194,7 +194,7 @@ __all__ = [
     "vjp",
 ]
 
-_teach_built_ins(globals())
+_register_built_ins(globals())
 
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16

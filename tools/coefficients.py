@@ -26,7 +26,7 @@ class Precision(NamedTuple):
     log_softplus_degree: int
     normal_degree: int
     normal_offset: int
-    normal_reach: float  # beyond it, gelu's tail and that of its slope round to 0
+    normal_cutoff: float  # beyond it, gelu's tail and that of its slope round to 0
 
     def round(self, value: mp.mpf, spare_bits: int = 0) -> float:
         with mp.workprec(self.bits - spare_bits):
@@ -85,7 +85,7 @@ def log_softplus_polynomial(precision: Precision) -> Fit:
 
 def normal_polynomial(precision: Precision) -> Fit:
     """Φ(−a) = exp(−a²/2)·P(a/(a + K) − ½)/(a + K), where K is NORMAL_OFFSET."""
-    offset, reach, half = precision.normal_offset, mp.mpf(precision.normal_reach), mp.mpf(0.5)
+    offset, reach, half = precision.normal_offset, mp.mpf(precision.normal_cutoff), mp.mpf(0.5)
 
     def target(u: mp.mpf) -> mp.mpf:
         a = offset * (half + u) / (half - u)
@@ -100,10 +100,10 @@ def constant(name: str, value: mp.mpf) -> str:
 
 
 def split_constant(name: str, value: mp.mpf, spare_bits: int = 0) -> str:
-    """A constant as a head, whose last `spare_bits` are zero, and the tail that it leaves."""
-    heads = tuple(precision.round(value, spare_bits) for precision in PRECISIONS)
-    tails = tuple(p.round(value - head) for p, head in zip(PRECISIONS, heads, strict=True))
-    return f"{name} = {heads}\n{name}_TAIL = {tails}\n"
+    """A constant as hi + lo, where the last `spare_bits` of hi are zero."""
+    his = tuple(precision.round(value, spare_bits) for precision in PRECISIONS)
+    los = tuple(p.round(value - hi) for p, hi in zip(PRECISIONS, his, strict=True))
+    return f"{name} = {his}\n{name}_LO = {los}\n"
 
 
 def polynomial(name: str, design: Callable[[Precision], Fit]) -> str:
@@ -127,7 +127,7 @@ def render() -> str:
             split_constant("LN2", mp.log(2)),
             constant("NORMAL_PEAK", mp.npdf(0)),
             f"NORMAL_OFFSET = {tuple(float(p.normal_offset) for p in PRECISIONS)}\n",
-            f"NORMAL_REACH = {tuple(p.normal_reach for p in PRECISIONS)}\n",
+            f"NORMAL_CUTOFF = {tuple(p.normal_cutoff for p in PRECISIONS)}\n",
             split_constant("GELU_LINEAR", gelu_linear, spare_bits=6),
             split_constant("GELU_CUBIC", gelu_cubic),
             constant("GELU_LINEAR_RATE", gelu_linear),

@@ -10,17 +10,17 @@ from typing import NamedTuple
 from unittest import mock
 
 from numbact.cuda import toolkit
-from numbact.cuda.compiler import Blueprint, Capability
+from numbact.cuda.compiler import Capability, KernelSpec
 
 HOPPER = (9, 0)
 
 
-def ptx_of(blueprint: Blueprint, capability: Capability = HOPPER) -> str:
+def ptx_of(spec: KernelSpec, capability: Capability = HOPPER) -> str:
     cuda, device = toolkit.compiler(), SimpleNamespace(compute_capability=capability)
     # numba-cuda asks the driver for a device whenever a kernel calls a helper.
     with mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device):
-        function = blueprint.function(capability)
-        return cuda.compile_ptx(function, blueprint.signature, cc=capability)[0]
+        function = spec.function(capability)
+        return cuda.compile_ptx(function, spec.signature, cc=capability)[0]
 
 
 class Binary(NamedTuple):

@@ -8,7 +8,7 @@ from numbact.core.dtypes import Array
 from numbact.core.parameters import FINITE, NONZERO, Parameter
 from numbact.dispatch import backward, forward
 from numbact.maths.coefficients import SELU_LEFT, SELU_RIGHT
-from numbact.maths.exponential import expm1, far_exp, far_expm1, lowered, raised_decay, times_square
+from numbact.maths.exponential import expm1, far_exp, far_expm1, scaled_decay, times_square, unscale
 from numbact.maths.primitives import (
     ONE,
     ZERO,
@@ -28,8 +28,8 @@ def _elu(x: float, alpha: float) -> float:
 
 @scalar
 def _elu_slope(x: float, alpha: float) -> float:
-    head, root = far_exp(x)
-    return select(x > ZERO, ONE, times_square(mul(alpha, head), root))
+    base, root = far_exp(x)
+    return select(x > ZERO, ONE, times_square(mul(alpha, base), root))
 
 
 @scalar
@@ -82,15 +82,15 @@ _LINEAR = exact(2.0**-60)
 @scalar
 def _celu(x: float, alpha: float) -> float:
     scaled = x / alpha
-    head, root = far_expm1(scaled)
+    base, root = far_expm1(scaled)
     # Under a large alpha the quotient may have underflowed, and x still has its digits.
-    return select((x > ZERO) | (abs(scaled) < _LINEAR), x, times_square(mul(alpha, head), root))
+    return select((x > ZERO) | (abs(scaled) < _LINEAR), x, times_square(mul(alpha, base), root))
 
 
 @scalar
 def _celu_slope(x: float, alpha: float) -> float:
-    head, root = far_exp(x / alpha)
-    return select(x > ZERO, ONE, times_square(head, root))
+    base, root = far_exp(x / alpha)
+    return select(x > ZERO, ONE, times_square(base, root))
 
 
 def _celu_second(grad: Array, x: Array, alpha: Array) -> Array:
@@ -136,7 +136,7 @@ def _selu(x: float) -> float:
 
 @scalar
 def _selu_slope(x: float) -> float:
-    left = lowered(mul(constant(x, SELU_LEFT), raised_decay(abs(x))))
+    left = unscale(mul(constant(x, SELU_LEFT), scaled_decay(abs(x))))
     return select(x > ZERO, constant(x, SELU_RIGHT), left)
 
 

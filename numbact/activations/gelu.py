@@ -3,22 +3,22 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numbact.activations.self_gated import gated_second, held
+from numbact.activations.self_gated import clamped, gated_second
 from numbact.core.definition import Cost, define, variant
 from numbact.core.dtypes import Array
 from numbact.dispatch import backward, forward
 from numbact.maths.coefficients import (
     GELU_CUBIC,
+    GELU_CUBIC_LO,
     GELU_CUBIC_RATE,
-    GELU_CUBIC_TAIL,
     GELU_LINEAR,
+    GELU_LINEAR_LO,
     GELU_LINEAR_RATE,
-    GELU_LINEAR_TAIL,
     GELU_SIGMOID,
-    GELU_SIGMOID_TAIL,
+    GELU_SIGMOID_LO,
     NORMAL_PEAK,
 )
-from numbact.maths.exponential import raised_exp
+from numbact.maths.exponential import scaled_exp
 from numbact.maths.logistic import self_gated, self_gated_slope
 from numbact.maths.normal import tail_moment, tail_moment_slope
 from numbact.maths.primitives import (
@@ -45,66 +45,66 @@ def _gelu_slope(x: float) -> float:
     return select(x < ZERO, left, ONE - left)
 
 
-# The largest |x| whose argument of σ is within DECAY_REACH. The tails have long been 0 there.
-_TANH_REACH = (11.2, 21.7)
-_SIGMOID_REACH = (70.0, 450.0)
+# The largest |x| whose argument of σ is within DECAY_CUTOFF. The tails have long been 0 there.
+_TANH_CUTOFF = (11.2, 21.7)
+_SIGMOID_CUTOFF = (70.0, 450.0)
 
 
 @scalar
 def _tanh_decay(x: float) -> tuple[float, float]:
-    """(|x| held finite, the raised exp(−|z|)) for z = x·(linear + cubic·x²).
+    """(|x| clamped, the scaled exp(−|z|)) for z = x·(linear + cubic·x²).
 
     A rounded z would cost |z| ULP, so every step carries its residual.
     """
-    a = at_most(abs(x), constant(x, _TANH_REACH))
+    a = at_most(abs(x), constant(x, _TANH_CUTOFF))
     linear, cubic = constant(x, GELU_LINEAR), constant(x, GELU_CUBIC)
     square = mul(a, a)
     ratio = fma(cubic, square, linear)
     # The last bits of `linear` are zero, which makes the difference exact.
-    ratio_tail = fma(cubic, square, linear - ratio) + fma(
+    ratio_lo = fma(cubic, square, linear - ratio) + fma(
         cubic,
         fma(a, a, -square),
-        fma(constant(x, GELU_CUBIC_TAIL), square, constant(x, GELU_LINEAR_TAIL)),
+        fma(constant(x, GELU_CUBIC_LO), square, constant(x, GELU_LINEAR_LO)),
     )
     z = mul(a, ratio)
-    return a, raised_exp(-z, -fma(a, ratio_tail, fma(a, ratio, -z)))
+    return a, scaled_exp(-z, -fma(a, ratio_lo, fma(a, ratio, -z)))
 
 
 @scalar
 def _gelu_tanh(x: float) -> float:
-    a, raised = _tanh_decay(x)
-    return self_gated(x, a, raised)
+    a, scaled = _tanh_decay(x)
+    return self_gated(x, a, scaled)
 
 
 @scalar
 def _gelu_tanh_slope(x: float) -> float:
-    a, raised = _tanh_decay(x)
+    a, scaled = _tanh_decay(x)
     rate = fma(constant(x, GELU_CUBIC_RATE), mul(a, a), constant(x, GELU_LINEAR_RATE))
-    return self_gated_slope(x, mul(a, rate), raised)
+    return self_gated_slope(x, mul(a, rate), scaled)
 
 
 @scalar
 def _sigmoid_decay(x: float) -> tuple[float, float, float]:
-    """(|x| held finite, |z|, the raised exp(−|z|)) for z = 1.702x."""
-    a, rate = at_most(abs(x), constant(x, _SIGMOID_REACH)), constant(x, GELU_SIGMOID)
+    """(|x| clamped, |z|, the scaled exp(−|z|)) for z = 1.702x."""
+    a, rate = at_most(abs(x), constant(x, _SIGMOID_CUTOFF)), constant(x, GELU_SIGMOID)
     z = mul(a, rate)
-    return a, z, raised_exp(-z, -fma(a, constant(x, GELU_SIGMOID_TAIL), fma(a, rate, -z)))
+    return a, z, scaled_exp(-z, -fma(a, constant(x, GELU_SIGMOID_LO), fma(a, rate, -z)))
 
 
 @scalar
 def _gelu_sigmoid(x: float) -> float:
-    a, _, raised = _sigmoid_decay(x)
-    return self_gated(x, a, raised)
+    a, _, scaled = _sigmoid_decay(x)
+    return self_gated(x, a, scaled)
 
 
 @scalar
 def _gelu_sigmoid_slope(x: float) -> float:
-    _, z, raised = _sigmoid_decay(x)
-    return self_gated_slope(x, z, raised)
+    _, z, scaled = _sigmoid_decay(x)
+    return self_gated_slope(x, z, scaled)
 
 
 def _gelu_second(grad: Array, x: Array) -> Array:
-    square = np.square(held(x))
+    square = np.square(clamped(x))
     second: Array = grad * (2 - square) * np.exp(-0.5 * square) * NORMAL_PEAK[1]
     return second
 

@@ -6,7 +6,7 @@ from numbact.core.definition import Cost, define
 from numbact.core.dtypes import Array
 from numbact.dispatch import backward, forward
 from numbact.maths.coefficients import TANHSHRINK_POLYNOMIAL
-from numbact.maths.exponential import SATURATION, expm1, lowered, raised_decay
+from numbact.maths.exponential import SATURATION, expm1, scaled_decay, unscale
 from numbact.maths.logistic import logistic, over_logistic_square
 from numbact.maths.primitives import (
     FOUR,
@@ -25,7 +25,7 @@ from numbact.maths.primitives import (
 
 @scalar
 def _growth(x: float) -> float:
-    """m = exp(2|x|) − 1, held finite. Then |tanh x| = m/(m + 2)."""
+    """m = exp(2|x|) − 1, clamped. Then |tanh x| = m/(m + 2)."""
     return expm1(at_most(mul(TWO, abs(x)), constant(x, SATURATION)))
 
 
@@ -39,8 +39,8 @@ def _tanh(x: float) -> float:
 @scalar
 def _tanh_slope(x: float) -> float:
     """4σ′(2x)."""
-    raised = raised_decay(mul(TWO, abs(x)))
-    return over_logistic_square(mul(FOUR, raised), lowered(raised))
+    scaled = scaled_decay(mul(TWO, abs(x)))
+    return over_logistic_square(mul(FOUR, scaled), unscale(scaled))
 
 
 def _tanh_second(grad: Array, x: Array) -> Array:

@@ -13,9 +13,9 @@ from numbact.core.parameters import UP_TO_HALF, Parameter
 from numbact.dispatch import backward, forward
 from numbact.maths.coefficients import LOG_SOFTPLUS_POLYNOMIAL
 from numbact.maths.exponential import (
-    NO_TAIL,
+    NO_LO,
     SATURATION,
-    decay_and_rest,
+    decay_and_complement,
     exp_minus,
     expm1,
     times_exp,
@@ -101,7 +101,7 @@ _LOGIT = define(
 def logit(x: ArrayLike, eps: ArrayLike | None = None, *, out: Array | None = None) -> Array:
     """log(x / (1 − x)), the inverse of `sigmoid`. It is NaN outside [0, 1].
 
-    With `eps`, min(x, 1 − x) is first raised to it.
+    With `eps`, min(x, 1 − x) is first scaled to it.
 
     >>> logit([0.0, 0.5, 0.75], eps=1e-20)
     array([-46.05170186,   0.        ,   1.09861229])
@@ -127,7 +127,7 @@ _FITTED_FROM, _FITTED_TO = exact(-0.75), ONE
 @scalar
 def _softplus_parts(x: float) -> tuple[float, float, float]:
     """(exp(−|x|), max(x, 0), the rest of softplus). In the tails the first is merely negligible."""
-    decay = times_exp(ONE, -at_most(abs(x), constant(x, SATURATION)), NO_TAIL)
+    decay = times_exp(ONE, -at_most(abs(x), constant(x, SATURATION)), NO_LO)
     return decay, at_least(x, ZERO), unit_log1p(decay)
 
 
@@ -190,13 +190,13 @@ def log_softplus_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = 
 
 @scalar
 def _log1mexp(x: float) -> float:
-    decay, rest = decay_and_rest(abs(x))
+    decay, rest = decay_and_complement(abs(x))
     return select(x < ZERO, NAN, any_log(rest, -decay))
 
 
 @scalar
 def _log1mexp_slope(x: float) -> float:
-    decay, rest = decay_and_rest(abs(x))
+    decay, rest = decay_and_complement(abs(x))
     return select(x < ZERO, NAN, decay / rest)
 
 
@@ -237,8 +237,8 @@ def log1mexp_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None
 
 @scalar
 def _softplus_inverse(x: float) -> float:
-    held = at_most(x, constant(x, SATURATION))
-    return select(x > held, x, any_log(expm1(held), exp_minus(held, TWO)))
+    clamped = at_most(x, constant(x, SATURATION))
+    return select(x > clamped, x, any_log(expm1(clamped), exp_minus(clamped, TWO)))
 
 
 @scalar

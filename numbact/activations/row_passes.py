@@ -1,19 +1,19 @@
 """The arithmetic of the row functions, forward and backward.
 
-An entry's weight is exp(x − top), raised, so the top's is 1. The weights' total is kept as
-1 + rest: where one entry takes nearly all, the results for that entry are made of the rest.
+An entry's exp term is exp(x − row_max)·SCALE, so that of the maximum is SCALE. The sum without the
+maximum is kept apart, because the results of an entry that dominates its row are made from it.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from numbact.core.definition import Four, RowPass
+from numbact.core.definition import Accumulators, RowPass
 from numbact.maths.exponential import (
-    RAISED_ONE,
-    exact_raised_share,
-    lowered,
-    raised_share,
+    SCALE,
+    exact_scaled_exp_difference,
+    scaled_exp_difference,
+    unscale,
 )
 from numbact.maths.logarithm import normal_log
 from numbact.maths.primitives import (
@@ -29,190 +29,203 @@ from numbact.maths.primitives import (
     select,
 )
 
-# Rounded at this size, up to 512 weights add up without error, in any order.
+# Rounded at this size, up to 512 exp terms add up without error, in any order.
 _COARSE = exact(512)
 
 
 @scalar
-def _weight_terms(weight: float, grad: float) -> Four:
-    """The weight in two parts, of which the first holds all of the top's."""
-    coarse = mul(constant(weight, RAISED_ONE), _COARSE)
-    head = (weight + coarse) - coarse
-    unused = constant(weight, -0.0)
-    return head, weight - head, unused, unused
+def _exp_sums(exp_term: float, grad: float) -> Accumulators:
+    """The term as hi + lo. The maximum's is all in hi, so it can be subtracted exactly."""
+    coarse = mul(constant(exp_term, SCALE), _COARSE)
+    hi = (exp_term + coarse) - coarse
+    unused = constant(exp_term, -0.0)
+    return hi, exp_term - hi, unused, unused
 
 
 @scalar
-def _rest(sums: Four) -> float:
-    return lowered((sums[0] - constant(sums[0], RAISED_ONE)) + sums[1])
+def _sum_without_max(sums: Accumulators) -> float:
+    return unscale((sums[0] - constant(sums[0], SCALE)) + sums[1])
 
 
 @scalar
-def _normaliser(top: float, sums: Four) -> Four:
-    return ONE / (sums[0] + sums[1]), top, top, top
+def _normaliser(row_max: float, sums: Accumulators) -> Accumulators:
+    return ONE / (sums[0] + sums[1]), row_max, row_max, row_max
 
 
 @scalar
-def _top_and_log(top: float, sums: Four) -> Four:
-    rest = _rest(sums)
-    return top, select(rest == rest, normal_log(ONE + rest, rest), NAN), top, top
+def _max_and_log(row_max: float, sums: Accumulators) -> Accumulators:
+    others = _sum_without_max(sums)
+    return (
+        row_max,
+        select(others == others, normal_log(ONE + others, others), NAN),
+        row_max,
+        row_max,
+    )
 
 
 @scalar
-def _softmax(weight: float, grad: float, summary: Four) -> float:
-    return mul(weight, summary[0])
+def _softmax(exp_term: float, grad: float, summary: Accumulators) -> float:
+    return mul(exp_term, summary[0])
 
 
 @scalar
-def _log_softmax(x: float, grad: float, summary: Four) -> float:
+def _log_softmax(x: float, grad: float, summary: Accumulators) -> float:
     return (x - summary[0]) - summary[1]
 
 
 @scalar
-def _logsumexp(x: float, grad: float, summary: Four) -> float:
-    top, log = summary[0], summary[1]
-    return select(abs(top) < INFINITY, top + log, top)
+def _logsumexp(x: float, grad: float, summary: Accumulators) -> float:
+    row_max, log = summary[0], summary[1]
+    return select(abs(row_max) < INFINITY, row_max + log, row_max)
 
 
 @scalar
-def _logsumexp_backward(weight: float, grad: float, summary: Four) -> float:
-    return select(summary[1] == -INFINITY, ZERO, mul(grad, mul(weight, summary[0])))
+def _logsumexp_backward(exp_term: float, grad: float, summary: Accumulators) -> float:
+    return select(summary[1] == -INFINITY, ZERO, mul(grad, mul(exp_term, summary[0])))
 
 
 @scalar
-def _with_grad_terms(weight: float, grad: float, term: float) -> Four:
-    """The third sum is the other entries' terms, and the fourth the top's grad."""
-    head, tail, _, _ = _weight_terms(weight, grad)
-    is_top = weight == constant(weight, RAISED_ONE)
-    return head, tail, select(is_top, -ZERO, term), select(is_top, grad, -ZERO)
+def _with_grad_terms(exp_term: float, grad: float, term: float) -> Accumulators:
+    """The third sum takes `term` at all but the maximum, and the fourth takes grad there."""
+    hi, lo, _, _ = _exp_sums(exp_term, grad)
+    is_max = exp_term == constant(exp_term, SCALE)
+    return hi, lo, select(is_max, -ZERO, term), select(is_max, grad, -ZERO)
 
 
 @scalar
-def _softmax_terms(weight: float, grad: float) -> Four:
-    return _with_grad_terms(weight, grad, mul(grad, lowered(weight)))
+def _softmax_terms(exp_term: float, grad: float) -> Accumulators:
+    return _with_grad_terms(exp_term, grad, mul(grad, unscale(exp_term)))
 
 
 @scalar
-def _log_softmax_terms(weight: float, grad: float) -> Four:
-    return _with_grad_terms(weight, grad, grad)
+def _log_softmax_terms(exp_term: float, grad: float) -> Accumulators:
+    return _with_grad_terms(exp_term, grad, grad)
 
 
 @scalar
-def _rough_weight_terms(weight: float, grad: float) -> Four:
-    """The tops' weights, and the others'."""
-    is_top, unused = weight == constant(weight, RAISED_ONE), constant(weight, -0.0)
-    return select(is_top, weight, unused), select(is_top, unused, weight), unused, unused
+def _low_precision_exp_sums(exp_term: float, grad: float) -> Accumulators:
+    """The terms of the maxima, and those of the other entries."""
+    is_max, unused = exp_term == constant(exp_term, SCALE), constant(exp_term, -0.0)
+    return select(is_max, exp_term, unused), select(is_max, unused, exp_term), unused, unused
 
 
 @scalar
-def _rough_softmax_terms(weight: float, grad: float) -> Four:
-    return _rough_weight_terms(weight, grad)[:2] + _softmax_terms(weight, grad)[2:]
+def _low_precision_softmax_terms(exp_term: float, grad: float) -> Accumulators:
+    return _low_precision_exp_sums(exp_term, grad)[:2] + _softmax_terms(exp_term, grad)[2:]
 
 
 @scalar
-def _rough_log_softmax_terms(weight: float, grad: float) -> Four:
-    return _rough_weight_terms(weight, grad)[:2] + _log_softmax_terms(weight, grad)[2:]
+def _low_precision_log_softmax_terms(exp_term: float, grad: float) -> Accumulators:
+    return _low_precision_exp_sums(exp_term, grad)[:2] + _log_softmax_terms(exp_term, grad)[2:]
 
 
 @scalar
-def _winner(sums: Four) -> tuple[float, float]:
-    """(the weight of an entry with over half the total, or NaN; its grad·rest − the others' terms).
+def _dominant(sums: Accumulators) -> tuple[float, float]:
+    """(the exp term of the entry with over half the total, or NaN; the numerator of its gradient).
 
     The usual formulas would find the second as the difference of two nearly equal numbers.
     """
-    rest = _rest(sums)
-    has_winner = (rest < ONE) & (abs(sums[3]) < INFINITY)
-    return select(has_winner, constant(rest, RAISED_ONE), NAN), fma(sums[3], rest, -sums[2])
+    others = _sum_without_max(sums)
+    has_dominant = (others < ONE) & (abs(sums[3]) < INFINITY)
+    return select(has_dominant, constant(others, SCALE), NAN), fma(sums[3], others, -sums[2])
 
 
 @scalar
-def _softmax_summary(top: float, sums: Four) -> Four:
-    total, (winner, lead) = lowered(sums[0] + sums[1]), _winner(sums)
+def _softmax_summary(row_max: float, sums: Accumulators) -> Accumulators:
+    total, (dominant, lead) = unscale(sums[0] + sums[1]), _dominant(sums)
     mean = (sums[2] + sums[3]) / total
-    return _normaliser(top, sums)[0], mean, winner, lead / mul(total, total)
+    return _normaliser(row_max, sums)[0], mean, dominant, lead / mul(total, total)
 
 
 @scalar
-def _softmax_backward(weight: float, grad: float, summary: Four) -> float:
-    normaliser, mean, winner, its_result = summary
-    return select(weight == winner, its_result, mul(mul(weight, normaliser), grad - mean))
+def _softmax_backward(exp_term: float, grad: float, summary: Accumulators) -> float:
+    normaliser, mean, dominant, dominant_result = summary
+    return select(
+        exp_term == dominant, dominant_result, mul(mul(exp_term, normaliser), grad - mean)
+    )
 
 
 @scalar
-def _log_softmax_summary(top: float, sums: Four) -> Four:
-    total, (winner, lead) = lowered(sums[0] + sums[1]), _winner(sums)
-    return _normaliser(top, sums)[0], sums[2] + sums[3], winner, lead / total
+def _log_softmax_summary(row_max: float, sums: Accumulators) -> Accumulators:
+    total, (dominant, lead) = unscale(sums[0] + sums[1]), _dominant(sums)
+    return _normaliser(row_max, sums)[0], sums[2] + sums[3], dominant, lead / total
 
 
 @scalar
-def _log_softmax_backward(weight: float, grad: float, summary: Four) -> float:
-    normaliser, total, winner, its_result = summary
-    return select(weight == winner, its_result, fma(-mul(weight, normaliser), total, grad))
+def _log_softmax_backward(exp_term: float, grad: float, summary: Accumulators) -> float:
+    normaliser, total, dominant, dominant_result = summary
+    return select(
+        exp_term == dominant, dominant_result, fma(-mul(exp_term, normaliser), total, grad)
+    )
 
 
-def _with_rough(own: RowPass, terms: Callable[[float, float], Four]) -> RowPass:
+def _with_low_precision(
+    row_pass: RowPass, terms: Callable[[float, float], Accumulators]
+) -> RowPass:
     """The difference of two 16-bit numbers is nearly always exact, and plain sums will do."""
-    rough = replace(own, name=f"{own.name}_rough", weight=raised_share, terms=terms)
-    return replace(own, rough=rough)
+    low_precision = replace(
+        row_pass, name=f"{row_pass.name}_low_precision", exp_term=scaled_exp_difference, terms=terms
+    )
+    return replace(row_pass, low_precision=low_precision)
 
 
-SOFTMAX = RowPass("softmax", raised_share, _weight_terms, _normaliser, _softmax, sums=2)
-SOFTMAX_BACKWARD = _with_rough(
+SOFTMAX = RowPass("softmax", scaled_exp_difference, _exp_sums, _normaliser, _softmax, sums=2)
+SOFTMAX_BACKWARD = _with_low_precision(
     RowPass(
         "softmax_backward",
-        exact_raised_share,
+        exact_scaled_exp_difference,
         _softmax_terms,
         _softmax_summary,
         _softmax_backward,
         sums=4,
         takes_grad=True,
     ),
-    _rough_softmax_terms,
+    _low_precision_softmax_terms,
 )
-LOG_SOFTMAX = _with_rough(
+LOG_SOFTMAX = _with_low_precision(
     RowPass(
         "log_softmax",
-        exact_raised_share,
-        _weight_terms,
-        _top_and_log,
+        exact_scaled_exp_difference,
+        _exp_sums,
+        _max_and_log,
         _log_softmax,
         sums=2,
-        finishes_weight=False,
+        finishes_exp=False,
         masked=-math.inf,
     ),
-    _rough_weight_terms,
+    _low_precision_exp_sums,
 )
-LOG_SOFTMAX_BACKWARD = _with_rough(
+LOG_SOFTMAX_BACKWARD = _with_low_precision(
     RowPass(
         "log_softmax_backward",
-        exact_raised_share,
+        exact_scaled_exp_difference,
         _log_softmax_terms,
         _log_softmax_summary,
         _log_softmax_backward,
         sums=4,
         takes_grad=True,
     ),
-    _rough_log_softmax_terms,
+    _low_precision_log_softmax_terms,
 )
 LOGSUMEXP = RowPass(
     "logsumexp",
-    raised_share,
-    _weight_terms,
-    _top_and_log,
+    scaled_exp_difference,
+    _exp_sums,
+    _max_and_log,
     _logsumexp,
     sums=2,
-    finishes_weight=False,
+    finishes_exp=False,
     reduces=True,
 )
-LOGSUMEXP_BACKWARD = _with_rough(
+LOGSUMEXP_BACKWARD = _with_low_precision(
     RowPass(
         "logsumexp_backward",
-        exact_raised_share,
-        _weight_terms,
+        exact_scaled_exp_difference,
+        _exp_sums,
         _normaliser,
         _logsumexp_backward,
         sums=2,
         takes_grad=True,
     ),
-    _rough_weight_terms,
+    _low_precision_exp_sums,
 )

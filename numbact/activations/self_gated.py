@@ -10,10 +10,10 @@ from numbact.core.definition import Cost, define
 from numbact.core.dtypes import Array
 from numbact.dispatch import backward, forward
 from numbact.maths.exponential import (
-    DECAY_REACH,
-    NO_TAIL,
-    lowered,
-    raised_exp,
+    DECAY_CUTOFF,
+    NO_LO,
+    scaled_exp,
+    unscale,
 )
 from numbact.maths.logistic import self_gated, self_gated_slope
 from numbact.maths.primitives import (
@@ -33,24 +33,24 @@ from numbact.maths.primitives import (
 
 @scalar
 def _silu(x: float) -> float:
-    a = at_most(abs(x), constant(x, DECAY_REACH))
-    return self_gated(x, a, raised_exp(-a, NO_TAIL))
+    a = at_most(abs(x), constant(x, DECAY_CUTOFF))
+    return self_gated(x, a, scaled_exp(-a, NO_LO))
 
 
 @scalar
 def _silu_slope(x: float) -> float:
-    a = at_most(abs(x), constant(x, DECAY_REACH))
-    return self_gated_slope(x, a, raised_exp(-a, NO_TAIL))
+    a = at_most(abs(x), constant(x, DECAY_CUTOFF))
+    return self_gated_slope(x, a, scaled_exp(-a, NO_LO))
 
 
-def held(x: Array) -> Array:
+def clamped(x: Array) -> Array:
     """x within ±1000. Beyond, a gate's derivatives are 0, and powers of x must not overflow."""
     return hardtanh(x, -1000.0, 1000.0)
 
 
 def gated_second(grad: Array, x: Array, linear: float, cubic: float) -> Array:
     """grad times the second derivative of x·σ(z), for z = linear·x + cubic·x³."""
-    x = held(x)
+    x = clamped(x)
     z, rate = x * (linear + cubic * x * x), linear + 3 * cubic * x * x
     return sigmoid_backward(grad * (2 * rate + x * (6 * cubic * x - rate * rate * tanh(z / 2))), z)
 
@@ -93,31 +93,31 @@ _MISH_LINEAR = (11.0, 22.0)
 
 @scalar
 def _mish_growth(x: float) -> tuple[float, float, float]:
-    """(x held finite, the raised exp(x), exp(x))."""
-    held = at_most(at_least(x, -constant(x, DECAY_REACH)), constant(x, _MISH_LINEAR))
-    raised = raised_exp(held, NO_TAIL)
-    return held, raised, lowered(raised)
+    """(x clamped, the scaled exp(x), exp(x))."""
+    clamped = at_most(at_least(x, -constant(x, DECAY_CUTOFF)), constant(x, _MISH_LINEAR))
+    scaled = scaled_exp(clamped, NO_LO)
+    return clamped, scaled, unscale(scaled)
 
 
 @scalar
 def _mish(x: float) -> float:
     """x·m/(m + 2), with e = exp(x) and m = e·(e + 2)."""
-    held, raised, e = _mish_growth(x)
-    raised_m = fma(raised, e, raised + raised)
-    return select(x > held, x, lowered(mul(held, raised_m / (lowered(raised_m) + TWO))))
+    clamped, scaled, e = _mish_growth(x)
+    scaled_m = fma(scaled, e, scaled + scaled)
+    return select(x > clamped, x, unscale(mul(clamped, scaled_m / (unscale(scaled_m) + TWO))))
 
 
 @scalar
 def _mish_slope(x: float) -> float:
     """e·(e³ + 4e² + (4x + 6)·e + 4x + 4) / (m + 2)²."""
-    held, raised, e = _mish_growth(x)
-    cubic = fma(fma(e + FOUR, e, fma(held, FOUR, SIX)), e, fma(held, FOUR, FOUR))
+    clamped, scaled, e = _mish_growth(x)
+    cubic = fma(fma(e + FOUR, e, fma(clamped, FOUR, SIX)), e, fma(clamped, FOUR, FOUR))
     m = fma(e, e, e + e)
-    return select(x > held, ONE, lowered(mul(raised, cubic) / fma(m, m + FOUR, FOUR)))
+    return select(x > clamped, ONE, unscale(mul(scaled, cubic) / fma(m, m + FOUR, FOUR)))
 
 
 def _mish_second(grad: Array, x: Array) -> Array:
-    x = held(x)
+    x = clamped(x)
     gate, inner = sigmoid(x), softplus(x)
     return tanh_backward(grad * gate * (2 + x * (sigmoid(-x) - 2 * tanh(inner) * gate)), inner)
 

@@ -8,8 +8,8 @@ from numbact.core.definition import Cost, define
 from numbact.core.dtypes import Array
 from numbact.dispatch import backward, forward
 from numbact.maths.exponential import (
-    lowered,
-    raised_decay,
+    scaled_decay,
+    unscale,
 )
 from numbact.maths.logarithm import unit_log1p
 from numbact.maths.logistic import logistic, over_logistic_square
@@ -26,8 +26,8 @@ from numbact.maths.primitives import (
 
 @scalar
 def _sigmoid_slope(x: float) -> float:
-    raised = raised_decay(abs(x))
-    return over_logistic_square(raised, lowered(raised))
+    scaled = scaled_decay(abs(x))
+    return over_logistic_square(scaled, unscale(scaled))
 
 
 def _sigmoid_second(grad: Array, x: Array) -> Array:
@@ -65,7 +65,7 @@ def sigmoid_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None)
 
 @scalar
 def _logsigmoid(x: float) -> float:
-    return at_most(x, ZERO) - unit_log1p(lowered(raised_decay(abs(x))))
+    return at_most(x, ZERO) - unit_log1p(unscale(scaled_decay(abs(x))))
 
 
 @scalar

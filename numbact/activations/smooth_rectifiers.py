@@ -35,9 +35,9 @@ from numbact.maths.primitives import (
 def _softplus(x: float, beta: float, threshold: float) -> float:
     """With z = beta·x: (max(z, 0) + log1p(exp(−|z|))) / beta."""
     z = mul(beta, x)
-    head, root = far_exp(-abs(z))
-    # Where root is not 1, head is so small that log1p is linear in it.
-    excess = times_square(unit_log1p(head) / beta, root)
+    base, root = far_exp(-abs(z))
+    # Where root is not 1, base is so small that log1p is linear in it.
+    excess = times_square(unit_log1p(base) / beta, root)
     return select(z > threshold, x, select(z > ZERO, x + excess, excess))
 
 

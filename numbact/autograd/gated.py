@@ -15,7 +15,7 @@ from numbact.dispatch.gated import GatedRequest, SplitRequest, format_of_pair, h
 @request_rule(GatedRequest)
 def _pair(request: GatedRequest) -> Any:
     gate, a, b = request.gate, operand("a", request.a), operand("b", request.b)
-    form = format_of_pair(a, b)
+    fmt = format_of_pair(a, b)
     if request.grad is None:
 
         def pullback(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
@@ -24,11 +24,11 @@ def _pair(request: GatedRequest) -> Any:
 
         return apply(lambda a, b: gated.forward(gate, a, b, None), Rule(pullback), a, b)
     check_broadcast("grad", request.grad, a.shape, "the result")
-    grad, a, b = (cast(as_array(each), form.compute) for each in (request.grad, a, b))
+    grad, a, b = (cast(as_array(each), fmt.compute) for each in (request.grad, a, b))
     with np.errstate(all="ignore"):
         da = backward(gate.activation, grad * b, a, (), None)
         db = grad * forward(gate.activation, a, (), None)
-        formulas = cast(da, form.dtype), cast(db, form.dtype)
+        formulas = cast(da, fmt.dtype), cast(db, fmt.dtype)
     return tuple(map(with_value, formulas, run_plain(request)))
 
 

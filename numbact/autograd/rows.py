@@ -44,9 +44,9 @@ def _row(request: RowRequest) -> Any:
 
 def _spelled_out(request: RowRequest) -> Any:
     function, grad, x, where = request.function, request.grad, request.x, request.where
-    form, axes = format_of(x), request.axes(x.ndim)
+    fmt, axes = format_of(x), request.axes(x.ndim)
     check_broadcast("grad", grad, request.forward_shape(x.shape, axes), "the result")
-    grad, x = (cast(as_array(each), form.compute) for each in (grad, x))
+    grad, x = (cast(as_array(each), fmt.compute) for each in (grad, x))
     if (dropped := request.dropped(axes)) and grad.ndim:
         grad = grad.reshape(with_ones(grad.shape, dropped, x.ndim))
     if where is not None:
@@ -71,4 +71,4 @@ def _spelled_out(request: RowRequest) -> Any:
             # the other entries give that one, and its derivatives, with their tails.
             dominates = plain(y) > 0.5
             dx = np.where(dominates, -total(np.where(dominates, 0, dx)), dx)
-        return cast(dx, form.dtype)
+        return cast(dx, fmt.dtype)

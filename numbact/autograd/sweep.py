@@ -20,7 +20,7 @@ def sweep(end: Node | None, seed: Any, sources: Sequence[Node], *, release: bool
     found: dict[Node, Any] = dict.fromkeys(sources)
     # The branch not taken of a `where` may overflow.
     with np.errstate(all="ignore"):
-        gradients = {} if end is None else {end: RunningSum(cast(seed, end.form.compute))}
+        gradients = {} if end is None else {end: RunningSum(cast(seed, end.fmt.compute))}
         youngest_first = [(-node.birth, node) for node in gradients]
         while youngest_first:
             _, node = heappop(youngest_first)
@@ -48,7 +48,7 @@ def _pull_back(node: Node, gradient: Any, release: bool) -> list[tuple[Node, Any
     parts = pullback(gradient, result, operands, positions)
     # Gradients of 16-bit values stay in float32 until the sweep is over, and so round once.
     return [
-        (parent, cast(sum_to(part, parent.shape), parent.form.compute))
+        (parent, cast(sum_to(part, parent.shape), parent.fmt.compute))
         for parent, part in zip(parents, parts, strict=True)
         if part is not None
     ]
@@ -58,7 +58,7 @@ def _own(gradient: Any, source: Node, taken: set[int]) -> Any:
     """`gradient` in the source's dtype, and in memory that nothing else refers to."""
     if gradient is None:
         return None
-    gradient = cast(current(gradient), source.form.dtype)
+    gradient = cast(current(gradient), source.fmt.dtype)
     if not source.shape:
         return gradient[()]
     if (array := plain(gradient)).base is not None or id(array) in taken:

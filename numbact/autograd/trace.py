@@ -62,13 +62,13 @@ class Trace:
 class Node:
     """A result's place in the graph. It is younger than its parents, which orders the sweep."""
 
-    __slots__ = ("birth", "form", "parents", "shape", "step")
+    __slots__ = ("birth", "fmt", "parents", "shape", "step")
 
     def __init__(
         self, value: Any, parents: Sequence["Node"] = (), step: Step | None = None
     ) -> None:
         self.birth = next(_clock)
-        self.shape, self.form = value.shape, format_for(value.dtype)
+        self.shape, self.fmt = value.shape, format_for(value.dtype)
         self.parents = parents
         self.step = step
 

@@ -79,7 +79,7 @@ class Variable(Traced):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._node.form.dtype
+        return self._node.fmt.dtype
 
     @property
     def ndim(self) -> int:

@@ -29,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
 
 
-def _routes(definition: Definition, form: Format) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+def _routes(definition: Definition, fmt: Format) -> Iterator[tuple[list[Any], dict[str, Any]]]:
     """(inputs, further arguments) that between them reach each of a function's kernels."""
-    dense = np.full((128, 128), 0.5, form.dtype)
+    dense = np.full((128, 128), 0.5, fmt.dtype)
     yield [dense] * definition.inputs, {}
     if isinstance(definition, Activation):
         yield [dense[0, ::2]], {}
@@ -43,12 +43,12 @@ def _routes(definition: Definition, form: Format) -> Iterator[tuple[list[Any], d
         yield [dense], {"axis": 0, "where": np.ones(128, bool)}
 
 
-def _compile(label: str, form: Format) -> None:
+def _compile(label: str, fmt: Format) -> None:
     forward, examples = targets.load(label)
     backward: Callable[..., Any] = getattr(numbact, f"{forward.__name__}_backward")
-    for inputs, arguments in _routes(CATALOGUE[label], form):
+    for inputs, arguments in _routes(CATALOGUE[label], fmt):
         y = forward(*inputs, **examples | arguments)
-        for dtype in {form.dtype, form.compute}:
+        for dtype in {fmt.dtype, fmt.compute}:
             backward(y.astype(dtype), *inputs, **examples | arguments)
 
 
@@ -66,9 +66,9 @@ def run(arguments: argparse.Namespace) -> int:
     labels = [k for k, each in CATALOGUE.items() if k in names or each.name in names or not names]
     if (folder := cache.writable_folder()) is None:
         raise UsageError("the cache cannot be written: set NUMBACT_CACHE_DIR to a place that can")
-    forms = [form for form in FORMATS.values() if form.name in chosen or not chosen]
+    formats = [fmt for fmt in FORMATS.values() if fmt.name in chosen or not chosen]
     launcher.attendance()
-    for label, form in progress(list(product(labels, forms)), "Compiling"):
-        _compile(label, form)
+    for label, fmt in progress(list(product(labels, formats)), "Compiling"):
+        _compile(label, fmt)
     print_lines(f"{len(list(folder.glob('*.kernel')))} kernels in {folder}")
     return 0

@@ -87,31 +87,31 @@ class Gate(Definition):
         return 1 if self.is_split else 2
 
 
-Four = tuple[float, float, float, float]
+Accumulators = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True, eq=False)
 class RowPass:
     """A row function's forward or backward, as scalar functions that a kernel runs in this order.
 
-    The kernel first finds the row's top: its largest entry, or NaN if it has one.
+    The kernel first finds the row's maximum, which is NaN if any entry is.
     """
 
     name: str
-    weight: Callable[[float, float], float]  # (x, top)
-    terms: Callable[[float, float], Four]  # (weight, grad); each is summed over the row
-    summarise: Callable[[float, Four], Four]  # (top, the sums)
-    finish: Callable[[float, float, Four], float]  # (the weight or x, grad, the summary)
+    exp_term: Callable[[float, float], float]  # (x, row max)
+    terms: Callable[[float, float], Accumulators]  # (exp term, grad); each is summed
+    summarise: Callable[[float, Accumulators], Accumulators]  # (row max, sums)
+    finish: Callable[[float, float, Accumulators], float]  # (exp term or x, grad, summary)
     sums: int  # how many of the terms count
-    finishes_weight: bool = True
+    finishes_exp: bool = True
     takes_grad: bool = False
     reduces: bool = False  # a row has one result, which `finish` takes from the summary alone
     masked: float = 0.0  # the result at an entry that is left out
     # A cheaper pass, which float32's spare digits allow for 16-bit data.
-    rough: "RowPass | None" = None
+    low_precision: "RowPass | None" = None
 
-    def for_data(self, form: Format) -> "RowPass":
-        return self.rough if self.rough and form.is_16_bit else self
+    def for_data(self, fmt: Format) -> "RowPass":
+        return self.low_precision if self.low_precision and fmt.is_16_bit else self
 
 
 @dataclass(frozen=True, eq=False)

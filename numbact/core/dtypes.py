@@ -43,14 +43,14 @@ FLOAT32 = Format("float32", np.dtype(np.float32), np.dtype(np.float32))
 FLOAT64 = Format("float64", np.dtype(np.float64), np.dtype(np.float64))
 BFLOAT16 = Format("bfloat16", np.dtype(np.uint16), np.dtype(np.float32))
 FLOAT16 = Format("float16", np.dtype(np.uint16), np.dtype(np.float32))
-FORMATS = {form.name: form for form in (FLOAT32, FLOAT64, BFLOAT16, FLOAT16)}
+FORMATS = {fmt.name: fmt for fmt in (FLOAT32, FLOAT64, BFLOAT16, FLOAT16)}
 
 
 @lru_cache(64)
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Whether it is one of the four, in either byte order."""
-    form = FORMATS.get(dtype.type.__name__)
-    return form is not None and form.dtype.type is dtype.type
+    fmt = FORMATS.get(dtype.type.__name__)
+    return fmt is not None and fmt.dtype.type is dtype.type
 
 
 @lru_cache(64)

@@ -83,27 +83,27 @@ def are_plain(values: Sequence[object]) -> bool:
 
 
 def checked(
-    parameters: tuple[Parameter, ...], values: Sequence[object], form: Format, shape: Shape
+    parameters: tuple[Parameter, ...], values: Sequence[object], fmt: Format, shape: Shape
 ) -> Sequence[Array]:
     """The values as arrays that fit `shape`, and meet their rules once rounded to the compute type.
 
     Small ones come back rounded. Large ones are left for the target to round as it reads them.
     """
     if are_plain(values):
-        return _checked_plain(parameters, form, *values)
-    return _checked(parameters, values, form, shape)
+        return _checked_plain(parameters, fmt, *values)
+    return _checked(parameters, values, fmt, shape)
 
 
-def is_ready(parameter: Parameter, value: Any, form: Format) -> bool:
+def is_ready(parameter: Parameter, value: Any, fmt: Format) -> bool:
     """Whether this is a small array of the compute type that meets its rule."""
-    if type(value) is not np.ndarray or value.dtype != form.compute or value.size > _BLOCK:
+    if type(value) is not np.ndarray or value.dtype != fmt.compute or value.size > _BLOCK:
         return False
     return bool(np.count_nonzero(parameter.rule.holds(value)) == value.size)
 
 
-def checked_alone(parameter: Parameter, value: object, form: Format) -> Array:
+def checked_alone(parameter: Parameter, value: object, fmt: Format) -> Array:
     """One number, rounded and held to its own rule, where the others are out of reach."""
-    return _checked((replace(parameter, not_below_previous=False),), (value,), form, ())[0]
+    return _checked((replace(parameter, not_below_previous=False),), (value,), fmt, ())[0]
 
 
 def as_given(parameters: tuple[Parameter, ...], values: Sequence[Array]) -> list[float | None]:
@@ -114,13 +114,13 @@ def as_given(parameters: tuple[Parameter, ...], values: Sequence[Array]) -> list
 
 @lru_cache(128, typed=True)
 def _checked_plain(
-    parameters: tuple[Parameter, ...], form: Format, *values: object
+    parameters: tuple[Parameter, ...], fmt: Format, *values: object
 ) -> Sequence[Array]:
-    return _checked(parameters, values, form, ())
+    return _checked(parameters, values, fmt, ())
 
 
 def _checked(
-    parameters: tuple[Parameter, ...], values: Sequence[object], form: Format, shape: Shape
+    parameters: tuple[Parameter, ...], values: Sequence[object], fmt: Format, shape: Shape
 ) -> Sequence[Array]:
     results: list[Array] = []
     # Rounding may overflow, and a signalling NaN raises a flag wherever it goes.
@@ -129,24 +129,24 @@ def _checked(
             given = real_array(parameter.name, parameter.if_none if value is None else value)
             check_broadcast(parameter.name, given, shape)
             if value is not None:
-                _check_rule(parameter, given, form)
-            results.append(given.astype(form.compute) if given.size <= _BLOCK else given)
+                _check_rule(parameter, given, fmt)
+            results.append(given.astype(fmt.compute) if given.size <= _BLOCK else given)
             if parameter.not_below_previous:
-                _check_order(parameters[position - 1].name, parameter.name, form, *results[-2:])
+                _check_order(parameters[position - 1].name, parameter.name, fmt, *results[-2:])
     return results
 
 
-def _check_rule(parameter: Parameter, given: Array, form: Format) -> None:
-    if failure := _first_failure(parameter.rule.holds, form, given):
+def _check_rule(parameter: Parameter, given: Array, fmt: Format) -> None:
+    if failure := _first_failure(parameter.rule.holds, fmt, given):
         index, (rounded,) = failure
         got = f"{given[index]}{_place(index)}"
         if parameter.rule.holds(np.asarray(given[index], np.float64)):
-            got += f", which is {rounded} in {form.compute}"
+            got += f", which is {rounded} in {fmt.compute}"
         raise ValueError(f"{parameter.name} must be {parameter.rule.allowed}; got {got}")
 
 
-def _check_order(low_name: str, high_name: str, form: Format, lows: Array, highs: Array) -> None:
-    if failure := _first_failure(np.less_equal, form, lows, highs):
+def _check_order(low_name: str, high_name: str, fmt: Format, lows: Array, highs: Array) -> None:
+    if failure := _first_failure(np.less_equal, fmt, lows, highs):
         index, (low, high) = failure
         raise ValueError(
             f"{low_name} must be at most {high_name}; "
@@ -155,13 +155,13 @@ def _check_order(low_name: str, high_name: str, form: Format, lows: Array, highs
 
 
 def _first_failure(
-    holds: Callable[..., Array], form: Format, *arrays: Array
+    holds: Callable[..., Array], fmt: Format, *arrays: Array
 ) -> tuple[Shape, list[float]] | None:
     """The index and the rounded values where `holds` first fails. No array is copied whole."""
     blocks = np.nditer(
         arrays,
         ["buffered", "external_loop", "zerosize_ok"],
-        op_dtypes=[form.compute] * len(arrays),
+        op_dtypes=[fmt.compute] * len(arrays),
         order="C",
         casting="unsafe",
         buffersize=_BLOCK,

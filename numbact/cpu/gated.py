@@ -31,12 +31,10 @@ def _row_of(addresses: Any, layout: Any, array: int, row: int, like: Any) -> Any
 
 
 @cache
-def _loop(activation: Activation, grad_form: Format | None, form: Format) -> int:
+def _loop(activation: Activation, grad_fmt: Format | None, fmt: Format) -> int:
     """Its arrays are (y, a, b), or (da, db, grad, a, b). Its constants: a row's length, strides."""
-    element = gated_element(
-        activation, loop_codec(grad_form, form), grad_form and codec_for(grad_form)
-    )
-    mapping, is_forward = mapping_for(grad_form, form), grad_form is None
+    element = gated_element(activation, loop_codec(grad_fmt, fmt), grad_fmt and codec_for(grad_fmt))
+    mapping, is_forward = mapping_for(grad_fmt, fmt), grad_fmt is None
 
     def loop(start: int, stop: int, like: Any, like_grad: Any, at: Any, layout: Any) -> None:
         length = layout[0]
@@ -50,7 +48,7 @@ def _loop(activation: Activation, grad_form: Format | None, form: Format) -> int
                 a, b = _row_of(at, layout, 3, row, like), _row_of(at, layout, 4, row, like)
                 mapping(element, first, end, (p, q), (r, a, b), ())
 
-    dtypes = form.storage, (grad_form or form).storage, _WORDS, _WORDS
+    dtypes = fmt.storage, (grad_fmt or fmt).storage, _WORDS, _WORDS
     return compile_loop(element.__name__, loop, *dtypes)
 
 
@@ -62,13 +60,13 @@ def plan_for(
     rows: Shape = (_ENDLESS, 0, 0, 0, 0, 0),
 ) -> Plan | None:
     """By default for contiguous arrays. None where the loop cannot read these dtypes."""
-    form = format_for(dtype)
-    if dtype != form.dtype:
+    fmt = format_for(dtype)
+    if dtype != fmt.dtype:
         return None
-    if grad_dtype is not None and grad_dtype not in (dtype, form.compute):
+    if grad_dtype is not None and grad_dtype not in (dtype, fmt.compute):
         return None
-    loop = _loop(activation, None if grad_dtype is None else format_for(grad_dtype), form)
-    return Plan(loop, np.array(rows, _WORDS), grain_of(activation, form), arrays=5)
+    loop = _loop(activation, None if grad_dtype is None else format_for(grad_dtype), fmt)
+    return Plan(loop, np.array(rows, _WORDS), grain_of(activation, fmt), arrays=5)
 
 
 @lru_cache(128)
@@ -102,24 +100,24 @@ def _five(arrays: Sequence[Array]) -> Sequence[Array]:
 
 
 def run(
-    activation: Activation, form: Format, grad: Array | None, a: Array, b: Array, *outs: Array
+    activation: Activation, fmt: Format, grad: Array | None, a: Array, b: Array, *outs: Array
 ) -> None:
     if a.size == 0:
         return
     inputs = [clear_of(each, *outs) for each in (grad, a, b) if each is not None]
     views = in_memory_order(outs[0], [*outs[1:], *inputs])
-    grad_dtype = None if grad is None else form.grad_format(grad.dtype).dtype
-    dtypes = [each for each in (grad_dtype, form.dtype, form.dtype) if each is not None]
+    grad_dtype = None if grad is None else fmt.grad_format(grad.dtype).dtype
+    dtypes = [each for each in (grad_dtype, fmt.dtype, fmt.dtype) if each is not None]
 
     arrays = _five(views)
     rows = _as_rows(views[0].shape, tuple(v.itemsize for v in arrays), *(v.strides for v in arrays))
     if rows and [each.dtype for each in inputs] == dtypes:
-        plan = plan_for(activation, grad_dtype, form.dtype, rows)
+        plan = plan_for(activation, grad_dtype, fmt.dtype, rows)
         assert plan is not None
         plan.run(a.size, *arrays)
         return
 
-    dense = plan_for(activation, grad_dtype, form.dtype)
+    dense = plan_for(activation, grad_dtype, fmt.dtype)
     assert dense is not None
 
     def fill(*blocks: Array) -> None:

@@ -37,20 +37,20 @@ _ALL_BFLOAT16 = Codec(
 )
 
 
-def loop_codec(grad_form: Format | None, form: Format) -> Codec:
+def loop_codec(grad_fmt: Format | None, fmt: Format) -> Codec:
     """The codec of x and the result in a loop, whose parameters hold no NaN but NumPy's own."""
-    return _ALL_BFLOAT16 if form is BFLOAT16 and grad_form in (None, form) else codec_for(form)
+    return _ALL_BFLOAT16 if fmt is BFLOAT16 and grad_fmt in (None, fmt) else codec_for(fmt)
 
 
 @cache
-def codec_for(form: Format) -> Codec:
-    if form is BFLOAT16:
-        return Codec(form.name, conversions.widen_bfloat16, conversions.narrow_bfloat16)
-    if form is not FLOAT16:
-        return Codec(form.name, conversions.unchanged, conversions.unchanged)
+def codec_for(fmt: Format) -> Codec:
+    if fmt is BFLOAT16:
+        return Codec(fmt.name, conversions.widen_bfloat16, conversions.narrow_bfloat16)
+    if fmt is not FLOAT16:
+        return Codec(fmt.name, conversions.unchanged, conversions.unchanged)
     # Without the instructions LLVM calls helpers that Numba does not link, and the process dies.
     if has_features("avx", "f16c"):
         return Codec(
-            form.name, conversions.widen_float16_natively, conversions.narrow_float16_natively
+            fmt.name, conversions.widen_float16_natively, conversions.narrow_float16_natively
         )
-    return Codec(form.name, conversions.widen_float16, conversions.narrow_float16)
+    return Codec(fmt.name, conversions.widen_float16, conversions.narrow_float16)

@@ -17,23 +17,23 @@ from numbact.elements import Codec, backward_element, forward_element, named_sca
 from numbact.maths.primitives import ZERO, scalar
 
 
-def element_for(activation: Activation, grad_form: Format | None, codec: Codec) -> Kernel:
+def element_for(activation: Activation, grad_fmt: Format | None, codec: Codec) -> Kernel:
     """The scalar function of the forward, or, given grad's format, that of the backward."""
-    if grad_form is None:
+    if grad_fmt is None:
         return forward_element(activation, codec)
-    return backward_element(activation, codec, codec_for(grad_form))
+    return backward_element(activation, codec, codec_for(grad_fmt))
 
 
-def computing_loop(activation: Activation, grad_form: Format | None, form: Format) -> int:
+def computing_loop(activation: Activation, grad_fmt: Format | None, fmt: Format) -> int:
     """The loop whose constants are the activation's parameters."""
-    element = element_for(activation, grad_form, loop_codec(grad_form, form))
-    streams = activation.cost is Cost.SLIGHT and not form.is_16_bit
-    mapping = map_lines if streams else mapping_for(grad_form, form)
-    return loop_over(mapping, element, grad_form, form, form.compute, len(activation.parameters))
+    element = element_for(activation, grad_fmt, loop_codec(grad_fmt, fmt))
+    streams = activation.cost is Cost.SLIGHT and not fmt.is_16_bit
+    mapping = map_lines if streams else mapping_for(grad_fmt, fmt)
+    return loop_over(mapping, element, grad_fmt, fmt, fmt.compute, len(activation.parameters))
 
 
-def mapping_for(grad_form: Format | None, form: Format) -> Kernel:
-    return map_pairs if form is BFLOAT16 and grad_form in (None, form) else map_elements
+def mapping_for(grad_fmt: Format | None, fmt: Format) -> Kernel:
+    return map_pairs if fmt is BFLOAT16 and grad_fmt in (None, fmt) else map_elements
 
 
 @scalar
@@ -44,8 +44,8 @@ def _whole(constants: Any, like: Any) -> Any:
 def loop_over(
     mapping: Kernel,
     element: Kernel,
-    grad_form: Format | None,
-    form: Format,
+    grad_fmt: Format | None,
+    fmt: Format,
     constants_dtype: np.dtype[Any],
     constants_count: int | None,
 ) -> int:
@@ -58,9 +58,9 @@ def loop_over(
     def backward(start: int, stop: int, out: Any, grad: Any, x: Any, constants: Any) -> None:
         mapping(element, start, stop, (out,), (grad, x), read(constants, like))
 
-    dtypes = form.storage, (grad_form or form).storage, form.storage, constants_dtype
+    dtypes = fmt.storage, (grad_fmt or fmt).storage, fmt.storage, constants_dtype
     return compile_loop(
-        f"{element.__name__}_to_{form.name}", forward if grad_form is None else backward, *dtypes
+        f"{element.__name__}_to_{fmt.name}", forward if grad_fmt is None else backward, *dtypes
     )
 
 
@@ -82,9 +82,9 @@ def _both(p: float, q: float) -> tuple[float, ...]:
 
 
 @cache
-def varying_loop(activation: Activation, grad_form: Format | None, form: Format) -> int:
+def varying_loop(activation: Activation, grad_fmt: Format | None, fmt: Format) -> int:
     """The loop whose constants are the addresses of one or two parameters' elements."""
-    inner, count = element_for(activation, grad_form, codec_for(form)), len(activation.parameters)
+    inner, count = element_for(activation, grad_fmt, codec_for(fmt)), len(activation.parameters)
 
     chosen = _first if count == 1 else _both
 
@@ -94,8 +94,8 @@ def varying_loop(activation: Activation, grad_form: Format | None, form: Format)
     def backward(grad: Any, x: Any, p: float, q: float, unused: Any) -> Any:
         return inner(grad, x, chosen(p, q))
 
-    element = named_scalar(f"{inner.__name__}_varying", forward if grad_form is None else backward)
-    is_forward = grad_form is None
+    element = named_scalar(f"{inner.__name__}_varying", forward if grad_fmt is None else backward)
+    is_forward = grad_fmt is None
 
     def loop(start: int, stop: int, out: Any, grad: Any, x: Any, constants: Any) -> None:
         addresses = words_at(address_of(constants))
@@ -105,5 +105,5 @@ def varying_loop(activation: Activation, grad_form: Format | None, form: Format)
         else:
             map_elements(element, start, stop, (out,), (grad, x, p, q), ())
 
-    dtypes = form.storage, (grad_form or form).storage, form.storage, form.compute
+    dtypes = fmt.storage, (grad_fmt or fmt).storage, fmt.storage, fmt.compute
     return compile_loop(element.__name__, loop, *dtypes)

@@ -23,17 +23,17 @@ MAX_PLANS = 128
 _GRAIN_BYTES = {Cost.SLIGHT: 1 << 16, Cost.EXPONENTIAL: 1 << 14, Cost.HEAVY: 1 << 14}
 
 
-def grain_of(activation: Activation, form: Format) -> int:
-    return _GRAIN_BYTES[activation.cost] // form.dtype.itemsize
+def grain_of(activation: Activation, fmt: Format) -> int:
+    return _GRAIN_BYTES[activation.cost] // fmt.dtype.itemsize
 
 
 def has_plan(
     grad_dtype: np.dtype[Any] | None, dtype: np.dtype[Any], values: Sequence[object]
 ) -> bool:
     """Whether the loops can take such operands as they are."""
-    form = format_for(dtype)
-    reads_grad = grad_dtype is None or grad_dtype in (form.dtype, form.compute)
-    return dtype == form.dtype and reads_grad and are_plain(values)
+    fmt = format_for(dtype)
+    reads_grad = grad_dtype is None or grad_dtype in (fmt.dtype, fmt.compute)
+    return dtype == fmt.dtype and reads_grad and are_plain(values)
 
 
 @lru_cache(MAX_PLANS, typed=True)
@@ -46,16 +46,16 @@ def plan_for(
     """
     if not has_plan(grad_dtype, dtype, values):
         raise TypeError("a plan is for plain scalars, and for dtypes that a loop reads")
-    form, grad_form = format_for(dtype), None if grad_dtype is None else format_for(grad_dtype)
-    parameters = np.array(checked(activation.parameters, values, form, ()), form.compute)
+    fmt, grad_fmt = format_for(dtype), None if grad_dtype is None else format_for(grad_dtype)
+    parameters = np.array(checked(activation.parameters, values, fmt, ()), fmt.compute)
     parameters[parameters == 0] = 0  # -0.0 finds the plan of 0.0, so both must give the same
     parameters[np.isnan(parameters)] = np.nan  # without a payload, as `loop_codec` needs
-    grain, sizes = grain_of(activation, form), (dtype.itemsize, (grad_form or form).dtype.itemsize)
-    if form.is_16_bit and tables.is_worth_a_table(activation):
-        build = tables.value_table if grad_form is None else tables.slope_table
-        if (table := build(activation, form, parameters)) is not None:
-            return DensePlan(tables.lookup_loop(grad_form, form), table, grain, sizes)
-    return DensePlan(computing_loop(activation, grad_form, form), parameters, grain, sizes)
+    grain, sizes = grain_of(activation, fmt), (dtype.itemsize, (grad_fmt or fmt).dtype.itemsize)
+    if fmt.is_16_bit and tables.is_worth_a_table(activation):
+        build = tables.value_table if grad_fmt is None else tables.slope_table
+        if (table := build(activation, fmt, parameters)) is not None:
+            return DensePlan(tables.lookup_loop(grad_fmt, fmt), table, grain, sizes)
+    return DensePlan(computing_loop(activation, grad_fmt, fmt), parameters, grain, sizes)
 
 
 @lru_cache(MAX_PLANS, typed=True)
@@ -82,14 +82,14 @@ def varying_plan(
     strides: tuple[Shape, ...],
 ) -> Plan:
     """For out, grad, x and one or two parameters, which are arrays of the compute type."""
-    form, grad_form = (
+    fmt, grad_fmt = (
         format_for(dtype),
         None if grad_dtype is None else format_for(grad_dtype),
     )
     layouts = _layouts(grad_dtype, dtype, strides)
-    layouts += [(form.compute.itemsize, each) for each in strides[3:]]
-    loop = varying_loop(activation, grad_form, form)
-    return walking_plan(loop, None, grain_of(activation, form), shape, layouts)
+    layouts += [(fmt.compute.itemsize, each) for each in strides[3:]]
+    loop = varying_loop(activation, grad_fmt, fmt)
+    return walking_plan(loop, None, grain_of(activation, fmt), shape, layouts)
 
 
 @lru_cache(MAX_PLANS)

@@ -22,7 +22,7 @@ _MOST_WALKED_PARAMETERS = 2
 
 def run(
     activation: Activation,
-    form: Format,
+    fmt: Format,
     grad: Array | None,
     x: Array,
     parameters: Sequence[Array],
@@ -31,33 +31,31 @@ def run(
     if out.size == 0:
         return
     inputs = [clear_of(operand, out) for operand in (grad, x) if operand is not None]
-    grad_dtype = None if grad is None else form.grad_format(grad.dtype).dtype
-    dtypes = [dtype for dtype in (grad_dtype, form.dtype) if dtype is not None]
+    grad_dtype = None if grad is None else fmt.grad_format(grad.dtype).dtype
+    dtypes = [dtype for dtype in (grad_dtype, fmt.dtype) if dtype is not None]
     if grad is not None and grad.size <= _SMALL:
         inputs[0] = converted(inputs[0], dtypes[0])
     is_readable = [operand.dtype for operand in inputs] == dtypes
 
     if any(parameter.size > 1 for parameter in parameters):
         parameters = [clear_of(parameter, out) for parameter in parameters]
-        is_readable &= all(each.dtype == form.compute for each in parameters)
+        is_readable &= all(each.dtype == fmt.compute for each in parameters)
         if is_readable and len(parameters) <= _MOST_WALKED_PARAMETERS:
             arrays = out, inputs[0], inputs[-1], *parameters
-            plan = varying_plan(activation, grad_dtype, form.dtype, out.shape, _strides(arrays))
+            plan = varying_plan(activation, grad_dtype, fmt.dtype, out.shape, _strides(arrays))
             plan.run(out.size, *(*arrays, out)[:5])
         else:
-            _run_ufunc(activation, form, inputs, parameters, out)
+            _run_ufunc(activation, fmt, inputs, parameters, out)
         return
 
     values = as_given(activation.parameters, parameters)
     if is_readable:
         arrays = out, inputs[0], inputs[-1]
-        plan = strided_plan(
-            activation, grad_dtype, form.dtype, out.shape, _strides(arrays), *values
-        )
+        plan = strided_plan(activation, grad_dtype, fmt.dtype, out.shape, _strides(arrays), *values)
         plan.run(out.size, *arrays, out, out)
     else:
         out, *inputs = in_memory_order(out, inputs)
-        _run_staged(plan_for(activation, grad_dtype, form.dtype, *values), inputs, dtypes, out)
+        _run_staged(plan_for(activation, grad_dtype, fmt.dtype, *values), inputs, dtypes, out)
 
 
 def _strides(arrays: Sequence[Array]) -> tuple[Shape, ...]:
@@ -78,7 +76,7 @@ def _run_staged(
 
 def _run_ufunc(
     activation: Activation,
-    form: Format,
+    fmt: Format,
     inputs: Sequence[Array],
     parameters: Sequence[Array],
     out: Array,
@@ -86,11 +84,11 @@ def _run_ufunc(
     def fill(result: Array, *blocks: Array) -> None:
         # A ufunc's loop is vectorised only where every operand has unit stride.
         dense = [np.ascontiguousarray(block) for block in blocks]
-        ufuncs.apply(activation, form, dense[: len(inputs)], dense[len(inputs) :], result)
+        ufuncs.apply(activation, fmt, dense[: len(inputs)], dense[len(inputs) :], result)
 
     if out.size <= _SMALL and out.flags.c_contiguous:
         with ieee_mode():
-            ufuncs.apply(activation, form, inputs, parameters, out)
+            ufuncs.apply(activation, fmt, inputs, parameters, out)
     else:
         out, *operands = in_memory_order(out, [*inputs, *parameters])
         fill_blocks(fill, [out], operands)

@@ -39,8 +39,8 @@ def _accumulate(totals: Any, place: int, error_place: int, term: float) -> None:
 
 
 @cache
-def _summing_loop(partial: Partial, grad_form: Format, form: Format) -> int:
-    element = partial_element(partial, codec_for(form), codec_for(grad_form), FLOAT64)
+def _summing_loop(partial: Partial, grad_fmt: Format, fmt: Format) -> int:
+    element = partial_element(partial, codec_for(fmt), codec_for(grad_fmt), FLOAT64)
 
     def loop(first: int, end: int, totals: Any, grad: Any, x: Any, constants: Any) -> None:
         """Sum some of the pieces. Element i belongs to place (i // inner) % places."""
@@ -70,7 +70,7 @@ def _summing_loop(partial: Partial, grad_form: Format, form: Format) -> int:
                 if place == places:
                     place = 0
 
-    dtypes = np.dtype(np.float64), grad_form.storage, form.storage, np.dtype(np.int64)
+    dtypes = np.dtype(np.float64), grad_fmt.storage, fmt.storage, np.dtype(np.int64)
     return compile_loop(element.__name__, loop, *dtypes)
 
 
@@ -161,24 +161,24 @@ def _sum_staged(summing: Plan, totals: Array, grad: Array, x: Array, dtypes: _Dt
 
 def dense_total(partial: Partial, grad: Array, x: Array) -> Array | None:
     """For one number's gradient, in x's dtype. None unless grad and x are contiguous and alike."""
-    form, is_dense = format_for(x.dtype), x.flags.c_contiguous and grad.flags.c_contiguous
-    if not (is_dense and x.size and x.shape == grad.shape and x.dtype == grad.dtype == form.dtype):
+    fmt, is_dense = format_for(x.dtype), x.flags.c_contiguous and grad.flags.c_contiguous
+    if not (is_dense and x.size and x.shape == grad.shape and x.dtype == grad.dtype == fmt.dtype):
         return None
-    reduction = _reduction(_summing_loop(partial, form, form), x.shape, x.strides, ())
-    return converted(_run(reduction, grad, x), form.dtype)
+    reduction = _reduction(_summing_loop(partial, fmt, fmt), x.shape, x.strides, ())
+    return converted(_run(reduction, grad, x), fmt.dtype)
 
 
 def parameter_gradient(
-    partial: Partial, form: Format, grad: Array, x: Array, shape: tuple[int, ...]
+    partial: Partial, fmt: Format, grad: Array, x: Array, shape: tuple[int, ...]
 ) -> Array:
     """The sum of grad·partial(x) over the axes along which `shape` broadcasts, in float64."""
     if x.size == 0:
         return np.zeros(shape)
-    grad_form = form.grad_format(grad.dtype)
-    reduction = _reduction(_summing_loop(partial, grad_form, form), x.shape, x.strides, shape)
+    grad_fmt = fmt.grad_format(grad.dtype)
+    reduction = _reduction(_summing_loop(partial, grad_fmt, fmt), x.shape, x.strides, shape)
     grad = grad if grad.shape == x.shape else np.broadcast_to(grad, x.shape)
     grad, x = grad.transpose(reduction.order), x.transpose(reduction.order)
-    dtypes = grad_form.dtype, form.dtype
+    dtypes = grad_fmt.dtype, fmt.dtype
     is_ready = (grad.dtype, x.dtype) == dtypes and grad.flags.c_contiguous and x.flags.c_contiguous
     if is_ready or x.size <= 4 * _WINDOW:  # a small copy is quicker in one go
         sums = _run(reduction, converted(grad, dtypes[0]), converted(x, dtypes[1]))

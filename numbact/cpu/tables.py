@@ -26,19 +26,19 @@ def is_worth_a_table(activation: Activation) -> bool:
     return activation.cost >= (Cost.HEAVY if vector_bytes() >= 64 else Cost.EXPONENTIAL)
 
 
-def value_table(activation: Activation, form: Format, parameters: Array) -> Array:
+def value_table(activation: Activation, fmt: Format, parameters: Array) -> Array:
     table = np.arange(_SIZE, dtype=np.uint16)
-    Plan(computing_loop(activation, None, form), parameters, _SIZE).run(_SIZE, table, table, table)
+    Plan(computing_loop(activation, None, fmt), parameters, _SIZE).run(_SIZE, table, table, table)
     return table
 
 
-def slope_table(activation: Activation, form: Format, parameters: Array) -> Array | None:
+def slope_table(activation: Activation, fmt: Format, parameters: Array) -> Array | None:
     """None where these parameters make a piece flat: no slope gives 0 for an infinite grad."""
     plan = Plan(computing_loop(activation, FLOAT32, FLOAT32), parameters, _SIZE)
 
     def backward(grad: float) -> Array:
         dx = np.full(_SIZE, grad, np.float32)
-        plan.run(_SIZE, dx, dx, _every_value(form))
+        plan.run(_SIZE, dx, dx, _every_value(fmt))
         return dx
 
     if activation.flat is not None and not np.isnan(backward(np.nan)).all():
@@ -47,8 +47,8 @@ def slope_table(activation: Activation, form: Format, parameters: Array) -> Arra
 
 
 @cache
-def _every_value(form: Format) -> Array:
-    return converted(np.arange(_SIZE, dtype=np.uint16).view(form.dtype), FLOAT32.dtype)
+def _every_value(fmt: Format) -> Array:
+    return converted(np.arange(_SIZE, dtype=np.uint16).view(fmt.dtype), FLOAT32.dtype)
 
 
 @scalar
@@ -57,14 +57,14 @@ def look_up_value(x: Any, table: Any) -> Any:
 
 
 @cache
-def lookup_loop(grad_form: Format | None, form: Format) -> int:
+def lookup_loop(grad_fmt: Format | None, fmt: Format) -> int:
     """The loop whose constants are a table."""
-    if grad_form is None:
-        return loop_over(map_pairs_unvectorised, look_up_value, None, form, form.storage, None)
-    widen_grad, narrow = codec_for(grad_form).widen, loop_codec(grad_form, form).narrow
+    if grad_fmt is None:
+        return loop_over(map_pairs_unvectorised, look_up_value, None, fmt, fmt.storage, None)
+    widen_grad, narrow = codec_for(grad_fmt).widen, loop_codec(grad_fmt, fmt).narrow
 
     def element(grad: Any, x: Any, table: Any) -> Any:
         return narrow(mul(widen_grad(grad), table[x]))
 
-    named = named_scalar(f"look_up_slope_{grad_form.name}_{form.name}", element)
-    return loop_over(mapping_for(grad_form, form), named, grad_form, form, FLOAT32.storage, None)
+    named = named_scalar(f"look_up_slope_{grad_fmt.name}_{fmt.name}", element)
+    return loop_over(mapping_for(grad_fmt, fmt), named, grad_fmt, fmt, FLOAT32.storage, None)

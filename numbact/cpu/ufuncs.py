@@ -16,10 +16,10 @@ from numbact.maths.primitives import ZERO
 
 
 @cache
-def _ufunc(activation: Activation, is_backward: bool, form: Format) -> tuple[Kernel, Any]:
+def _ufunc(activation: Activation, is_backward: bool, fmt: Format) -> tuple[Kernel, Any]:
     """The ufunc, and the dtypes of its inputs and its output."""
-    grad_form = form.computing if is_backward else None
-    element = element_for(activation, grad_form, codec_for(form))
+    grad_fmt = fmt.computing if is_backward else None
+    element = element_for(activation, grad_fmt, codec_for(fmt))
     # A ufunc's arity must be spelled out, so its one line of source is written here.
     operands = "grad, x" if is_backward else "x"
     parameters = "".join(f"p{position}, " for position in range(len(activation.parameters)))
@@ -28,15 +28,15 @@ def _ufunc(activation: Activation, is_backward: bool, form: Format) -> tuple[Ker
     source = f"lambda {operands}, {parameters}: element({operands}, ({values}))"
     function = eval(source, {"__name__": __name__, "element": element, "ZERO": ZERO})
 
-    inputs = [form.compute, form.storage] if is_backward else [form.storage]
-    inputs += [form.compute] * len(activation.parameters)
-    signature = numba.from_dtype(form.storage)(*map(numba.from_dtype, inputs))
-    return vectorized(f"{element.__name__}_ufunc", function, signature), (*inputs, form.storage)
+    inputs = [fmt.compute, fmt.storage] if is_backward else [fmt.storage]
+    inputs += [fmt.compute] * len(activation.parameters)
+    signature = numba.from_dtype(fmt.storage)(*map(numba.from_dtype, inputs))
+    return vectorized(f"{element.__name__}_ufunc", function, signature), (*inputs, fmt.storage)
 
 
 def apply(
     activation: Activation,
-    form: Format,
+    fmt: Format,
     inputs: Sequence[Array],
     parameters: Sequence[Array],
     out: Array,
@@ -47,9 +47,9 @@ def apply(
     granted that the output has too, and writes to the wrong places.
     """
     *grad, x = inputs
-    ufunc, dtypes = _ufunc(activation, bool(grad), form)
-    if form.is_16_bit:
-        x, out = x.view(form.storage.newbyteorder(x.dtype.byteorder)), out.view(form.storage)
+    ufunc, dtypes = _ufunc(activation, bool(grad), fmt)
+    if fmt.is_16_bit:
+        x, out = x.view(fmt.storage.newbyteorder(x.dtype.byteorder)), out.view(fmt.storage)
     # Both sides of a select are computed, and the side not taken may raise any flag.
     with np.errstate(all="ignore"):
         ufunc(*grad, x, *parameters, out=out, signature=dtypes, casting="unsafe", order="C")

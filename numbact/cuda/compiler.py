@@ -20,7 +20,7 @@ _CODES = {types.int64: "q", types.float32: "f", types.float64: "d"}
 
 
 @dataclass(frozen=True, eq=False)
-class Blueprint:
+class KernelSpec:
     name: str
     signature: tuple[Any, ...]  # scalars and tuples of them, which a launch passes flat
     source: Callable[..., None]
@@ -33,20 +33,20 @@ class Blueprint:
         return function
 
 
-LAUNCHERS: dict[tuple[Blueprint, int], Launcher] = {}
+LAUNCHERS: dict[tuple[KernelSpec, int], Launcher] = {}
 
 
-def launcher_for(blueprint: Blueprint, device: int) -> Launcher:
+def launcher_for(spec: KernelSpec, device: int) -> Launcher:
     """The device must be current."""
-    key = blueprint, device
+    key = spec, device
     if key not in LAUNCHERS:
         with compiling():
             if key not in LAUNCHERS:
-                LAUNCHERS[key] = _compiled(blueprint, device)
+                LAUNCHERS[key] = _compiled(spec, device)
     return LAUNCHERS[key]
 
 
-def _compiled(blueprint: Blueprint, device: int) -> Launcher:
+def _compiled(spec: KernelSpec, device: int) -> Launcher:
     cuda = toolkit.runtime()
     capability = tuple(cuda.gpus[device].compute_capability)
     if capability < _OLDEST:
@@ -55,10 +55,8 @@ def _compiled(blueprint: Blueprint, device: int) -> Launcher:
             + "got {}.{}".format(*capability)
         )
     # Without link-time optimisation, the PTX that the tests execute is the PTX that runs.
-    kernel = cuda.jit(blueprint.function(capability), lto=False, debug=False).compile(
-        blueprint.signature
-    )
-    return Launcher(kernel, [_CODES[each] for each in _scalars(blueprint.signature)])
+    kernel = cuda.jit(spec.function(capability), lto=False, debug=False).compile(spec.signature)
+    return Launcher(kernel, [_CODES[each] for each in _scalars(spec.signature)])
 
 
 def _scalars(kinds: Any) -> Iterator[Any]:

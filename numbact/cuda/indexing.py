@@ -25,7 +25,7 @@ def axes_type(operands: int, rank: int = RANK) -> Any:
     return types.UniTuple(types.UniTuple(types.int64, 3 + operands), rank)
 
 
-def described(axes: Sequence[Axis], operands: int, rank: int = RANK) -> Shape:
+def packed_axes(axes: Sequence[Axis], operands: int, rank: int = RANK) -> Shape:
     """The arguments for `axes_type`. The outermost axis takes all of the index that is left."""
     numbers: list[int] = []
     for position, (length, strides) in enumerate(axes, 1):
@@ -43,7 +43,7 @@ def divider(length: int) -> tuple[int, int]:
 
 
 @primitive
-def located(_: Any, index: Any, axes: Any, addresses: Any) -> Any:
+def element_addresses(_: Any, index: Any, axes: Any, addresses: Any) -> Any:
     """`addresses`, each moved to its operand's element number `index`."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:

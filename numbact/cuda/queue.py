@@ -8,7 +8,7 @@ import numpy as np
 from numbact.core.dtypes import Shape
 from numbact.core.layout import dense_strides
 from numbact.cuda import driver
-from numbact.cuda.compiler import Blueprint, launcher_for
+from numbact.cuda.compiler import KernelSpec, launcher_for
 from numbact.cuda.libraries import library_of
 from numbact.cuda.views import View
 
@@ -63,6 +63,6 @@ class Queue:
         )
         return View(address, shape, dense_strides(shape, dtype.itemsize, order), dtype, array)
 
-    def launch(self, blueprint: Blueprint, threads: int, arguments: Sequence[float]) -> None:
+    def launch(self, spec: KernelSpec, threads: int, arguments: Sequence[float]) -> None:
         if threads:
-            launcher_for(blueprint, self._device)(self._stream, threads, arguments)
+            launcher_for(spec, self._device)(self._stream, threads, arguments)

@@ -12,8 +12,8 @@ from numbact.core.dtypes import Format, Shape, format_for
 from numbact.core.layout import Axis, by_stride, merged_axes
 from numbact.cuda import kernels
 from numbact.cuda.access import VECTOR_BYTES
-from numbact.cuda.compiler import Blueprint
-from numbact.cuda.indexing import RANK, described
+from numbact.cuda.compiler import KernelSpec
+from numbact.cuda.indexing import RANK, packed_axes
 from numbact.cuda.queue import Queue
 from numbact.cuda.views import View, memory_order
 
@@ -21,17 +21,17 @@ from numbact.cuda.views import View, memory_order
 Operand = View | float
 
 
-def grad_format(grad: Operand | None, form: Format) -> Format | None:
+def grad_format(grad: Operand | None, fmt: Format) -> Format | None:
     if grad is None:
         return None
-    return form.grad_format(grad.dtype) if isinstance(grad, View) else form
+    return fmt.grad_format(grad.dtype) if isinstance(grad, View) else fmt
 
 
-def readable(queue: Queue, view: View, form: Format, *outs: View) -> View:
-    """`view`, or a copy if it is not aligned, in `form`, and safe from writes to `outs`."""
-    if view.dtype == form.dtype and view.is_aligned and not any(map(view.is_disturbed_by, outs)):
+def readable(queue: Queue, view: View, fmt: Format, *outs: View) -> View:
+    """`view`, or a copy if it is not aligned, in `fmt`, and safe from writes to `outs`."""
+    if view.dtype == fmt.dtype and view.is_aligned and not any(map(view.is_disturbed_by, outs)):
         return view
-    staged = queue.empty(view.shape, form.dtype, memory_order(view.shape, view.strides))
+    staged = queue.empty(view.shape, fmt.dtype, memory_order(view.shape, view.strides))
     copy(queue, view, staged)
     return staged
 
@@ -46,23 +46,23 @@ def aligned(queue: Queue, *outs: View) -> Iterator[list[View]]:
             copy(queue, result, out)
 
 
-def gathered(queue: Queue, view: View, shape: Shape, order: Shape, form: Format) -> View:
+def gathered(queue: Queue, view: View, shape: Shape, order: Shape, fmt: Format) -> View:
     """A dense copy of `view`, broadcast to `shape`, with its axes in `order`."""
-    dense = queue.empty(shape, form.dtype, order)
+    dense = queue.empty(shape, fmt.dtype, order)
     copy(queue, view, dense)
     return dense
 
 
 def copy(queue: Queue, source: View, out: View) -> None:
     is_aligned = source.is_aligned and out.is_aligned
-    blueprint = kernels.copying(source.dtype, format_for(out.dtype), is_aligned)
-    _launch_strided(queue, blueprint, [out, source], ())
+    spec = kernels.copying(source.dtype, format_for(out.dtype), is_aligned)
+    _launch_strided(queue, spec, [out, source], ())
 
 
 def run(
     queue: Queue,
     activation: Activation,
-    form: Format,
+    fmt: Format,
     grad: Operand | None,
     x: View,
     parameters: Sequence[Operand],
@@ -75,20 +75,20 @@ def run(
         return
     if not out.is_aligned:
         with aligned(queue, out) as (result,):
-            run(queue, activation, form, grad, x, parameters, result, True)
+            run(queue, activation, fmt, grad, x, parameters, result, True)
         return
 
     def staged(operand: Any, wanted: Format) -> Any:
         outs = () if is_fresh else (out,)
         return readable(queue, operand, wanted, *outs) if type(operand) is View else operand
 
-    grad_form = grad_format(grad, form)
-    x, grad = staged(x, form), staged(grad, grad_form or form)
+    grad_fmt = grad_format(grad, fmt)
+    x, grad = staged(x, fmt), staged(grad, grad_fmt or fmt)
     if _try_dense(queue, activation, grad, x, parameters, out, None):
         return
-    rest = ([] if grad is None else [grad]) + [staged(each, form.computing) for each in parameters]
+    rest = ([] if grad is None else [grad]) + [staged(each, fmt.computing) for each in parameters]
     constants = [0.0 if isinstance(each, View) else each for each in rest]
-    _launch_strided(queue, kernels.strided(activation, grad_form, form), [out, x, *rest], constants)
+    _launch_strided(queue, kernels.strided(activation, grad_fmt, fmt), [out, x, *rest], constants)
 
 
 def _try_dense(
@@ -111,38 +111,32 @@ def _try_dense(
         addresses = out.address, grad.address, x.address
     if plan is None or (written and any(v and v.is_disturbed_by(out) for v in (x, grad))):
         return False
-    blueprint, count, lanes = plan
+    spec, count, lanes = plan
     vectors = count // lanes
     if math.gcd(*addresses) % VECTOR_BYTES:
         if not all(view.is_aligned for view in (out, x, grad) if view):
             return False
         vectors = 0
-    queue.launch(
-        blueprint, count - vectors * (lanes - 1), (count, vectors, *addresses, *parameters)
-    )
+    queue.launch(spec, count - vectors * (lanes - 1), (count, vectors, *addresses, *parameters))
     return True
 
 
 @lru_cache(256)
-def _dense_plan(activation: Activation, *layouts: Any) -> tuple[Blueprint, int, int] | None:
+def _dense_plan(activation: Activation, *layouts: Any) -> tuple[KernelSpec, int, int] | None:
     """(kernel, elements, lanes), given the (shape, strides, dtype) of out, x and any grad.
 
     None unless all have one shape, no gaps in one order of axes, and dtypes that the kernel reads.
     """
     shapes, strides, dtypes = zip(*layouts, strict=True)
-    form = format_for(dtypes[0])
-    if (
-        len(set(shapes)) > 1
-        or dtypes[1] != form.dtype
-        or dtypes[-1] not in (form.dtype, form.compute)
-    ):
+    fmt = format_for(dtypes[0])
+    if len(set(shapes)) > 1 or dtypes[1] != fmt.dtype or dtypes[-1] not in (fmt.dtype, fmt.compute):
         return None
     axes = merged_axes(shapes[0], strides, by_stride(range(len(shapes[0])), strides[0]))
     if [axis.strides for axis in axes] not in ([], [tuple(each.itemsize for each in dtypes)]):
         return None
-    grad_form = format_for(dtypes[2]) if len(dtypes) == 3 else None
-    lanes = VECTOR_BYTES // form.dtype.itemsize
-    return kernels.dense(activation, grad_form, form), math.prod(shapes[0]), lanes
+    grad_fmt = format_for(dtypes[2]) if len(dtypes) == 3 else None
+    lanes = VECTOR_BYTES // fmt.dtype.itemsize
+    return kernels.dense(activation, grad_fmt, fmt), math.prod(shapes[0]), lanes
 
 
 class _Walk(NamedTuple):
@@ -159,7 +153,7 @@ def _walk(shape: Shape, *strides: Shape) -> _Walk:
     outer = shortest[: max(len(axes) - RANK, 0)]
     inner = [axis for number, axis in enumerate(axes) if number not in outer]
     count = math.prod(axis.length for axis in inner) if all(shape) else 0
-    return _Walk(count, described(inner, len(strides)), [axes[axis] for axis in outer])
+    return _Walk(count, packed_axes(inner, len(strides)), [axes[axis] for axis in outer])
 
 
 def addresses_and_strides(operands: Sequence[Operand], shape: Shape) -> tuple[Shape, list[Shape]]:
@@ -170,16 +164,16 @@ def addresses_and_strides(operands: Sequence[Operand], shape: Shape) -> tuple[Sh
 
 
 def _launch_strided(
-    queue: Queue, blueprint: Blueprint, operands: Sequence[Operand], constants: Sequence[float]
+    queue: Queue, spec: KernelSpec, operands: Sequence[Operand], constants: Sequence[float]
 ) -> None:
     assert isinstance(operands[0], View)
     addresses, strides = addresses_and_strides(operands, operands[0].shape)
-    launch_over(queue, blueprint, operands[0].shape, addresses, strides, constants)
+    launch_over(queue, spec, operands[0].shape, addresses, strides, constants)
 
 
 def launch_over(
     queue: Queue,
-    blueprint: Blueprint,
+    spec: KernelSpec,
     shape: Shape,
     addresses: Sequence[int],
     strides: Sequence[Shape],
@@ -192,4 +186,4 @@ def launch_over(
             address + sum(i * axis.strides[number] for i, axis in zip(index, outer, strict=True))
             for number, address in enumerate(addresses)
         ]
-        queue.launch(blueprint, count, (count, *axes, *moved, *constants))
+        queue.launch(spec, count, (count, *axes, *moved, *constants))

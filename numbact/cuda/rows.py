@@ -1,4 +1,4 @@
-"""Row functions: a team of threads to each row, which reads it for its top, sums and results.
+"""Row functions: a group of threads to each row, which reads it for its top, sums and results.
 
 Neighbouring threads take whichever of entries and rows are neighbours in memory. There are no
 atomics, and the order of a sum depends on the layout alone.
@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from numbact.core.definition import Four, RowPass
+from numbact.core.definition import Accumulators, RowPass
 from numbact.core.dtypes import FLOAT16, Format, Shape
 from numbact.core.layout import by_stride, merged_axes
 from numbact.cuda import routes
 from numbact.cuda.access import loader, reader, real_type, storer
-from numbact.cuda.compiler import Blueprint
+from numbact.cuda.compiler import KernelSpec
 from numbact.cuda.driver import BLOCK
-from numbact.cuda.indexing import RANK, axes_type, described, located, thread_number
+from numbact.cuda.groups import BLOCK_BITS, WARP_BITS, combiner
+from numbact.cuda.indexing import RANK, axes_type, element_addresses, packed_axes, thread_number
 from numbact.cuda.kernels import tuple_of
 from numbact.cuda.queue import Queue
 from numbact.cuda.routes import Operand
-from numbact.cuda.teams import BLOCK_BITS, WARP_BITS, combiner
 from numbact.cuda.views import View
 from numbact.elements import named_scalar
 from numbact.maths.primitives import constant, larger, mul, scalar, select, two_sum
@@ -41,12 +41,12 @@ def _add(a: float, b: float) -> float:
 
 
 @scalar
-def _plus(a: Four, b: Four) -> Four:
+def _plus(a: Accumulators, b: Accumulators) -> Accumulators:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
 
 
 @scalar
-def _carried(totals: Four, run: Four) -> tuple[Four, Four]:
+def _carried(totals: Accumulators, run: Accumulators) -> tuple[Accumulators, Accumulators]:
     """(the new totals, what their rounding lost), which is the start of the next run."""
     a, b = two_sum(totals[0], run[0]), two_sum(totals[1], run[1])
     c, d = two_sum(totals[2], run[2]), two_sum(totals[3], run[3])
@@ -59,16 +59,21 @@ def _lost(pair: tuple[float, float]) -> float:
 
 
 @cache
-def kernel(own: RowPass, grad_form: Format, form: Format) -> Blueprint:
+def kernel(row_pass: RowPass, grad_fmt: Format, fmt: Format) -> KernelSpec:
     """The operands are x, grad, the mask and the result. Without a mask its address is 0."""
-    own = own.for_data(form)
-    weight, terms, summarise, last = own.weight, own.terms, own.summarise, own.finish
-    takes_grad, reduces, finishes_weight = own.takes_grad, own.reduces, own.finishes_weight
-    load, read_grad, store = loader(form.dtype), reader(grad_form), storer(form)
-    load_mask, number, count = loader(np.dtype(bool)), form.compute.type, own.sums
-    masked, zero, absent = number(own.masked), number(0), number(-np.inf)
-    team_top, team_sum = combiner("top", larger), combiner("sum", _add)
-    name = f"{own.name}_{grad_form.name}_{form.name}"
+    row_pass = row_pass.for_data(fmt)
+    exp_term, terms, summarise, last = (
+        row_pass.exp_term,
+        row_pass.terms,
+        row_pass.summarise,
+        row_pass.finish,
+    )
+    takes_grad, reduces, finishes_exp = row_pass.takes_grad, row_pass.reduces, row_pass.finishes_exp
+    load, read_grad, store = loader(fmt.dtype), reader(grad_fmt), storer(fmt)
+    load_mask, number, count = loader(np.dtype(bool)), fmt.compute.type, row_pass.sums
+    masked, zero, absent = number(row_pass.masked), number(0), number(-np.inf)
+    group_max, group_sum = combiner("top", larger), combiner("sum", _add)
+    name = f"{row_pass.name}_{grad_fmt.name}_{fmt.name}"
 
     def entry(at: Any, constants: Any) -> tuple[bool, float, float]:
         if at[_MASK] != 0 and load_mask(at[_MASK]) == 0:
@@ -81,34 +86,34 @@ def kernel(own: RowPass, grad_form: Format, form: Format) -> Blueprint:
     def rows(sizes: Any, row_axes: Any, entry_axes: Any, addresses: Any, constants: Any) -> None:
         count_of_rows, length, low, high = sizes
         thread, size = thread_number(), 1 << high - low
-        team, member = (thread & BLOCK - 1, low, high), thread >> low & size - 1
+        group, member = (thread & BLOCK - 1, low, high), thread >> low & size - 1
         row = thread >> high << low | thread & (1 << low) - 1
         # A thread without a row stays, because shuffles and barriers need all.
         length = length if row < count_of_rows else 0
-        starts = located(row, row_axes, addresses)
+        starts = element_addresses(row, row_axes, addresses)
 
-        top, i = absent, member
+        row_max, i = absent, member
         while i < length:
-            top = larger(top, entry(located(i, entry_axes, starts), constants)[1])
+            row_max = larger(row_max, entry(element_addresses(i, entry_axes, starts), constants)[1])
             i += size
-        top = team_top(top, team)
+        row_max = group_max(row_max, group)
 
         totals = run = (zero, zero, zero, zero)
         i = member
         while i < length:
-            _, x, grad = entry(located(i, entry_axes, starts), constants)
-            run = _plus(run, terms(weight(x, top), grad))
+            _, x, grad = entry(element_addresses(i, entry_axes, starts), constants)
+            run = _plus(run, terms(exp_term(x, row_max), grad))
             i += size
             if (i >> high - low) & _RUN - 1 == 0:
                 totals, run = _carried(totals, run)
         totals = _plus(totals, run)
         sums = (
-            team_sum(totals[0], team),
-            team_sum(totals[1], team),
-            team_sum(totals[2], team) if count > 2 else zero,
-            team_sum(totals[3], team) if count > 2 else zero,
+            group_sum(totals[0], group),
+            group_sum(totals[1], group),
+            group_sum(totals[2], group) if count > 2 else zero,
+            group_sum(totals[3], group) if count > 2 else zero,
         )
-        summary = summarise(top, sums)
+        summary = summarise(row_max, sums)
 
         if reduces:
             if member == 0 and row < count_of_rows:
@@ -116,14 +121,14 @@ def kernel(own: RowPass, grad_form: Format, form: Format) -> Blueprint:
             return
         i = member
         while i < length:
-            at = located(i, entry_axes, starts)
+            at = element_addresses(i, entry_axes, starts)
             is_present, x, grad = entry(at, constants)
-            result = last(weight(x, top) if finishes_weight else x, grad, summary)
+            result = last(exp_term(x, row_max) if finishes_exp else x, grad, summary)
             store(at[_OUT], select(is_present, result, masked))
             i += size
 
     words, axes = tuple_of(types.int64, 4), axes_type(4)
-    return Blueprint(f"{name}_rows", (words, axes, axes, words, tuple_of(real_type(form), 2)), rows)
+    return KernelSpec(f"{name}_rows", (words, axes, axes, words, tuple_of(real_type(fmt), 2)), rows)
 
 
 def _bits_for(count: int) -> int:
@@ -147,14 +152,21 @@ def _launch_for(shape: Shape, axes: Shape, *strides: Shape) -> tuple[int, Shape]
         low = 0
         high = min(_bits_for(length), WARP_BITS) if length <= _LONGEST_FOR_A_WARP else BLOCK_BITS
     blocks = -(-count // (BLOCK >> high - low))
-    return blocks * BLOCK, (count, length, low, high, *described(rows, 4), *described(entries, 4))
+    return blocks * BLOCK, (
+        count,
+        length,
+        low,
+        high,
+        *packed_axes(rows, 4),
+        *packed_axes(entries, 4),
+    )
 
 
 def run(
     queue: Queue,
-    own: RowPass,
+    row_pass: RowPass,
     sign: float,
-    form: Format,
+    fmt: Format,
     axes: Shape,
     out: View,
     grad: Operand | None,
@@ -164,33 +176,33 @@ def run(
     """`out` has x's axes. `grad` and `mask` broadcast to x."""
     if not out.size:
         return
-    grad_form = routes.grad_format(grad, form) or form
-    x = routes.readable(queue, x, form, out)
-    grad = routes.readable(queue, grad, grad_form, out) if isinstance(grad, View) else grad or 0.0
+    grad_fmt = routes.grad_format(grad, fmt) or fmt
+    x = routes.readable(queue, x, fmt, out)
+    grad = routes.readable(queue, grad, grad_fmt, out) if isinstance(grad, View) else grad or 0.0
     is_ready = out.is_aligned and not (mask and mask.overlaps(out))
-    if is_ready and _try_launch(queue, own, sign, (grad_form, form), axes, out, grad, x, mask):
+    if is_ready and _try_launch(queue, row_pass, sign, (grad_fmt, fmt), axes, out, grad, x, mask):
         return
 
     # Dense copies, with a row's axes innermost, leave two axes in all.
     order = (*(axis for axis in range(x.ndim) if axis not in axes), *axes)
     x, result = (
-        routes.gathered(queue, x, x.shape, order, form),
+        routes.gathered(queue, x, x.shape, order, fmt),
         queue.empty(out.shape, out.dtype, order),
     )
     if isinstance(grad, View):
-        grad = routes.gathered(queue, grad, x.shape, order, grad_form)
+        grad = routes.gathered(queue, grad, x.shape, order, grad_fmt)
     if mask:  # copies are floats, and the high byte of one serves as a boolean
         mask = routes.gathered(queue, mask, x.shape, order, FLOAT16)
         mask = mask._replace(address=mask.address + 1)
-    _try_launch(queue, own, sign, (grad_form, form), axes, result, grad, x, mask)
+    _try_launch(queue, row_pass, sign, (grad_fmt, fmt), axes, result, grad, x, mask)
     routes.copy(queue, result, out)
 
 
 def _try_launch(
     queue: Queue,
-    own: RowPass,
+    row_pass: RowPass,
     sign: float,
-    forms: tuple[Format, Format],
+    formats: tuple[Format, Format],
     axes: Shape,
     out: View,
     grad: Operand,
@@ -200,5 +212,5 @@ def _try_launch(
     addresses, strides = routes.addresses_and_strides((x, grad, mask or 0.0, out), x.shape)
     if launch := _launch_for(x.shape, axes, *strides):
         constants = sign, 0.0 if isinstance(grad, View) else grad
-        queue.launch(kernel(own, *forms), launch[0], (*launch[1], *addresses, *constants))
+        queue.launch(kernel(row_pass, *formats), launch[0], (*launch[1], *addresses, *constants))
     return launch is not None

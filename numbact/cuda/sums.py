@@ -16,12 +16,12 @@ from numbact.core.dtypes import Format, Shape
 from numbact.core.layout import Axis, by_stride, merged_axes
 from numbact.cuda import routes
 from numbact.cuda.access import loader, reader, real_type, storer
-from numbact.cuda.compiler import Blueprint
+from numbact.cuda.compiler import KernelSpec
 from numbact.cuda.indexing import (
     RANK,
     axes_type,
-    described,
-    located,
+    element_addresses,
+    packed_axes,
     thread_number,
 )
 from numbact.cuda.kernels import tuple_of
@@ -48,11 +48,11 @@ TOTAL = Partial("total", _itself, _nowhere)
 
 
 @cache
-def summing(partial: Partial, grad_form: Format, form: Format) -> Blueprint:
+def summing(partial: Partial, grad_fmt: Format, fmt: Format) -> KernelSpec:
     """Term i of a place goes to its run i % runs. The operands are x and grad."""
-    term_of = partial_element(partial, COMPUTED, COMPUTED, form.computing)
-    size = form.compute.itemsize
-    load, read_grad, store = loader(form.dtype), reader(grad_form), storer(form.computing)
+    term_of = partial_element(partial, COMPUTED, COMPUTED, fmt.computing)
+    size = fmt.compute.itemsize
+    load, read_grad, store = loader(fmt.dtype), reader(grad_fmt), storer(fmt.computing)
 
     def add_runs(
         sizes: Any, totals: int, threads: Any, kept: Any, summed: Any, addresses: Any, grad: Any
@@ -61,11 +61,11 @@ def summing(partial: Partial, grad_form: Format, form: Format) -> Blueprint:
         thread = thread_number()
         if thread >= places * runs:
             return
-        place, run = located(thread, threads, (0, 0))
-        starts, number = located(place, kept, addresses), run
+        place, run = element_addresses(thread, threads, (0, 0))
+        starts, number = element_addresses(place, kept, addresses), run
         total = error = constant(grad[0], 0.0)
         while number < terms:
-            at = located(number, summed, starts)
+            at = element_addresses(number, summed, starts)
             total, lost = two_sum(total, term_of(read_grad(at[1:], grad)[0], load(at[0])))
             error += lost
             number += runs
@@ -73,40 +73,40 @@ def summing(partial: Partial, grad_form: Format, form: Format) -> Blueprint:
 
     signature = (
         *(tuple_of(types.int64, 3), types.int64, axes_type(2, 2), axes_type(2), axes_type(2)),
-        *(tuple_of(types.int64, 2), tuple_of(real_type(form), 1)),
+        *(tuple_of(types.int64, 2), tuple_of(real_type(fmt), 1)),
     )
-    return Blueprint(f"sum_{partial.name}_{grad_form.name}_{form.name}", signature, add_runs)
+    return KernelSpec(f"sum_{partial.name}_{grad_fmt.name}_{fmt.name}", signature, add_runs)
 
 
 def parameter_gradient(
-    queue: Queue, partial: Partial, form: Format, grad: Operand, x: View, shape: Shape, out: View
+    queue: Queue, partial: Partial, fmt: Format, grad: Operand, x: View, shape: Shape, out: View
 ) -> None:
     """Sum grad·partial(x) over the axes along which `shape` broadcasts, into a fresh `out`."""
-    grad_form = routes.grad_format(grad, form) or form
-    x = routes.readable(queue, x, form)
-    grad = routes.readable(queue, grad, grad_form) if isinstance(grad, View) else grad
+    grad_fmt = routes.grad_format(grad, fmt) or fmt
+    x = routes.readable(queue, x, fmt)
+    grad = routes.readable(queue, grad, grad_fmt) if isinstance(grad, View) else grad
     lengths = (1,) * (x.ndim - len(shape)) + shape
     kept = [axis for axis in range(x.ndim) if lengths[axis] != 1]
     summed = by_stride([axis for axis in range(x.ndim) if axis not in kept], x.strides)
     if max(map(len, _axes(x, grad, kept, summed))) > RANK:
         order = (*kept, *summed)
         if isinstance(grad, View):
-            grad = routes.gathered(queue, grad, x.shape, order, grad_form)
-        x = routes.gathered(queue, x, x.shape, order, form)
+            grad = routes.gathered(queue, grad, x.shape, order, grad_fmt)
+        x = routes.gathered(queue, x, x.shape, order, fmt)
 
-    places, blueprint = out.size, summing(partial, grad_form, form)
+    places, spec = out.size, summing(partial, grad_fmt, fmt)
     while True:
         terms = math.prod(x.shape[axis] for axis in summed)
         runs = max(-(-terms // _RUN), 1)
-        is_final = runs == 1 and not form.is_16_bit
-        totals = out if is_final else queue.empty((places, runs), form.compute)
-        _add_runs(queue, blueprint, (places, runs, terms), totals, x, grad, kept, summed)
+        is_final = runs == 1 and not fmt.is_16_bit
+        totals = out if is_final else queue.empty((places, runs), fmt.compute)
+        _add_runs(queue, spec, (places, runs, terms), totals, x, grad, kept, summed)
         if runs == 1:
             break
-        blueprint = summing(TOTAL, form.computing, form.computing)
+        spec = summing(TOTAL, fmt.computing, fmt.computing)
         x, grad, kept, summed = totals, 1.0, [0], (1,)
     if not is_final:
-        flat = out._replace(shape=(places, 1), strides=(form.dtype.itemsize, 0))
+        flat = out._replace(shape=(places, 1), strides=(fmt.dtype.itemsize, 0))
         routes.copy(queue, totals, flat)
 
 
@@ -117,7 +117,7 @@ def _axes(x: View, grad: Operand, *groups: Sequence[int]) -> list[list[Axis]]:
 
 def _add_runs(
     queue: Queue,
-    blueprint: Blueprint,
+    spec: KernelSpec,
     sizes: tuple[int, int, int],
     totals: View,
     x: View,
@@ -130,6 +130,6 @@ def _add_runs(
     if kept and summed and abs(kept[0].strides[0]) < abs(summed[0].strides[0]):
         threads.reverse()
     threads = [axis for axis in threads if axis.length > 1]
-    tables = *described(threads, 2, 2), *described(kept, 2), *described(summed, 2)
+    tables = *packed_axes(threads, 2, 2), *packed_axes(kept, 2), *packed_axes(summed, 2)
     operands = (x.address, grad.address, 0.0) if isinstance(grad, View) else (x.address, 0, grad)
-    queue.launch(blueprint, places * runs, (*sizes, totals.address, *tables, *operands))
+    queue.launch(spec, places * runs, (*sizes, totals.address, *tables, *operands))

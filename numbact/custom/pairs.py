@@ -173,7 +173,7 @@ def _pair_for(recipe: _Recipe, is_checked: bool) -> tuple[CustomFunction, Custom
     rest = [x, *declared, inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)]
     forward = CustomFunction(definition, inspect.Signature(rest), False)
     backward = CustomFunction(definition, inspect.Signature([grad, *rest]), True)
-    jit.teach(forward, [definition], False)
-    jit.teach(backward, [definition], True)
+    jit.register_overload(forward, [definition], False)
+    jit.register_overload(backward, [definition], True)
     _made[recipe.token] = forward, backward
     return forward, backward

@@ -119,17 +119,15 @@ class Request(NamedTuple):
         if is_on_device(x) or any(map(is_on_device, (grad, *values, out))):
             return cuda("elementwise").run(*self[:-1], partial, partial_shape)
         x = real_array("x", x)
-        form = format_of(x)
+        fmt = format_of(x)
         if grad is not None:
             check_broadcast("grad", grad := real_array("grad", grad), x.shape)
-        parameters = checked(activation.parameters, values, form, x.shape)
-        result = (
-            fresh_like(x, form.dtype) if out is None else writable_out(out, x.shape, form.dtype)
-        )
+        parameters = checked(activation.parameters, values, fmt, x.shape)
+        result = fresh_like(x, fmt.dtype) if out is None else writable_out(out, x.shape, fmt.dtype)
         if partial is not None:  # first, because the result may overwrite x or grad
-            total = sums.parameter_gradient(partial, form, grad, x, parameters[0].shape)
-        routes.run(activation, form, grad, x, parameters, result)
+            total = sums.parameter_gradient(partial, fmt, grad, x, parameters[0].shape)
+        routes.run(activation, fmt, grad, x, parameters, result)
         returned = out if out is not None else result if result.ndim else result[()]
         if partial_shape is None:
             return returned
-        return returned, converted(total, form.dtype).reshape(partial_shape)[()]
+        return returned, converted(total, fmt.dtype).reshape(partial_shape)[()]

@@ -110,14 +110,14 @@ class GatedRequest(NamedTuple):
         outs = self._outs()
         call = call_for(self.a, self.b, self.grad, *outs.values())
         a, b = call.array("a", self.a), call.array("b", self.b)
-        form = format_of_pair(a, b)
-        grad = None if self.grad is None else call.grad(self.grad, a.shape, form.compute)
-        given = {n: call.out(o, a.shape, form.dtype, n) for n, o in outs.items() if o is not None}
+        fmt = format_of_pair(a, b)
+        grad = None if self.grad is None else call.grad(self.grad, a.shape, fmt.compute)
+        given = {n: call.out(o, a.shape, fmt.dtype, n) for n, o in outs.items() if o is not None}
         if len(given) == 2 and call.overlap(*given.values()):
             raise ValueError("out must be two arrays that do not overlap; got two that do")
         with call:
-            results = [given[n] if n in given else call.empty(a, form.dtype) for n in outs]
-            call.gated(self.gate.activation, form, grad, a, b, *results)
+            results = [given[n] if n in given else call.empty(a, fmt.dtype) for n in outs]
+            call.gated(self.gate.activation, fmt, grad, a, b, *results)
         returned = tuple(map(call.returned, results, outs.values()))
         return returned[0] if grad is None else returned
 
@@ -151,17 +151,17 @@ class SplitRequest(NamedTuple):
     def run(self) -> Any:
         call = call_for(self.x, self.grad, self.out)
         x = call.array("x", self.x)
-        form, (axis, half) = format_of(x), half_of(x, self.axis)
+        fmt, (axis, half) = format_of(x), half_of(x, self.axis)
 
         def second_and_first(array: Any) -> list[Any]:
             return [call.part(array, axis, start, half) for start in (half, 0)]
 
         a, b = second_and_first(x)
-        grad = None if self.grad is None else call.grad(self.grad, a.shape, form.compute)
+        grad = None if self.grad is None else call.grad(self.grad, a.shape, fmt.compute)
         shape = a.shape if grad is None else x.shape
-        result = None if self.out is None else call.out(self.out, shape, form.dtype)
+        result = None if self.out is None else call.out(self.out, shape, fmt.dtype)
         with call:
-            result = call.empty(x, form.dtype, shape) if result is None else result
+            result = call.empty(x, fmt.dtype, shape) if result is None else result
             outs = [result] if grad is None else second_and_first(result)
-            call.gated(self.gate.activation, form, grad, a, b, *outs)
+            call.gated(self.gate.activation, fmt, grad, a, b, *outs)
         return call.returned(result, self.out)

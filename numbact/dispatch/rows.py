@@ -100,18 +100,18 @@ class RowRequest(NamedTuple):
     def run(self) -> Any:
         function, call = self.function, call_for(self.x, self.grad, self.where, self.out)
         x = call.array("x", self.x)
-        form, axes = format_of(x), self.axes(x.ndim)
+        fmt, axes = format_of(x), self.axes(x.ndim)
         shape, dropped = self.forward_shape(x.shape, axes), self.dropped(axes)
         mask = None if self.where is None else call.mask(self.where)
         if mask is not None:
             check_mask(mask, x.shape)
-        grad = None if self.grad is None else call.grad(self.grad, shape, form.compute)
+        grad = None if self.grad is None else call.grad(self.grad, shape, fmt.compute)
         if grad is not None:
             grad, shape, dropped = call.with_axes(grad, dropped, x.ndim), x.shape, ()
-        result = None if self.out is None else call.out(self.out, shape, form.dtype)
+        result = None if self.out is None else call.out(self.out, shape, fmt.dtype)
         with call:
-            result = call.empty(x, form.dtype, shape) if result is None else result
+            result = call.empty(x, fmt.dtype, shape) if result is None else result
             kept = call.with_axes(result, dropped, x.ndim)
             own = function.forward if grad is None else function.backward
-            call.rows(own, function.sign, form, axes, kept, grad, x, mask)
+            call.rows(own, function.sign, fmt, axes, kept, grad, x, mask)
         return call.returned(result, self.out)

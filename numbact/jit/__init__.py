@@ -1,5 +1,5 @@
 """The public functions inside users' compiled code. Registering them compiles nothing."""
 
-from numbact.jit.overloads import teach, teach_built_ins
+from numbact.jit.overloads import register_built_ins, register_overload
 
-__all__ = ["teach", "teach_built_ins"]
+__all__ = ["register_built_ins", "register_overload"]

@@ -14,17 +14,19 @@ from numbact.maths.primitives import JIT_OPTIONS
 Kind = Activation | Gate
 
 
-def teach_built_ins(functions: Mapping[str, Any]) -> None:
+def register_built_ins(functions: Mapping[str, Any]) -> None:
     families: dict[str, list[Kind]] = {}
     for definition in CATALOGUE.values():
         if isinstance(definition, Kind):
             families.setdefault(definition.name, []).append(definition)
     for name, variants in families.items():
-        teach(functions[name], variants, False)
-        teach(functions[f"{name}_backward"], variants, True)
+        register_overload(functions[name], variants, False)
+        register_overload(functions[f"{name}_backward"], variants, True)
 
 
-def teach(function: Callable[..., Any], variants: Sequence[Kind], is_backward: bool) -> None:
+def register_overload(
+    function: Callable[..., Any], variants: Sequence[Kind], is_backward: bool
+) -> None:
     """Let compiled code call `function`, behind which are the definitions in `variants`."""
 
     def typed(*positional: Any, **keywords: Any) -> Any:

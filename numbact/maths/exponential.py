@@ -4,7 +4,7 @@ All start from exp(z) = 2ⁿ·(1 + p), with n = round(z/log 2) and p a polynomia
 They differ in when 2ⁿ is applied: a factor must come first, or it multiplies lost digits.
 """
 
-from numbact.maths.coefficients import EXP_POLYNOMIAL, LN2, LN2_TAIL, LOG2_E
+from numbact.maths.coefficients import EXP_POLYNOMIAL, LN2, LN2_LO, LOG2_E
 from numbact.maths.primitives import (
     HALF,
     ONE,
@@ -25,78 +25,78 @@ from numbact.maths.primitives import (
 
 # Adding this rounds a number to an integer n, and leaves n's biased exponent in the low bits.
 _ROUNDER = (1.5 * 2**23 + 127, 1.5 * 2**52 + 1023)
-# A "raised" value is 2⁴⁸ or 2⁹⁶ times too large, which keeps it clear of the subnormals.
-_RAISED_ROUNDER = (_ROUNDER[0] + 48, _ROUNDER[1] + 96)
-RAISED_ONE = (2.0**48, 2.0**96)
-_LOWERING = (2.0**-48, 2.0**-96)
+# A scaled value is multiplied by SCALE, which keeps it clear of the subnormals.
+_SCALED_ROUNDER = (_ROUNDER[0] + 48, _ROUNDER[1] + 96)
+SCALE = (2.0**48, 2.0**96)
+_INVERSE_SCALE = (2.0**-48, 2.0**-96)
 
-# The raised exponential is normal down to here, and anything it scales has long rounded to 0.
-DECAY_REACH = (120.0, 770.0)
+# The scaled exponential is normal down to here, and anything it scales has long rounded to 0.
+DECAY_CUTOFF = (120.0, 770.0)
 # From here on exp(−z) is negligible beside 1.
 SATURATION = (20.0, 40.0)
 # The far exponential's range: no finite factor brings a result back from beyond it.
-_FAR_REACH = (220.0, 1500.0)
+_FAR_CUTOFF = (220.0, 1500.0)
 _NEAR_EXPONENT = (100.0, 900.0)
 
-# The one number whose addition the compiler may drop.
-NO_TAIL = exact(-0.0)
+# Stands for a missing low part. Unlike x + 0.0, x + -0.0 is always x, so the compiler drops it.
+NO_LO = exact(-0.0)
 
 
 @scalar
-def _reduce(z: float, tail: float, rounder: float) -> tuple[float, float]:
-    """(n + rounder, p), where exp(z + tail) = 2ⁿ·(1 + p)."""
+def _reduce(z: float, lo: float, rounder: float) -> tuple[float, float]:
+    """(n + rounder, p), where exp(z + lo) = 2ⁿ·(1 + p)."""
     shifted = fma(z, constant(z, LOG2_E), rounder)
     n = shifted - rounder
-    r = fma(n, -constant(z, LN2_TAIL), fma(n, -constant(z, LN2), z)) + tail
+    r = fma(n, -constant(z, LN2_LO), fma(n, -constant(z, LN2), z)) + lo
     return shifted, fma(polynomial(r, EXP_POLYNOMIAL), mul(r, r), r)
 
 
 @scalar
-def raised_exp(z: float, tail: float) -> float:
-    """exp(z + tail), raised, for −DECAY_REACH ≤ z ≤ SATURATION. `tail` extends z's precision."""
-    shifted, p = _reduce(z, tail, constant(z, _RAISED_ROUNDER))
+def scaled_exp(z: float, lo: float) -> float:
+    """exp(z + lo), scaled, for −DECAY_CUTOFF ≤ z ≤ SATURATION. `lo` extends z's precision."""
+    shifted, p = _reduce(z, lo, constant(z, _SCALED_ROUNDER))
     power = low_bits_as_exponent(shifted)
     return fma(power, p, power)
 
 
 @scalar
-def lowered(raised: float) -> float:
-    """The true size of a raised value. Do this last."""
-    return mul(raised, constant(raised, _LOWERING))
+def unscale(scaled: float) -> float:
+    """Divide by SCALE. This is the step that may round to a subnormal, so it comes last."""
+    return mul(scaled, constant(scaled, _INVERSE_SCALE))
 
 
 @scalar
-def raised_decay(a: float) -> float:
-    """exp(−a), raised, for any a ≥ 0."""
-    return raised_exp(-at_most(a, constant(a, DECAY_REACH)), NO_TAIL)
+def scaled_decay(a: float) -> float:
+    """exp(−a), scaled, for any a ≥ 0."""
+    return scaled_exp(-at_most(a, constant(a, DECAY_CUTOFF)), NO_LO)
 
 
 @scalar
-def raised_share(x: float, top: float) -> float:
-    """exp(x − top), raised, for any x ≤ top. The difference is rounded."""
-    z = x - top
-    return select(z < -constant(z, DECAY_REACH), ZERO, raised_exp(z, NO_TAIL))
+def scaled_exp_difference(x: float, row_max: float) -> float:
+    """exp(x − row_max), scaled, for any x ≤ row_max. The difference is rounded."""
+    z = x - row_max
+    return select(z < -constant(z, DECAY_CUTOFF), ZERO, scaled_exp(z, NO_LO))
 
 
 @scalar
-def exact_raised_share(x: float, top: float) -> float:
+def exact_scaled_exp_difference(x: float, row_max: float) -> float:
     """The same, without that rounding."""
-    z, tail = two_sum(x, -top)
-    return select(z < -constant(z, DECAY_REACH), ZERO, raised_exp(z, tail))
+    z, lo = two_sum(x, -row_max)
+    return select(z < -constant(z, DECAY_CUTOFF), ZERO, scaled_exp(z, lo))
 
 
 @scalar
-def times_exp(factor: float, z: float, tail: float) -> float:
-    """factor·exp(z + tail) for a modest factor, with one rounding fewer than `raised_exp` needs."""
-    shifted, p = _reduce(z, tail, constant(z, _RAISED_ROUNDER))
-    scaled = mul(factor, low_bits_as_exponent(shifted))
-    return lowered(fma(scaled, p, scaled))
+def times_exp(factor: float, z: float, lo: float) -> float:
+    """factor·exp(z + lo) for a modest factor, with one rounding fewer than `scaled_exp` needs."""
+    shifted, p = _reduce(z, lo, constant(z, _SCALED_ROUNDER))
+    product = mul(factor, low_bits_as_exponent(shifted))
+    return unscale(fma(product, p, product))
 
 
 @scalar
 def exp_minus(z: float, integer: float) -> float:
     """exp(z) − integer for any z ≤ SATURATION, where the integer is 1 or 2."""
-    shifted, p = _reduce(at_least(z, -constant(z, SATURATION)), NO_TAIL, constant(z, _ROUNDER))
+    shifted, p = _reduce(at_least(z, -constant(z, SATURATION)), NO_LO, constant(z, _ROUNDER))
     power = low_bits_as_exponent(shifted)
     return fma(power, p, power - integer)
 
@@ -108,24 +108,24 @@ def expm1(z: float) -> float:
 
 
 @scalar
-def decay_and_rest(a: float) -> tuple[float, float]:
+def decay_and_complement(a: float) -> tuple[float, float]:
     """(exp(−a), 1 − exp(−a)) for any a ≥ 0."""
-    z = -at_most(a, constant(a, DECAY_REACH))
-    shifted, p = _reduce(z, NO_TAIL, constant(z, _RAISED_ROUNDER))
-    raised = low_bits_as_exponent(shifted)
-    power = lowered(raised)
-    return lowered(fma(raised, p, raised)), fma(-power, p, ONE - power)
+    z = -at_most(a, constant(a, DECAY_CUTOFF))
+    shifted, p = _reduce(z, NO_LO, constant(z, _SCALED_ROUNDER))
+    scaled = low_bits_as_exponent(shifted)
+    power = unscale(scaled)
+    return unscale(fma(scaled, p, scaled)), fma(-power, p, ONE - power)
 
 
 @scalar
 def _split_far(z: float) -> tuple[float, float, float]:
     """(power, p, root), where exp(z) = power·(1 + p)·root², and root is 1 unless z is far out."""
-    reach, near, rounder = (
-        constant(z, _FAR_REACH),
+    cutoff, near, rounder = (
+        constant(z, _FAR_CUTOFF),
         constant(z, _NEAR_EXPONENT),
         constant(z, _ROUNDER),
     )
-    shifted, p = _reduce(at_most(at_least(z, -reach), reach), NO_TAIL, rounder)
+    shifted, p = _reduce(at_most(at_least(z, -cutoff), cutoff), NO_LO, rounder)
     n = shifted - rounder
     half_excess = fma(n - at_most(at_least(n, -near), near), HALF, rounder)
     power = low_bits_as_exponent(fma(half_excess - rounder, -TWO, shifted))
@@ -134,19 +134,19 @@ def _split_far(z: float) -> tuple[float, float, float]:
 
 @scalar
 def far_exp(z: float) -> tuple[float, float]:
-    """(head, root), where exp(z) = head·root², for any z: for factors that a user chooses."""
+    """(base, root), where exp(z) = base·root², for any z: for factors that a user chooses."""
     power, p, root = _split_far(z)
     return fma(power, p, power), root
 
 
 @scalar
 def far_expm1(z: float) -> tuple[float, float]:
-    """(head, root), where exp(z) − 1 = head·root², for any z."""
+    """(base, root), where exp(z) − 1 = base·root², for any z."""
     power, p, root = _split_far(z)
     return fma(power, p, power - ONE), select(z > ZERO, root, ONE)
 
 
 @scalar
-def times_square(head: float, root: float) -> float:
-    """head·root², where root² alone may be out of range."""
-    return mul(mul(head, root), root)
+def times_square(base: float, root: float) -> float:
+    """base·root², where root² alone may be out of range."""
+    return mul(mul(base, root), root)

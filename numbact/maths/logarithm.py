@@ -1,6 +1,6 @@
 """The logarithm."""
 
-from numbact.maths.coefficients import LN2, LN2_TAIL, LOG_POLYNOMIAL
+from numbact.maths.coefficients import LN2, LN2_LO, LOG_POLYNOMIAL
 from numbact.maths.primitives import (
     HALF,
     INFINITY,
@@ -38,7 +38,7 @@ def unit_log1p(f: float) -> float:
 def _joined(u: float, excess: float, m: float, e: float) -> float:
     is_near = (excess >= -HALF) & (excess <= ONE)
     f, e = select(is_near, excess, m - ONE), select(is_near, ZERO, e)
-    return fma(e, constant(u, LN2), fma(e, constant(u, LN2_TAIL), unit_log1p(f)))
+    return fma(e, constant(u, LN2), fma(e, constant(u, LN2_LO), unit_log1p(f)))
 
 
 @scalar

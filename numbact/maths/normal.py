@@ -3,7 +3,7 @@
 Φ(−a) = exp(−a²/2)·P(w − ½)/(a + K) with w = a/(a + K). All take any a ≥ 0.
 """
 
-from numbact.maths.coefficients import NORMAL_OFFSET, NORMAL_PEAK, NORMAL_POLYNOMIAL, NORMAL_REACH
+from numbact.maths.coefficients import NORMAL_CUTOFF, NORMAL_OFFSET, NORMAL_PEAK, NORMAL_POLYNOMIAL
 from numbact.maths.exponential import times_exp
 from numbact.maths.primitives import HALF, ONE, at_most, constant, fma, mul, polynomial, scalar
 
@@ -19,7 +19,7 @@ def _times_bell(factor: float, a: float) -> float:
 @scalar
 def tail_moment(a: float) -> float:
     """a·Φ(−a)."""
-    a = at_most(a, constant(a, NORMAL_REACH))
+    a = at_most(a, constant(a, NORMAL_CUTOFF))
     w = a / (a + constant(a, NORMAL_OFFSET))
     return _times_bell(mul(w, polynomial(w - HALF, NORMAL_POLYNOMIAL)), a)
 
@@ -27,7 +27,7 @@ def tail_moment(a: float) -> float:
 @scalar
 def tail_moment_slope(a: float) -> float:
     """Φ(−a) − a·φ(a)."""
-    a = at_most(a, constant(a, NORMAL_REACH))
+    a = at_most(a, constant(a, NORMAL_CUTOFF))
     inverse = ONE / (a + constant(a, NORMAL_OFFSET))
     shape = polynomial(fma(a, inverse, -HALF), NORMAL_POLYNOMIAL)
     return _times_bell(fma(shape, inverse, mul(a, -constant(a, NORMAL_PEAK))), a)

@@ -23,17 +23,17 @@ from tools import device_code
 needs_nvdisasm = pytest.mark.skipif(not device_code.nvdisasm(), reason="needs nvdisasm")
 
 
-def grad_forms(form):
-    return dict.fromkeys([None, form, form.computing])
+def grad_forms(fmt):
+    return dict.fromkeys([None, fmt, fmt.computing])
 
 
-def assert_sound(blueprint, form, capability=device_code.HOPPER, most_registers=64):
+def assert_sound(spec, fmt, capability=device_code.HOPPER, most_registers=64):
     # Compiling is what takes the time, and the emulator's first device is a Hopper.
-    loaded = EMULATOR and capability == device_code.HOPPER and LAUNCHERS.get((blueprint, 0))
-    ptx = loaded.kernel.inspect_asm(None) if loaded else device_code.ptx_of(blueprint, capability)
+    loaded = EMULATOR and capability == device_code.HOPPER and LAUNCHERS.get((spec, 0))
+    ptx = loaded.kernel.inspect_asm(None) if loaded else device_code.ptx_of(spec, capability)
     binary = device_code.assembled(ptx)
-    assert not device_code.faults(ptx, is_float64=form is FLOAT64), blueprint.name
-    assert (binary.spilled_bytes, binary.registers <= most_registers) == (0, True), blueprint.name
+    assert not device_code.faults(ptx, is_float64=fmt is FLOAT64), spec.name
+    assert (binary.spilled_bytes, binary.registers <= most_registers) == (0, True), spec.name
     return binary
 
 
@@ -41,19 +41,19 @@ def assert_sound(blueprint, form, capability=device_code.HOPPER, most_registers=
 @each_dtype
 @pytest.mark.parametrize("capability", [(7, 5), (8, 0), (9, 0), (12, 0)], ids=str)
 def test_each_architecture_gets_128_bit_accesses(capability, dtype):
-    form = format_for(dtype)
-    for label, grad_form in [("gelu", None), ("hardswish", form), ("softplus", form.computing)]:
-        binary = assert_sound(kernels.dense(REGISTRY[label], grad_form, form), form, capability)
+    fmt = format_for(dtype)
+    for label, grad_fmt in [("gelu", None), ("hardswish", fmt), ("softplus", fmt.computing)]:
+        binary = assert_sound(kernels.dense(REGISTRY[label], grad_fmt, fmt), fmt, capability)
         path = device_code.vector_instructions(device_code.disassembled(binary.cubin))
         accesses = [each for each in path if "LDG" in each or "STG" in each]
-        expected = 2 + (grad_form.dtype.itemsize // form.dtype.itemsize if grad_form else 0)
+        expected = 2 + (grad_fmt.dtype.itemsize // fmt.dtype.itemsize if grad_fmt else 0)
         assert [".128" in each for each in accesses] == [True] * expected
-    assert_sound(kernels.strided(REGISTRY["clamp"], form, form), form, capability)
-    assert_sound(kernels.copying(np.dtype(">i4"), form, False), form, capability)
-    assert_sound(sums.summing(REGISTRY["prelu"].partial, form, form), form, capability)
-    assert_sound(gated.vectors(REGISTRY["silu"], form, form), form, capability)
-    if not form.is_16_bit:
-        assert_sound(rows.kernel(CATALOGUE["softmax"].forward, form, form), form, capability, 80)
+    assert_sound(kernels.strided(REGISTRY["clamp"], fmt, fmt), fmt, capability)
+    assert_sound(kernels.copying(np.dtype(">i4"), fmt, False), fmt, capability)
+    assert_sound(sums.summing(REGISTRY["prelu"].partial, fmt, fmt), fmt, capability)
+    assert_sound(gated.vectors(REGISTRY["silu"], fmt, fmt), fmt, capability)
+    if not fmt.is_16_bit:
+        assert_sound(rows.kernel(CATALOGUE["softmax"].forward, fmt, fmt), fmt, capability, 80)
 
 
 @pytest.mark.parametrize(
@@ -78,9 +78,9 @@ def awkward(dtype):
 @pytest.mark.sweep
 def test_every_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
     x = awkward(dtype)
-    for grad_form in grad_forms(format_for(dtype)):
-        grad = grad_form and np.random.default_rng(0).permutation(
-            np.resize(awkward(grad_form.dtype.type), x.size)
+    for grad_fmt in grad_forms(format_for(dtype)):
+        grad = grad_fmt and np.random.default_rng(0).permutation(
+            np.resize(awkward(grad_fmt.dtype.type), x.size)
         )
         # Whole vectors and a tail, then misaligned, then strided.
         for part in (slice(None), slice(1, None), slice(None, None, -1)):
@@ -88,18 +88,18 @@ def test_every_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
             got = to_host(call(label, *map(mirrored, operands)))
             assert_same_bits(got, call(label, *operands))
         for kernel in (kernels.dense, kernels.strided):
-            assert_sound(kernel(REGISTRY[label], grad_form, format_for(dtype)), format_for(dtype))
+            assert_sound(kernel(REGISTRY[label], grad_fmt, format_for(dtype)), format_for(dtype))
 
 
 @each_dtype
 @pytest.mark.parametrize("label", of_kind(Gate))
 @pytest.mark.sweep
 def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
-    form, a = format_for(dtype), awkward(dtype)[-20_003:]
+    fmt, a = format_for(dtype), awkward(dtype)[-20_003:]
     b, grad = a[::-1].copy(), np.roll(a, 7)
-    for grad_form in (None, form):
-        activation, outs = CATALOGUE[label].activation, 1 if grad_form is None else 2
-        request = GatedRequest(CATALOGUE[label], grad_form and grad, a, b, None)
+    for grad_fmt in (None, fmt):
+        activation, outs = CATALOGUE[label].activation, 1 if grad_fmt is None else 2
+        request = GatedRequest(CATALOGUE[label], grad_fmt and grad, a, b, None)
         got, expected = (
             each if outs > 1 else [each]
             for each in (GatedRequest(*map(mirrored, request)).run(), request.run())
@@ -107,7 +107,7 @@ def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype)
         for own, wanted in zip(got, expected, strict=True):
             assert_same_bits(to_host(own), wanted)
         for kernel in (gated.vectors, gated.singles):
-            assert_sound(kernel(activation, grad_form, form), form)
+            assert_sound(kernel(activation, grad_fmt, fmt), fmt)
 
 
 @each_dtype
@@ -115,8 +115,8 @@ def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype)
 @pytest.mark.sweep
 def test_every_row_kernel_is_sound(label, dtype):
     for own in (CATALOGUE[label].forward, CATALOGUE[label].backward):
-        form = format_for(dtype)
-        assert_sound(rows.kernel(own, form, form), form, most_registers=80)
+        fmt = format_for(dtype)
+        assert_sound(rows.kernel(own, fmt, fmt), fmt, most_registers=80)
 
 
 @pytest.mark.emulated

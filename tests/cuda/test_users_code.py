@@ -16,7 +16,7 @@ def launch(cuda):
 
     from numbact.core.dtypes import FLOAT32
     from numbact.cuda.access import loader, storer
-    from numbact.cuda.compiler import Blueprint, launcher_for
+    from numbact.cuda.compiler import KernelSpec, launcher_for
 
     load, store = loader(FLOAT32.dtype), storer(FLOAT32)
 
@@ -28,7 +28,7 @@ def launch(cuda):
             store(place, on_device(load(place)))
 
         array = to_device(x)
-        launcher = launcher_for(Blueprint("users_kernel", (types.int64,), kernel), 0)
+        launcher = launcher_for(KernelSpec("users_kernel", (types.int64,), kernel), 0)
         launcher(1, x.size, [array.__cuda_array_interface__["data"][0]])
         return to_host(array)
 

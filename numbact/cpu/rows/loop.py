@@ -22,35 +22,35 @@ from numbact.cpu.native import (
     words_at,
 )
 from numbact.cpu.rows import sweeps
-from numbact.cpu.rows.movers import stream_of
+from numbact.cpu.rows.packing import stream_of
 from numbact.cpu.rows.sweeps import (
     Lanes,
     Line,
     Tile,
+    accumulators_at,
     add_to_total,
-    four_at,
     is_single,
-    put_four,
+    set_accumulators,
     whole,
 )
 from numbact.cpu.rows.tiling import PAD
 from numbact.elements import named_scalar
 from numbact.maths.primitives import INFINITY, compensated, larger, scalar
 
-ALL, TOPS, SUMS, RESULTS = range(4)
+ALL, MAXIMA, SUMS, RESULTS = range(4)
 X, GRAD, MASK, OUT, WORKSPACE = range(5)
 
 # The words of the loop's constants. Each operand then has a mover, and the place of its table.
 # Without a mover it is absent, or is used where it lies.
 (
     PHASE, SIGN, SLOTS, SLOT_BYTES, FIRST_SLOT, TILE_SIZE, LANES, LINES, ALL_LINES, WIDTH, LENGTH,
-    PIECES, SEGMENTS, MOVERS,
+    PIECES, SEGMENTS, TRANSFERS,
 ) = range(14)  # fmt: skip
-TABLES = MOVERS + 4
+TABLES = TRANSFERS + 4
 
 # The workspace: a cache line for each slot's flag, the segments' findings, then the slots.
 # A finding is a top and four sums, in float64. A slot is a thread's tiles and `Lanes`.
-FINDING_WORDS = 5
+PARTIAL_WORDS = 5
 
 
 def slot_bytes(tiles: int, tile_size: int, lanes: int, itemsize: int) -> int:
@@ -70,10 +70,10 @@ def _tile_of(layout: Any, block: int, span: int) -> tuple[int, int, int, int, in
 @scalar
 def _move(operand: int, call: Any, tile: Any, place: Any, factor: float, padding: float) -> None:
     arrays, layout = call
-    if layout[MOVERS + operand]:
+    if layout[TRANSFERS + operand]:
         table = advanced(layout, layout[TABLES + operand])
         pointers = words_at(arrays[operand]), table, tile
-        call_at(layout[MOVERS + operand], pointers + place + (factor, padding))
+        call_at(layout[TRANSFERS + operand], pointers + place + (factor, padding))
 
 
 @scalar
@@ -87,7 +87,7 @@ def _stream(operand: int, call: Any, place: Any, is_wanted: bool) -> tuple[int, 
 @scalar
 def _lines(operand: int, call: Any, scratch: Any, place: Any, size: int) -> tuple[Any, int]:
     """(the operand's first line of a tile, the pitch), in scratch if it has a mover."""
-    if call[1][MOVERS + operand]:
+    if call[1][TRANSFERS + operand]:
         return scratch, place[5]
     corner, pitch, _ = _stream(operand, call, place, True)
     return pointer_at(corner, scratch), pitch // size
@@ -104,9 +104,9 @@ def _claim_slot(flags: Any, slots: int) -> int:
 @scalar
 def _clear(lanes: Lanes) -> None:
     for lane in range(whole(lanes.count)):
-        lanes.tops[lane] = -INFINITY
+        lanes.maxima[lane] = -INFINITY
     for place in range(whole(4 * lanes.count)):
-        lanes.fours[place] = 0
+        lanes.accumulators[place] = 0
     for place in range(whole((4 if is_single(lanes) else 8) * lanes.count)):
         lanes.totals[place] = 0
 
@@ -119,34 +119,39 @@ def _total_at(lanes: Lanes, place: int) -> float:
 
 
 @scalar
-def _record(lanes: Lanes, found: Any, phase: int) -> None:
-    for lane in range(lanes.count if phase == TOPS else 0):
-        found[lane] = lanes.tops[lane]
+def _record(lanes: Lanes, partial: Any, phase: int) -> None:
+    for lane in range(lanes.count if phase == MAXIMA else 0):
+        partial[lane] = lanes.maxima[lane]
     for place in range(4 * lanes.count if phase == SUMS else 0):
-        found[lanes.count + place] = _total_at(lanes, place)
+        partial[lanes.count + place] = _total_at(lanes, place)
 
 
 @scalar
-def _recall(lanes: Lanes, findings: Any, segments: int, phase: int) -> None:
+def _recall(lanes: Lanes, partials: Any, segments: int, phase: int) -> None:
     """Combine what a group's segments found in earlier phases."""
     for segment in range(segments):
-        found = advanced(findings, segment * FINDING_WORDS * lanes.count)
+        partial = advanced(partials, segment * PARTIAL_WORDS * lanes.count)
         for lane in range(lanes.count):
-            lanes.tops[lane] = larger(found[lane], lanes.tops[lane])
+            lanes.maxima[lane] = larger(partial[lane], lanes.maxima[lane])
         for place in range(4 * lanes.count if phase == RESULTS else 0):
-            add_to_total(lanes, place, found[lanes.count + place])
+            add_to_total(lanes, place, partial[lanes.count + place])
 
 
 @cache
-def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
-    find_tops, add_terms, finish, finish_afresh = (sweeps.across if is_across else sweeps.along)(
-        own, real
+def row_loop(row_pass: RowPass, real: Format, is_across: bool) -> int:
+    find_maxima, add_terms, finish, finish_afresh = (sweeps.across if is_across else sweeps.along)(
+        row_pass, real
     )
-    name = f"{own.name}_{real.name}_{'across' if is_across else 'along'}"
+    name = f"{row_pass.name}_{real.name}_{'across' if is_across else 'along'}"
     number, fold = real.dtype.type, sweeps.fold_for(real)
-    summarise, last, takes_grad, reduces = own.summarise, own.finish, own.takes_grad, own.reduces
-    masked, zero, absent = number(own.masked), number(0), number(-np.inf)
-    finishes_weight, size = own.finishes_weight, real.dtype.itemsize
+    summarise, last, takes_grad, reduces = (
+        row_pass.summarise,
+        row_pass.finish,
+        row_pass.takes_grad,
+        row_pass.reduces,
+    )
+    masked, zero, absent = number(row_pass.masked), number(0), number(-np.inf)
+    finishes_exp, size = row_pass.finishes_exp, real.dtype.itemsize
 
     def summarise_step(lane: int, state: int, lanes: Lanes) -> int:
         count = lanes.count
@@ -156,7 +161,7 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
             number(_total_at(lanes, 2 * count + lane)),
             number(_total_at(lanes, 3 * count + lane)),
         )
-        put_four(lanes, lane, summarise(lanes.tops[lane], sums))
+        set_accumulators(lanes, lane, summarise(lanes.maxima[lane], sums))
         return state
 
     def place_of(layout: Any, group: int, piece: int) -> Any:
@@ -175,22 +180,22 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
         if takes_grad and address_of(out[0]) == address_of(grad[0]):
             kept = own_x, place[5]
         first, pitches = Line(x[0], grad[0], kept[0], out[0]), (x[1], grad[1], kept[1], out[1])
-        return Tile(place[1], place[5] if layout[MOVERS + X] else place[4], first, pitches)
+        return Tile(place[1], place[5] if layout[TRANSFERS + X] else place[4], first, pitches)
 
     def ahead(call: Any, place: Any, then: Any) -> Any:
         """What the next loads and stores will wait for. A sweep's own streams need no help."""
         layout = call[1]
-        is_out_next = layout[MOVERS + OUT] != 0 or not finishes_weight
+        is_out_next = layout[TRANSFERS + OUT] != 0 or not finishes_exp
         return (
             _stream(X, call, then, True),
-            _stream(GRAD, call, then, takes_grad and layout[MOVERS + GRAD] != 0),
+            _stream(GRAD, call, then, takes_grad and layout[TRANSFERS + GRAD] != 0),
             _stream(OUT, call, place, is_out_next and layout[PIECES] == 1 and not reduces),
         )
 
     def put_reduced(call: Any, results: Any, place: Any, lanes: Lanes) -> None:
         first, lines, outer, start, width, _ = place
         for lane in range(width if is_across else lines):
-            results[lane] = last(zero, zero, four_at(lanes, lane))
+            results[lane] = last(zero, zero, accumulators_at(lanes, lane))
         lines, width = (1, width) if is_across else (lines, 1)
         _move(OUT, call, results, (first, lines, outer, start, width, width), zero, zero)
 
@@ -204,28 +209,28 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
         pieces, segments = layout[PIECES], layout[SEGMENTS]
         base = (arrays[WORKSPACE] + LINE_BYTES - 1) & -LINE_BYTES
         slot = _claim_slot(words_at(arrays[WORKSPACE]), layout[SLOTS])
-        own = base + layout[FIRST_SLOT] + slot * layout[SLOT_BYTES]
-        tops = pointer_at(own + 8 * count * 8, like)
-        lanes = Lanes(count, tops, advanced(tops, count), pointer_at(own, like_total))
-        scratch = advanced(tops, 5 * count), advanced(tops, 5 * count + layout[TILE_SIZE])
-        findings = pointer_at(base + layout[SLOTS] * LINE_BYTES, like_total)
+        scratch_at = base + layout[FIRST_SLOT] + slot * layout[SLOT_BYTES]
+        maxima = pointer_at(scratch_at + 8 * count * 8, like)
+        lanes = Lanes(count, maxima, advanced(maxima, count), pointer_at(scratch_at, like_total))
+        scratch = advanced(maxima, 5 * count), advanced(maxima, 5 * count + layout[TILE_SIZE])
+        partials = pointer_at(base + layout[SLOTS] * LINE_BYTES, like_total)
 
         for task in range(first, end):
             group, segment = task // segments, task % segments
             start, stop = pieces * segment // segments, pieces * (segment + 1) // segments
-            found = advanced(findings, task * FINDING_WORDS * count)
+            partial = advanced(partials, task * PARTIAL_WORDS * count)
             _clear(lanes)
-            if phase > TOPS:
-                _recall(lanes, advanced(found, -segment * FINDING_WORDS * count), segments, phase)
+            if phase > MAXIMA:
+                _recall(lanes, advanced(partial, -segment * PARTIAL_WORDS * count), segments, phase)
             # A lone tile is fetched once, and goes through every phase in one step.
             is_lone = pieces == 1
-            last_step = phase if phase != ALL else TOPS if is_lone else RESULTS
-            for step in range(max(phase, TOPS), last_step + 1):
+            last_step = phase if phase != ALL else MAXIMA if is_lone else RESULTS
+            for step in range(max(phase, MAXIMA), last_step + 1):
                 for piece in range(start, start + 1 if reduces and step == RESULTS else stop):
                     place = place_of(layout, group, piece)
-                    tile = fetch(call, scratch, place, is_lone or step > TOPS)
-                    if step == TOPS:
-                        find_tops(tile, lanes)
+                    tile = fetch(call, scratch, place, is_lone or step > MAXIMA)
+                    if step == MAXIMA:
+                        find_maxima(tile, lanes)
                     if is_lone or step == SUMS:
                         then = (group, piece + 1) if piece + 1 < pieces else (group + 1, 0)
                         add_terms(tile, lanes, ahead(call, place, place_of(layout, *then)))
@@ -238,13 +243,13 @@ def row_loop(own: RowPass, real: Format, is_across: bool) -> int:
                             put_reduced(call, scratch[0], place, lanes)
                         continue
                     is_lost = not is_lone and address_of(tile.first.kept) == address_of(scratch[0])
-                    if finishes_weight and is_lost:
+                    if finishes_exp and is_lost:
                         finish_afresh(tile, lanes)
                     else:
                         finish(tile, lanes)
                     _move(MASK, call, scratch[0], place, masked, masked)
                     _move(OUT, call, scratch[0], place, zero, zero)
-            _record(lanes, found, phase)
+            _record(lanes, partial, phase)
         if layout[SLOTS] > 1:
             atomic_swap(words_at(arrays[WORKSPACE]), slot * (LINE_BYTES // 8), 0)
 

@@ -7,7 +7,7 @@ because its exponentials hide the wait for them.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numbact.core.definition import Four, RowPass
+from numbact.core.definition import Accumulators, RowPass
 from numbact.core.dtypes import Format
 from numbact.cpu.host import vector_bytes
 from numbact.cpu.native import advanced, prefetch_range
@@ -40,13 +40,13 @@ class Lanes(NamedTuple):
     """What is known of a group's rows, one to a lane. Member k of a four is at k·count + lane."""
 
     count: Any
-    tops: Any
-    fours: Any  # a run's sums, and later the summary
+    maxima: Any
+    accumulators: Any  # a run's sums, and later the summary
     totals: Any  # float64: the four sums, then their four errors
 
 
 class Sweeps(NamedTuple):
-    find_tops: Callable[..., None]
+    find_maxima: Callable[..., None]
     add_terms: Callable[..., None]
     finish: Callable[..., None]
     finish_afresh: Callable[..., None]  # where the weights could not be kept
@@ -81,21 +81,31 @@ def _at(tile: Tile, line: int, start: int) -> Line:
 
 
 @scalar
-def four_at(lanes: Lanes, lane: int) -> Four:
-    fours, count = lanes.fours, lanes.count
-    return fours[lane], fours[count + lane], fours[2 * count + lane], fours[3 * count + lane]
+def accumulators_at(lanes: Lanes, lane: int) -> Accumulators:
+    accumulators, count = lanes.accumulators, lanes.count
+    return (
+        accumulators[lane],
+        accumulators[count + lane],
+        accumulators[2 * count + lane],
+        accumulators[3 * count + lane],
+    )
 
 
 @scalar
-def put_four(lanes: Lanes, lane: int, four: Four) -> None:
-    fours, count = lanes.fours, lanes.count
-    fours[lane], fours[count + lane], fours[2 * count + lane], fours[3 * count + lane] = four
+def set_accumulators(lanes: Lanes, lane: int, values: Accumulators) -> None:
+    accumulators, count = lanes.accumulators, lanes.count
+    (
+        accumulators[lane],
+        accumulators[count + lane],
+        accumulators[2 * count + lane],
+        accumulators[3 * count + lane],
+    ) = values
 
 
 @scalar
 def is_single(lanes: Lanes) -> bool:
     """Whether the compute type is float32, whose totals need no compensation. It is a constant."""
-    return constant(lanes.tops[0], (1.0, 0.0)) > 0
+    return constant(lanes.maxima[0], (1.0, 0.0)) > 0
 
 
 @scalar
@@ -114,114 +124,119 @@ def _prefetch(streams: Any, line: int, start: int, count: int) -> None:
 
 
 @scalar
-def _plus(a: Four, b: Four) -> Four:
+def _plus(a: Accumulators, b: Accumulators) -> Accumulators:
     add = add_in_any_order
     return add(a[0], b[0]), add(a[1], b[1]), add(a[2], b[2]), add(a[3], b[3])
 
 
 @scalar
-def _top_along(i: int, top: float, x: Any) -> float:
-    return larger(top, x[i])
+def _max_along(i: int, row_max: float, x: Any) -> float:
+    return larger(row_max, x[i])
 
 
 @scalar
-def _top_across(i: int, state: int, extra: Any) -> int:
-    x, tops = extra
-    tops[i] = larger(tops[i], x[i])
+def _max_across(i: int, state: int, extra: Any) -> int:
+    x, maxima = extra
+    maxima[i] = larger(maxima[i], x[i])
     return state
 
 
 @scalar
 def _close_run(place: int, state: int, lanes: Lanes) -> int:
-    add_to_total(lanes, place, float(lanes.fours[place]))
-    lanes.fours[place] = 0
+    add_to_total(lanes, place, float(lanes.accumulators[place]))
+    lanes.accumulators[place] = 0
     return state
 
 
-def _namer(own: RowPass, real: Format, manner: str) -> Callable[..., Callable[..., Any]]:
+def _namer(row_pass: RowPass, real: Format, manner: str) -> Callable[..., Callable[..., Any]]:
     return lambda function: named_scalar(
-        f"{own.name}_{real.name}_{manner}_{function.__name__}", function
+        f"{row_pass.name}_{real.name}_{manner}_{function.__name__}", function
     )
 
 
-def along(own: RowPass, real: Format) -> Sweeps:
-    named, fold = _namer(own, real, "along"), _long_fold_for(real)
-    weight, terms, last, count = own.weight, own.terms, own.finish, own.sums
-    keeps_weight = own.finishes_weight
+def along(row_pass: RowPass, real: Format) -> Sweeps:
+    named, fold = _namer(row_pass, real, "along"), _long_fold_for(real)
+    exp_term, terms, last, count = row_pass.exp_term, row_pass.terms, row_pass.finish, row_pass.sums
+    keeps_exp = row_pass.finishes_exp
 
     @named
-    def find_tops(tile: Tile, lanes: Lanes) -> None:
+    def find_maxima(tile: Tile, lanes: Lanes) -> None:
         for row in range(tile.lines):
-            lanes.tops[row] = fold(_top_along, tile.width, lanes.tops[row], _at(tile, row, 0).x)
+            lanes.maxima[row] = fold(_max_along, tile.width, lanes.maxima[row], _at(tile, row, 0).x)
 
     @named
-    def add_step(i: int, sums: Four, extra: Any) -> Four:
-        line, top = extra
-        share = weight(line.x[i], top)
-        if keeps_weight:
+    def add_step(i: int, sums: Accumulators, extra: Any) -> Accumulators:
+        line, row_max = extra
+        share = exp_term(line.x[i], row_max)
+        if keeps_exp:
             line.kept[i] = share
         return _plus(sums, terms(share, line.grad[i]))
 
     @named
     def add_terms(tile: Tile, lanes: Lanes, ahead: Any) -> None:
         for row in range(tile.lines):
-            top = lanes.tops[row]
-            zero = constant(top, 0.0)
+            row_max = lanes.maxima[row]
+            zero = constant(row_max, 0.0)
             for start in range(0, tile.width, _RUN_ALONG):
                 length = min(tile.width - start, _RUN_ALONG)
                 _prefetch(ahead, row, start, length)
                 sums = fold(
-                    add_step, length, (zero, zero, zero, zero), (_at(tile, row, start), top)
+                    add_step, length, (zero, zero, zero, zero), (_at(tile, row, start), row_max)
                 )
                 for k in range(count):
                     add_to_total(lanes, k * lanes.count + row, float(sums[k]))
 
     @named
-    def finish_step(i: int, summary: Four, line: Line) -> Four:
-        line.out[i] = last(line.kept[i] if keeps_weight else line.x[i], line.grad[i], summary)
+    def finish_step(i: int, summary: Accumulators, line: Line) -> Accumulators:
+        line.out[i] = last(line.kept[i] if keeps_exp else line.x[i], line.grad[i], summary)
         return summary
 
     @named
     def finish(tile: Tile, lanes: Lanes) -> None:
         for row in range(tile.lines):
-            fold(finish_step, tile.width, four_at(lanes, row), _at(tile, row, 0))
+            fold(finish_step, tile.width, accumulators_at(lanes, row), _at(tile, row, 0))
 
     @named
-    def afresh_step(i: int, summary: Four, extra: Any) -> Four:
-        line, top = extra
-        line.out[i] = last(weight(line.x[i], top), line.grad[i], summary)
+    def afresh_step(i: int, summary: Accumulators, extra: Any) -> Accumulators:
+        line, row_max = extra
+        line.out[i] = last(exp_term(line.x[i], row_max), line.grad[i], summary)
         return summary
 
     @named
     def finish_afresh(tile: Tile, lanes: Lanes) -> None:
         for row in range(tile.lines):
-            fold(afresh_step, tile.width, four_at(lanes, row), (_at(tile, row, 0), lanes.tops[row]))
+            fold(
+                afresh_step,
+                tile.width,
+                accumulators_at(lanes, row),
+                (_at(tile, row, 0), lanes.maxima[row]),
+            )
 
-    return Sweeps(find_tops, add_terms, finish, finish_afresh)
+    return Sweeps(find_maxima, add_terms, finish, finish_afresh)
 
 
-def across(own: RowPass, real: Format) -> Sweeps:
-    named, fold = _namer(own, real, "across"), fold_for(real)
-    weight, terms, last, count = own.weight, own.terms, own.finish, own.sums
-    keeps_weight, fold_totals = own.finishes_weight, folder(vector_bytes() // 8, 2)
+def across(row_pass: RowPass, real: Format) -> Sweeps:
+    named, fold = _namer(row_pass, real, "across"), fold_for(real)
+    exp_term, terms, last, count = row_pass.exp_term, row_pass.terms, row_pass.finish, row_pass.sums
+    keeps_exp, fold_totals = row_pass.finishes_exp, folder(vector_bytes() // 8, 2)
 
     @named
-    def find_tops(tile: Tile, lanes: Lanes) -> None:
+    def find_maxima(tile: Tile, lanes: Lanes) -> None:
         for line in range(tile.lines):
-            fold(_top_across, tile.width, 0, (_at(tile, line, 0).x, lanes.tops))
+            fold(_max_across, tile.width, 0, (_at(tile, line, 0).x, lanes.maxima))
 
     @named
     def add_step(i: int, state: int, extra: Any) -> int:
         line, lanes = extra
-        share = weight(line.x[i], lanes.tops[i])
-        if keeps_weight:
+        share = exp_term(line.x[i], lanes.maxima[i])
+        if keeps_exp:
             line.kept[i] = share
         added = terms(share, line.grad[i])
-        lanes.fours[i] += added[0]
-        lanes.fours[lanes.count + i] += added[1]
+        lanes.accumulators[i] += added[0]
+        lanes.accumulators[lanes.count + i] += added[1]
         if count > 2:
-            lanes.fours[2 * lanes.count + i] += added[2]
-            lanes.fours[3 * lanes.count + i] += added[3]
+            lanes.accumulators[2 * lanes.count + i] += added[2]
+            lanes.accumulators[3 * lanes.count + i] += added[3]
         return state
 
     @named
@@ -235,8 +250,8 @@ def across(own: RowPass, real: Format) -> Sweeps:
     @named
     def finish_step(i: int, state: int, extra: Any) -> int:
         line, lanes = extra
-        entry = line.kept[i] if keeps_weight else line.x[i]
-        line.out[i] = last(entry, line.grad[i], four_at(lanes, i))
+        entry = line.kept[i] if keeps_exp else line.x[i]
+        line.out[i] = last(entry, line.grad[i], accumulators_at(lanes, i))
         return state
 
     @named
@@ -247,7 +262,9 @@ def across(own: RowPass, real: Format) -> Sweeps:
     @named
     def afresh_step(i: int, state: int, extra: Any) -> int:
         line, lanes = extra
-        line.out[i] = last(weight(line.x[i], lanes.tops[i]), line.grad[i], four_at(lanes, i))
+        line.out[i] = last(
+            exp_term(line.x[i], lanes.maxima[i]), line.grad[i], accumulators_at(lanes, i)
+        )
         return state
 
     @named
@@ -255,4 +272,4 @@ def across(own: RowPass, real: Format) -> Sweeps:
         for line in range(tile.lines):
             fold(afresh_step, tile.width, 0, (_at(tile, line, 0), lanes))
 
-    return Sweeps(find_tops, add_terms, finish, finish_afresh)
+    return Sweeps(find_maxima, add_terms, finish, finish_afresh)

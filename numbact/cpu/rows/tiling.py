@@ -64,8 +64,8 @@ def tiling(shape: Shape, axes: Shape, strides: Sequence[Shape], itemsize: int) -
     is_across = across.length >= _ENOUGH_ROWS and (
         along.length < _SHORT_ROW or 0 < abs(across.strides[0]) < abs(along.strides[0])
     )
-    inner, own, line_axes = (across, rows, entries) if is_across else (along, entries, rows)
-    outer_axes, count = [axis for axis in own if axis is not inner], count_of(line_axes)
+    inner, row_pass, line_axes = (across, rows, entries) if is_across else (along, entries, rows)
+    outer_axes, count = [axis for axis in row_pass if axis is not inner], count_of(line_axes)
 
     if not is_across:
         most = _LARGE_TILE if inner.length * itemsize <= 2 * _LARGE_TILE else _SMALL_TILE * 2

@@ -207,8 +207,8 @@ class Driver:
 
         if handle not in self._kernels:
             self._kernels[handle] = next(
-                (blueprint.name, device, Kernel(launcher.kernel.inspect_asm(None)))
-                for (blueprint, device), launcher in list(compiler.LAUNCHERS.items())
+                (spec.name, device, Kernel(launcher.kernel.inspect_asm(None)))
+                for (spec, device), launcher in list(compiler.LAUNCHERS.items())
                 if launcher.kernel.entry_name == self._names[handle]
             )
         return self._kernels[handle]

@@ -1,7 +1,7 @@
-"""Combine a value over a team of a block's threads: by shuffles in a warp, and then across warps.
+"""Combine a value over a group of a block's threads: by shuffles in a warp, and then across warps.
 
-A team is the threads whose numbers differ only in a run of bits. Every thread of the block must
-take part, and all of a team get the same bits.
+A group is the threads whose numbers differ only in a run of bits. Every thread of the block must
+take part, and all of a group get the same bits.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def _nvvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 @primitive
-def _from_partner(_: Any, value: Any, distance: Any) -> Any:
+def _shuffle(_: Any, value: Any, distance: Any) -> Any:
     """The value of the lane whose number is this one's xor `distance`."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
@@ -76,13 +76,13 @@ def _published(_: Any, index: Any, like: Any) -> Any:
 
 @cache
 def combiner(name: str, join: Callable[[float, float], float]) -> Callable[..., float]:
-    """`combine(value, (thread, low, high))`, for the team with bits `low` to `high` − 1."""
+    """`combine(value, (thread, low, high))`, for the group with bits `low` to `high` − 1."""
 
-    def combine(value: float, team: tuple[int, int, int]) -> float:
-        thread, low, high = team
+    def combine(value: float, group: tuple[int, int, int]) -> float:
+        thread, low, high = group
         bit = low
         while bit < high and bit < WARP_BITS:
-            value = join(value, _from_partner(value, 1 << bit))
+            value = join(value, _shuffle(value, 1 << bit))
             bit += 1
         if bit < high:
             _publish(thread, value)
@@ -94,4 +94,4 @@ def combiner(name: str, join: Callable[[float, float], float]) -> Callable[..., 
                 value = join(value, _published(member, value))
         return value
 
-    return named_scalar(f"team_{name}", combine)
+    return named_scalar(f"group_{name}", combine)

@@ -78,7 +78,7 @@ def _spread(i: int, address: int, extra: Any) -> int:
     return following
 
 
-def _mover(
+def _transfer(
     name: str, move: Callable[..., None], storage: np.dtype[Any], real: Format, pads: bool = False
 ) -> int:
     """`move(line, i, element, factor)` serves line[i]. A mover that `pads` fills the tile."""
@@ -107,7 +107,7 @@ def _mover(
     )
     repeated = named_scalar(f"{name}_repeated", repeated_step)
 
-    def mover(
+    def transfer(
         array: Any,
         table: Any,
         tile: Any,
@@ -155,7 +155,7 @@ def _mover(
     tile = pointer_to(real.dtype)
     pointers = pointer_to(storage), types.CPointer(types.int64), tile
     return c_function(
-        f"{name}_tile", mover, types.none(*pointers, *[types.int64] * 6, tile.dtype, tile.dtype)
+        f"{name}_tile", transfer, types.none(*pointers, *[types.int64] * 6, tile.dtype, tile.dtype)
     )
 
 
@@ -167,40 +167,40 @@ def _truth(byte: int) -> bool:
 def _reading(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], Callable[..., float]]:
     """(what a kernel sees of this dtype, the function from that to its value)."""
     if is_float(dtype):
-        form = format_for(dtype)
-        return form.storage, codec_for(form).widen
+        fmt = format_for(dtype)
+        return fmt.storage, codec_for(fmt).widen
     if dtype.kind == "b":
         return np.dtype(np.uint8), _truth
     return dtype.newbyteorder("="), unchanged
 
 
 @cache
-def gatherer(dtype: np.dtype[Any], real: Format) -> int:
+def packer(dtype: np.dtype[Any], real: Format) -> int:
     """For floats, integers and booleans, in either byte order."""
     (storage, widen), converted = _reading(dtype), real.dtype.type
     ordered, suffix = (unchanged, "") if dtype.isnative else (byte_swapped, "_swapped")
 
-    def gather(line: Any, i: int, element: Any, sign: float) -> None:
+    def pack(line: Any, i: int, element: Any, sign: float) -> None:
         line[i] = mul(converted(widen(ordered(element[0]))), sign)
 
-    return _mover(f"gather_{dtype.name}{suffix}_as_{real.name}", gather, storage, real, pads=True)
+    return _transfer(f"gather_{dtype.name}{suffix}_as_{real.name}", pack, storage, real, pads=True)
 
 
 @cache
-def scatterer(form: Format) -> int:
-    narrow = codec_for(form).narrow
+def unpacker(fmt: Format) -> int:
+    narrow = codec_for(fmt).narrow
 
-    def scatter(line: Any, i: int, element: Any, unused: float) -> None:
+    def unpack(line: Any, i: int, element: Any, unused: float) -> None:
         element[0] = narrow(line[i])
 
-    return _mover(f"scatter_{form.name}", scatter, form.storage, form.computing)
+    return _transfer(f"scatter_{fmt.name}", unpack, fmt.storage, fmt.computing)
 
 
 @cache
-def blanker(real: Format) -> int:
+def masked_filler(real: Format) -> int:
     """Its operand is a mask."""
 
     def blank(line: Any, i: int, element: Any, blank: float) -> None:
         line[i] = select(element[0] != 0, line[i], blank)
 
-    return _mover(f"blank_{real.name}", blank, np.dtype(np.uint8), real)
+    return _transfer(f"blank_{real.name}", blank, np.dtype(np.uint8), real)
