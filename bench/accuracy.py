@@ -19,13 +19,13 @@ from rich.progress import track
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numbact
-from bench import records
-from bench.cells import add_selection
-from bench.errors import exhaustive, tables
-from bench.errors.findings import Finding, Journal, Task, joined
 from bench.errors.search import search_float64
+from devtools.array_reference import FORMULAS
+from devtools.errors import exhaustive
+from devtools.errors.findings import Finding, Journal, Task, joined
+from devtools.results import error_tables, records
+from devtools.results.cells import add_selection
 from numbact.core.definition import REGISTRY
-from tests.array_reference import FORMULAS
 
 RIVALS = ("torch", "jax")
 
@@ -84,7 +84,7 @@ def main() -> None:
     arguments = parser.parse_args()
     labels = arguments.functions or list(REGISTRY)
     if missing := [label for label in labels if label not in FORMULAS]:
-        parser.error(f"tests/array_reference.py has no formulas for {', '.join(missing)}")
+        parser.error(f"devtools/array_reference.py has no formulas for {', '.join(missing)}")
     rivals = list(RIVALS) if all(map(find_spec, RIVALS)) else []
     tasks = tasks_for(labels, arguments.dtype, rivals)
     try:
@@ -96,7 +96,7 @@ def main() -> None:
         for whole, parts in groupby(tasks, lambda task: task._replace(part=0))
     ]
     records.write(arguments.output, rows, ["scipy", "mpmath", *rivals])
-    print(tables.maxima(arguments.output))
+    print(error_tables.maxima(arguments.output))
     for row in records.where(rows, library="numbact"):
         if int(row["beyond_bound"]):
             sys.exit("the {result} of {function} in {dtype} is {ulp} ULP off at {x}".format(**row))

@@ -14,9 +14,9 @@ import torch
 from torch.nn import functional
 
 import numbact
-from bench import records
-from bench.cells import further_arguments
 from bench.timing import race
+from devtools.results import records
+from devtools.results.cells import further_arguments
 from numbact.core.definition import REGISTRY, Activation, Cost
 
 ROUNDS = 15

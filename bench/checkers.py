@@ -12,8 +12,8 @@ from jax.test_util import check_vjp as jax_check_vjp
 from scipy.optimize import check_grad
 
 import numbact
-from tests.checking import zoo
-from tools.markdown import table
+from devtools import zoo
+from devtools.markdown import table
 
 jax.config.update("jax_enable_x64", True)
 DTYPES = ("float64", "float32", "bfloat16")

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 import numbact
-from bench.cells import further_arguments
 from bench.composite_peers import peers_of
 from bench.jax_peers import jax_forward
+from devtools.results.cells import further_arguments
 from numbact.core.definition import Definition
 
 Contestant = Callable[[], Any]

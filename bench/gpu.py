@@ -16,10 +16,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from bench import records  # noqa: E402
 from bench.device import speed, suite  # noqa: E402
+from devtools.cuda.machine import EMULATOR  # noqa: E402
+from devtools.results import records  # noqa: E402
 from numbact.cuda import toolkit  # noqa: E402
-from tests.cuda.machine import EMULATOR  # noqa: E402
 
 STEPS = {"tests": suite, "benchmark": speed}
 FAILED, CUT_SHORT = 1, 3

@@ -7,12 +7,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from devtools.cuda import device_code
+from devtools.markdown import table
 from numbact.core.definition import REGISTRY
 from numbact.core.dtypes import FORMATS
 from numbact.cuda import kernels, toolkit
 from numbact.cuda.access import VECTOR_BYTES
-from tools import device_code
-from tools.markdown import table
 
 # Instructions that an H100 can hide behind reading and writing one element, by its bytes.
 BUDGETS = {2: 39, 4: 75}

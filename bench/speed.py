@@ -13,9 +13,9 @@ from rich.progress import track
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bench import records, summary
-from bench.cells import add_selection, size_label
 from bench.timing import race
+from devtools.results import records, summary
+from devtools.results.cells import add_selection, size_label
 from numbact.core.definition import CATALOGUE, RowFunction
 
 RACERS, YARDSTICKS = ("numbact", "torch", "jax"), ("numpy", "copy")

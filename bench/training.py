@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 import numbact
-from bench import records, summary
 from bench.timing import race
+from devtools.results import records, summary
 
 SHAPES = [(32, (64, 64, 10)), (128, (64, 128, 128, 10)), (256, (784, 256, 256, 10))]
 RATE = 1e-3

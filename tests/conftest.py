@@ -6,9 +6,9 @@ import pytest
 from hypothesis import settings
 
 import numbact
+from devtools.cuda import machine
 from numbact.core.definition import CATALOGUE
 from numbact.cuda.transfer import run_on_device
-from tests.cuda import machine
 from tests.helpers import DTYPES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -1,4 +1,4 @@
-"""Calling activations by label, comparing bits, and running fresh interpreters."""
+"""Parametrising tests, making inputs, comparing bits, and running fresh interpreters."""
 
 import os
 import subprocess
@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools import row_reference
+from devtools.ulps import widened
 from numbact.core.definition import REGISTRY
-from tests.reference import REFERENCES
-from tests.ulps import widened
 
 ROOT = Path(__file__).parents[1]
 DTYPES = [np.float32, np.float64, numbact.bfloat16, np.float16]
@@ -21,21 +21,8 @@ LENGTHS = [1, 2, 3, 7, 8, 15, 16, 17, 31, 33, 64, 65, 127, 131, 1027]
 
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: np.dtype(dtype).name)
 each_activation = pytest.mark.parametrize("label", REGISTRY)
+each_row_function = pytest.mark.parametrize("name", row_reference.NAMES)
 each_pass = pytest.mark.parametrize("is_backward", [False, True], ids=["forward", "backward"])
-
-
-def call(label, x, grad=None, **arguments):
-    """The forward, or with `grad` the backward's dx, at the reference's parameters by default."""
-    activation = REGISTRY[label]
-    arguments = {**REFERENCES[label].parameters, **activation.options, **arguments}
-    if grad is None:
-        return getattr(numbact, activation.name)(x, **arguments)
-    result = getattr(numbact, f"{activation.name}_backward")(grad, x, **arguments)
-    return result[0] if isinstance(result, tuple) else result
-
-
-def value_or_slope(label, is_slope, x, **arguments):
-    return call(label, x, np.ones_like(x) if is_slope else None, **arguments)
 
 
 def normal(shape, dtype, seed=0):

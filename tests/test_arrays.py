@@ -11,20 +11,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numbact
+from devtools.calls import call
+from devtools.reference import REFERENCES
+from devtools.ulps import compute_type
 from numbact.core.definition import REGISTRY
 from tests.helpers import (
     DTYPES,
     assert_all,
     assert_same_bits,
-    call,
     each_activation,
     each_dtype,
     each_pass,
     normal,
 )
 from tests.layouts import broadcast_source, dtypes, laid_out, shapes
-from tests.reference import REFERENCES
-from tests.ulps import compute_type
 
 # One computed in every dtype and one that may be tabled, each with a parameter.
 labels = st.sampled_from(["softshrink", "elu"])

@@ -1,14 +1,14 @@
 """The docs' code runs, and their generated tables are current."""
 
 import doctest
+import json
 import re
 
 import numpy as np
 import pytest
 
 import numbact
-from tests.helpers import ROOT
-from tools import docs
+from tests.helpers import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [
@@ -36,5 +36,10 @@ def test_docstring_examples(name):
 
 
 def test_generated_tables_are_current():
-    for path, text in docs.pages().items():
-        assert path.read_text(encoding="utf-8") == text, "run python -m tools.docs"
+    code = """
+        import json
+        from tools import docs
+        print(json.dumps({str(path): text for path, text in docs.pages().items()}))
+    """
+    for path, text in json.loads(run_python(code)).items():
+        assert (ROOT / path).read_text(encoding="utf-8") == text, "run python -m tools.docs"

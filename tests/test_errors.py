@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import numbact
-from tests.helpers import call, each_pass
+from devtools.calls import call
+from tests.helpers import each_pass
 
 NAN, INF = np.nan, np.inf
 NOT_REAL = [

@@ -8,9 +8,8 @@ from importlib.util import find_spec
 
 import pytest
 
-from bench import gpu, records
-from bench.device import plugin, speed
-from numbact.core.definition import CATALOGUE
+from devtools.cuda import plugin
+from devtools.results import records
 from tests.helpers import ROOT, run_python
 
 pytestmark = pytest.mark.emulated
@@ -47,7 +46,7 @@ def test_the_device_tests_are_found_without_the_optional_packages():
 PLANTED = """
 import pathlib, time, pytest
 from numbact.cuda import toolkit
-from tests.cuda.machine import EMULATOR
+from devtools.cuda.machine import EMULATOR
 
 def test_right(): pass
 
@@ -125,22 +124,37 @@ def test_a_rehearsal_must_be_asked_for(tmp_path):
 
 
 def test_the_benchmark_covers_everything_and_begins_with_the_headlines():
-    cells = speed.cells(gpu.parser().parse_args(["benchmark", "out", "--log2-size=28"]))
-    launches = 2 * len(speed.HEADLINES)
-    assert {cell.shape for cell in cells[:launches]} == {speed.LAUNCH_SHAPE}
-    kernels = list(dict.fromkeys((cell.label, cell.dtype) for cell in cells[launches:]))
-    assert kernels[:launches] == [(f, t) for t in ("float32", "bfloat16") for f in speed.HEADLINES]
-    assert len(kernels) == 4 * len(CATALOGUE)
+    run_python("""
+        from bench import gpu
+        from bench.device import speed
+        from numbact.core.definition import CATALOGUE
+
+        cells = speed.cells(gpu.parser().parse_args(["benchmark", "out", "--log2-size=28"]))
+        launches = 2 * len(speed.HEADLINES)
+        assert {cell.shape for cell in cells[:launches]} == {speed.LAUNCH_SHAPE}
+        kernels = list(dict.fromkeys((cell.label, cell.dtype) for cell in cells[launches:]))
+        headlines = [(f, t) for t in ("float32", "bfloat16") for f in speed.HEADLINES]
+        assert kernels[:launches] == headlines
+        assert len(kernels) == 4 * len(CATALOGUE)
+    """)
 
 
-def test_a_cell_that_raises_does_not_end_the_benchmark(monkeypatch):
-    fields = {"relu": {"numbact": lambda: time.sleep(0.002)}}
-    monkeypatch.setattr(speed, "contestants", lambda cell, device: fields[cell.label])
-    arguments = gpu.parser().parse_args(["benchmark", "out", "gelu", "relu", "--dtype=float32"])
-    device = speed.Device("cpu", "", lambda: None, None, None)
-    rows = list(speed.results(speed.cells(arguments)[:3], device))
-    assert speed.report(arguments, rows)[0] == ["failed"] * 2 + ["timed"] + ["not run"] * 5
-    assert float(rows[2]["numbact_us"]) >= 2000
+def test_a_cell_that_raises_does_not_end_the_benchmark():
+    run_python("""
+        import contextlib, io, time
+        from bench import gpu
+        from bench.device import speed
+
+        fields = {"relu": {"numbact": lambda: time.sleep(0.002)}}
+        speed.contestants = lambda cell, device: fields[cell.label]
+        arguments = gpu.parser().parse_args(["benchmark", "out", "gelu", "relu", "--dtype=float32"])
+        device = speed.Device("cpu", "", lambda: None, None, None)
+        # Each failed cell prints its traceback.
+        with contextlib.redirect_stderr(io.StringIO()):
+            rows = list(speed.results(speed.cells(arguments)[:3], device))
+        assert speed.report(arguments, rows)[0] == ["failed"] * 2 + ["timed"] + ["not run"] * 5
+        assert float(rows[2]["numbact_us"]) >= 2000
+    """)
 
 
 @pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")

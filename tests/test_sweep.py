@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from bench import records
-from bench.errors import exhaustive
-from bench.errors.findings import Finding, Journal, Task, joined
+from devtools import ulps
+from devtools.array_reference import approximate_results
+from devtools.calls import call, value_or_slope
+from devtools.errors import exhaustive
+from devtools.errors.findings import Finding, Journal, Task, joined
+from devtools.results import records
 from numbact.core.definition import REGISTRY
-from tests import ulps
-from tests.array_reference import approximate_results
-from tests.helpers import call, each_pass, value_or_slope
+from tests.helpers import each_pass
 
 ONE = int(np.float32(1).view(np.uint32))
 

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from bench import summary
-from bench.errors import tables
-from bench.records import RESULTS
+from devtools.markdown import table, with_section
+from devtools.results import error_tables, summary
+from devtools.results.records import RESULTS
 from numbact.cli.listings import call_of
 from numbact.core.definition import CATALOGUE
-from tools.markdown import table, with_section
 
 ROOT = Path(__file__).parents[1]
 
@@ -38,7 +37,10 @@ def pages() -> dict[Path, str]:
             "calls": summary.calls(RESULTS / "calls.csv"),
             "training": summary.training(RESULTS / "training.csv"),
         },
-        "accuracy": {"maxima": tables.maxima(accuracy), "rivals": tables.rivals(accuracy)},
+        "accuracy": {
+            "maxima": error_tables.maxima(accuracy),
+            "rivals": error_tables.rivals(accuracy),
+        },
     }
     texts = {}
     for page, own in sections.items():

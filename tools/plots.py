@@ -6,9 +6,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from bench import records, summary
-from bench.cells import KINDS
-from bench.records import distinct, where
+from devtools.results import records, summary
+from devtools.results.cells import KINDS
+from devtools.results.records import distinct, where
 
 # Okabe and Ito's colours, and a shape to each as well.
 _STYLES = (("#0072B2", "o"), ("#D55E00", "s"), ("#009E73", "^"), ("#CC79A7", "D"))

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import numbact
-from bench import records
-from bench.cells import KINDS, add_selection, further_arguments, size_label
+from devtools.cuda.machine import EMULATOR
+from devtools.markdown import table
+from devtools.results import records
+from devtools.results.cells import KINDS, add_selection, further_arguments, size_label
 from numbact.core.definition import CATALOGUE, Activation, RowFunction, of_kind
 from numbact.core.dtypes import FORMATS, Shape
 from numbact.cuda import toolkit
-from tests.cuda.machine import EMULATOR
-from tools.markdown import table
 
 NAMES = ("numbact", "numbact_on_cupy", "torch", "cupy", "copy")
 PASSES = ("forward", "backward")
@@ -71,7 +71,7 @@ def emulated_device() -> Device:
     """PyTorch computes on the CPU, and numbact is given arrays of the stand-in for CuPy."""
     import torch
 
-    from tests.cuda.emulator import cupy
+    from devtools.cuda.emulator import cupy
 
     def as_cupy(tensor: Any) -> Any:
         dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))

@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import records
+from devtools.results import records
 
 # Each worker has a CUDA context, and its own memory pools in CuPy and PyTorch.
 MOST_WORKERS = 16
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def command(arguments: argparse.Namespace, table: Path) -> list[str]:
     return [
         *("-m", "pytest", "--full", "-k", f"cuda and ({arguments.k})"),
-        *("-p", "bench.device.plugin", f"--record={table}", "-p", "no:cacheprovider"),
+        *("-p", "devtools.cuda.plugin", f"--record={table}", "-p", "no:cacheprovider"),
         # Tests are handed out singly, so that they start in their order.
         *("-p", "xdist", f"--numprocesses={max(1, arguments.workers)}", "--maxschedchunk=1"),
         *("-p", "hypothesispytest", "--verbose", "--tb=short", "--no-summary"),

@@ -1,1 +1,1 @@
-"""The searches behind `bench/accuracy.py`."""
+"""The sampled searches behind `bench/accuracy.py`."""

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 import torch
 
-from bench.errors.findings import Finding, Task, finding
 from bench.jax_peers import ACTIVATIONS
+from devtools import ulps
+from devtools.array_reference import approximate_results
+from devtools.errors.findings import Finding, Task, finding
+from devtools.reference import REFERENCES
 from numbact.core.definition import REGISTRY
-from tests import ulps
-from tests.array_reference import approximate_results
-from tests.reference import REFERENCES
 
 # A prime, so that the sample meets every pattern of low bits.
 _STRIDE = 4099

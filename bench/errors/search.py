@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bench.errors.findings import Finding, Task, finding
-from tests import ulps
-from tests.helpers import value_or_slope
-from tests.reference import REFERENCES
+from devtools import ulps
+from devtools.calls import value_or_slope
+from devtools.errors.findings import Finding, Task, finding
+from devtools.reference import REFERENCES
 
 _PER_BINADE, _DENSE = 2, 10_000
 # Each round draws so many points around each of the worst so far, within this relative distance.

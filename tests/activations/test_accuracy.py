@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools import ulps
+from devtools.array_reference import FORMULAS, approximate_results
+from devtools.calls import call, value_or_slope
+from devtools.cuda.machine import TARGETS
+from devtools.reference import REFERENCES, exactly, mp, mpf
 from numbact.core.definition import REGISTRY
 from numbact.cuda.transfer import run_on_device
-from tests import ulps
-from tests.array_reference import FORMULAS, approximate_results
-from tests.cuda.machine import TARGETS
-from tests.helpers import call, each_activation, each_dtype, each_pass, value_or_slope
-from tests.reference import REFERENCES, exactly, mp, mpf
+from tests.helpers import each_activation, each_dtype, each_pass
 
 VARIATIONS = [
     pytest.param(label, parameters, id=f"{label}-{parameters}")

@@ -8,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numbact
+from devtools.calls import call
+from devtools.cuda.machine import TARGETS
+from devtools.ulps import compute_type, widened
 from numbact.core.definition import Gate, of_kind
 from numbact.cuda.transfer import run_on_device
 from tests.cuda.foreign import Mirror, mirrored
-from tests.cuda.machine import TARGETS
-from tests.helpers import LENGTHS, assert_all, assert_same_bits, call, each_dtype, normal
+from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype, normal
 from tests.layouts import broadcast_source, dtypes, laid_out, shapes
-from tests.ulps import compute_type, widened
 
 ACTIVATIONS = {
     "swiglu": "silu",

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import numbact
-from tests import ulps
-from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype, value_or_slope
+from devtools import ulps
+from devtools.calls import value_or_slope
+from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype
 
 pytestmark = pytest.mark.usefixtures("target")
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools.ulps import widened
 from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
-from tests.ulps import widened
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2, -1, -3, np.int8(1)])

@@ -9,14 +9,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numbact
+from devtools.calls import call_row
+from devtools.cuda.machine import TARGETS
+from devtools.row_reference import NAMES, assert_row_accuracy, exact
+from devtools.ulps import widened
 from numbact.core.definition import RowFunction, of_kind
 from numbact.cuda.transfer import run_on_device
 from tests.cuda.foreign import Mirror, mirrored
-from tests.cuda.machine import TARGETS
-from tests.helpers import assert_all, assert_same_bits, each_dtype, each_pass, normal
+from tests.helpers import (
+    assert_all,
+    assert_same_bits,
+    each_dtype,
+    each_pass,
+    each_row_function,
+    normal,
+)
 from tests.layouts import broadcast_source, dtypes, laid_out
-from tests.row_reference import NAMES, assert_row_accuracy, call_row, each_row_function, exact
-from tests.ulps import widened
 
 on_each_target = pytest.mark.usefixtures("target")
 INF, NAN = np.inf, np.nan

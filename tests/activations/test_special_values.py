@@ -4,19 +4,18 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools.calls import call, value_or_slope
+from devtools.reference import REFERENCES, exactly, mpf
+from devtools.ulps import compute_type, widened
 from tests.helpers import (
     LENGTHS,
     assert_all,
     assert_same_bits,
-    call,
     each_activation,
     each_dtype,
     each_pass,
     normal,
-    value_or_slope,
 )
-from tests.reference import REFERENCES, exactly, mpf
-from tests.ulps import compute_type, widened
 
 
 def nans(dtype):

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools.calls import call
+from devtools.reference import REFERENCES, exactly, mp
+from devtools.ulps import widened
 from numbact.core.definition import REGISTRY
-from tests.helpers import assert_all, assert_same_bits, call, each_activation, each_dtype, normal
-from tests.reference import REFERENCES, exactly, mp
-from tests.ulps import widened
+from tests.helpers import assert_all, assert_same_bits, each_activation, each_dtype, normal
 
 SMOOTH_AT_0 = "sigmoid logsigmoid tanh tanhshrink softplus squareplus gelu silu mish hardswish"
 

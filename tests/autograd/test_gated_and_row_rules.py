@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools.calls import call_row
 from numbact.core.definition import CATALOGUE, REGISTRY
-from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
-from tests.row_reference import call_row, each_row_function
+from tests.helpers import assert_all, assert_same_bits, each_dtype, each_row_function, normal
 
 X = normal((4, 6), np.float64) / 2
 MASK = np.array([True, False, True, True, False, True])

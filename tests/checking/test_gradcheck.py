@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools import zoo
+from devtools.reference import REFERENCES
 from numbact.core.definition import REGISTRY
-from tests.checking import zoo
 from tests.helpers import each_activation, each_dtype
-from tests.reference import REFERENCES
 
 check = partial(numbact.gradcheck, raise_exception=False)
 X = zoo.inputs_for([(5, 6)], 0)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import numbact
-from tests.checking import zoo
+from devtools import zoo
 from tests.helpers import each_dtype
 
 # A gradient that is 0 everywhere cannot be spoiled by a factor.

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools.calls import call
+from devtools.reference import REFERENCES, exactly
+from devtools.ulps import compute_type, every_value
 from numbact.core.definition import REGISTRY
 from numbact.core.dtypes import format_for
 from numbact.cpu import plans, ufuncs
@@ -13,7 +16,6 @@ from numbact.cpu.blocks import Blocks
 from tests.helpers import (
     LENGTHS,
     assert_same_bits,
-    call,
     each_activation,
     each_dtype,
     each_pass,
@@ -21,8 +23,6 @@ from tests.helpers import (
     random_bits,
     run_python,
 )
-from tests.reference import REFERENCES, exactly
-from tests.ulps import compute_type, every_value
 
 
 def inputs(dtype):

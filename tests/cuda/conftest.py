@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from devtools.cuda.machine import EMULATOR, HAS_GPU, TARGETS
 from numbact.cuda import toolkit
-from tests.cuda.machine import EMULATOR, HAS_GPU, TARGETS
 
 collect_ignore_glob = [] if "cuda" in TARGETS else ["test_*.py"]
 
@@ -23,7 +23,9 @@ def emulator():
 def _library(name, monkeypatch):
     if HAS_GPU:
         return pytest.importorskip(name)
-    monkeypatch.setitem(sys.modules, name, importlib.import_module(f"tests.cuda.emulator.{name}"))
+    monkeypatch.setitem(
+        sys.modules, name, importlib.import_module(f"devtools.cuda.emulator.{name}")
+    )
     return sys.modules[name]
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools.cuda.emulator.driver import Launch
+from devtools.cuda.machine import HAS_GPU
 from numbact.cli.main import main
 from numbact.cuda.transfer import to_device, to_host
-from tests.cuda.emulator.driver import Launch
 from tests.cuda.foreign import Foreign
-from tests.cuda.machine import HAS_GPU
 from tests.helpers import assert_all, run_python
 
 X = np.float32([-1, 0, 2])

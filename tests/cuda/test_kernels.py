@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools import ulps
+from devtools.calls import call
+from devtools.cuda import device_code
+from devtools.cuda.machine import EMULATOR
 from numbact.core.definition import CATALOGUE, REGISTRY, Gate, of_kind
 from numbact.core.dtypes import FLOAT64, format_for
 from numbact.cuda import gated, kernels, rows, sums
@@ -14,11 +18,8 @@ from numbact.cuda.compiler import LAUNCHERS
 from numbact.cuda.indexing import divider
 from numbact.cuda.transfer import to_device, to_host
 from numbact.dispatch.gated import GatedRequest
-from tests import ulps
 from tests.cuda.foreign import mirrored
-from tests.cuda.machine import EMULATOR
-from tests.helpers import ROOT, assert_same_bits, call, each_activation, each_dtype, random_bits
-from tools import device_code
+from tests.helpers import ROOT, assert_same_bits, each_activation, each_dtype, random_bits
 
 needs_nvdisasm = pytest.mark.skipif(not device_code.nvdisasm(), reason="needs nvdisasm")
 

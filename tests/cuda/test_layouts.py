@@ -7,12 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numbact
+from devtools.calls import call
+from devtools.cuda.machine import EMULATOR
+from devtools.ulps import widened
 from numbact.cuda.transfer import run_on_device, to_device, to_host
 from tests.cuda.foreign import Foreign, Mirror, mirrored
-from tests.cuda.machine import EMULATOR
-from tests.helpers import LENGTHS, assert_all, assert_same_bits, call, each_dtype, normal
+from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype, normal
 from tests.layouts import broadcast_source, dtypes, laid_out, shapes
-from tests.ulps import widened
 
 
 @settings(max_examples=400)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools.calls import call
 from numbact.cuda.transfer import to_host
 from tests.cuda.foreign import Foreign
-from tests.helpers import assert_all, assert_same_bits, call, each_activation, each_dtype, normal
+from tests.helpers import assert_all, assert_same_bits, each_activation, each_dtype, normal
 
 
 @each_dtype

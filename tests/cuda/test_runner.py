@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 
+from devtools.cuda.device_code import ptx_of
+from devtools.cuda.emulator.runner import Kernel
 from numbact.core.definition import CATALOGUE, REGISTRY
 from numbact.core.dtypes import FLOAT32
 from numbact.cuda import kernels, rows
-from tests.cuda.emulator.runner import Kernel
-from tools.device_code import ptx_of
 
 pytestmark = pytest.mark.emulated
 

@@ -8,10 +8,10 @@ import pytest
 from numba.core.errors import TypingError
 
 import numbact
+from devtools import ulps
+from devtools.reference import REFERENCES, exp, expm1, log, mp
 from numbact.core.definition import CATALOGUE, RowFunction
-from tests import ulps
 from tests.helpers import assert_all, assert_same_bits, normal, run_python
-from tests.reference import REFERENCES, exp, expm1, log, mp
 
 LABELS = [label for label, each in CATALOGUE.items() if not isinstance(each, RowFunction)]
 

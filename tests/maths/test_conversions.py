@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools.ulps import every_value
 from numbact.cpu.float_mode import IEEE_MODE, swap_mode
 from numbact.maths import conversions
 from tests.helpers import assert_same_bits, random_bits
-from tests.ulps import every_value
 
 # MXCSR's flush-to-zero and denormals-are-zero bits. Only on x86-64 does a loop switch them off, so
 # the conversions must not depend on them.

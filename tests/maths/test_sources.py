@@ -1,11 +1,17 @@
 import ast
+import json
 
-from tests.helpers import ROOT
-from tools import coefficients
+from tests.helpers import ROOT, run_python
 
 
 def test_the_coefficients_are_those_of_their_generator():
-    assert coefficients.TARGET.read_text(encoding="utf-8") == coefficients.render()
+    code = """
+        import json
+        from tools import coefficients
+        print(json.dumps([str(coefficients.TARGET), coefficients.render()]))
+    """
+    target, text = json.loads(run_python(code))
+    assert (ROOT / target).read_text(encoding="utf-8") == text
 
 
 def test_scalar_maths_has_no_branch_and_no_product_that_a_compiler_may_fuse():

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.cuda.emulator.instructions import raw, statement
+from devtools.cuda.emulator.instructions import raw, statement
 
 HERE = Path(__file__).parent
 FAULTS = {1: "a misaligned access", 2: "an access out of bounds", 3: "threads that diverge"}

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from tests.reference import REFERENCES, exactly, mp, mpf
+from devtools.reference import REFERENCES, exactly, mp, mpf
 
 BOUND_16_BIT = 0.51
 

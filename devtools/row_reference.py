@@ -2,18 +2,8 @@
 
 import ml_dtypes
 import numpy as np
-import pytest
-
-import numbact
 
 NAMES = ["softmax", "softmin", "log_softmax", "logsumexp"]
-each_row_function = pytest.mark.parametrize("name", NAMES)
-
-
-def call_row(name, x, grad=None, **arguments):
-    if grad is None:
-        return getattr(numbact, name)(x, **arguments)
-    return getattr(numbact, f"{name}_backward")(grad, x, **arguments)
 
 
 def _total(terms, axis):

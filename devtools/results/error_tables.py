@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import records
-from bench.records import Row, distinct, where
-from tools.markdown import table
+from devtools.markdown import table
+from devtools.results import records
+from devtools.results.records import Row, distinct, where
 
 
 def _rounded_up(row: Row) -> str:

@@ -3,7 +3,7 @@
 import atexit
 import ctypes
 
-from tests.cuda.emulator.runner import built
+from devtools.cuda.emulator.runner import built
 
 # The most that a function takes. All are integers or pointers, so one signature serves.
 ARGUMENTS = 11

@@ -11,7 +11,7 @@ import numbact
 
 Row = dict[str, str]
 
-RESULTS = Path(__file__).parent / "results"
+RESULTS = Path(__file__).parents[2] / "bench" / "results"
 
 
 def _processor() -> str:

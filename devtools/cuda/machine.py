@@ -20,7 +20,7 @@ _found = _has_gpu()
 HAS_GPU, EMULATOR = bool(_found), None
 # A real driver without a device would be found in the emulator's place.
 if _found is None and sys.platform == "linux":
-    from tests.cuda.emulator.driver import Driver
+    from devtools.cuda.emulator.driver import Driver
 
     EMULATOR = Driver()
 TARGETS = ["cpu", "cuda"] if HAS_GPU or EMULATOR else ["cpu"]

@@ -9,7 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 _ROOT = Path(__file__).parents[2]
-_SOURCES = ("numbact/**/*.py", "bench/errors/*.py", "tests/*reference.py", "tests/ulps.py")
+_SOURCES = (
+    "numbact/**/*.py",
+    "bench/errors/*.py",
+    "devtools/errors/*.py",
+    "devtools/*reference.py",
+    "devtools/ulps.py",
+)
 
 
 class Task(NamedTuple):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.cuda.emulator import cupy
+from devtools.cuda.emulator import cupy
 
 strided = "torch.strided"
 float16, bfloat16, float32, float64, complex64 = (

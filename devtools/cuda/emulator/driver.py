@@ -11,8 +11,8 @@ import threading
 from ctypes import c_char_p, c_int, c_uint64
 from typing import NamedTuple
 
-from tests.cuda.emulator import library
-from tests.cuda.emulator.runner import Kernel
+from devtools.cuda.emulator import library
+from devtools.cuda.emulator.runner import Kernel
 
 CAPABILITIES = [(9, 0), (7, 5)]
 FIRST_CONTEXT = 0x1000

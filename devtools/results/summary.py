@@ -1,15 +1,18 @@
-"""Markdown tables from the timings on disk. For `speed.py`'s: `python -m bench.summary FILE`."""
+"""Markdown tables from the timings on disk.
+
+For those of `bench/speed.py`: `python -m devtools.results.summary FILE`.
+"""
 
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import geometric_mean
 
-from bench import records
-from bench.cells import KINDS
-from bench.records import Row, distinct, where
+from devtools.markdown import table
+from devtools.results import records
+from devtools.results.cells import KINDS
+from devtools.results.records import Row, distinct, where
 from numbact.core.definition import of_kind
-from tools.markdown import table
 
 
 def _ratio(row: Row, *rivals: str, race: str = "") -> float:

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.cuda.machine import EMULATOR
+from devtools.cuda.machine import EMULATOR
 
 _COMPARISONS = np.less, np.less_equal, np.equal, np.not_equal, np.greater_equal, np.greater
 _streams = [SimpleNamespace(ptr=0)]

@@ -1,4 +1,4 @@
-"""Every input of the types of up to 32 bits, against the tests' float64 reference."""
+"""Every input of the types of up to 32 bits, against the float64 reference."""
 
 import math
 from collections.abc import Iterator
@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numba
 import numpy as np
 
-from bench.errors.findings import Finding, Task, finding, joined
+from devtools import ulps
+from devtools.array_reference import FORMULAS, approximate_results
+from devtools.calls import call, value_or_slope
+from devtools.errors.findings import Finding, Task, finding, joined
+from devtools.reference import REFERENCES
 from numbact.core.dtypes import FORMATS
-from tests import ulps
-from tests.array_reference import FORMULAS, approximate_results
-from tests.helpers import call, value_or_slope
-from tests.reference import REFERENCES
 
 PARTS = 16
 # The reference's temporaries stay in the cache. A block never spans two binades.

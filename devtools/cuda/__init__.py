@@ -1,0 +1,1 @@
+"""Running and reading device code, with or without a GPU."""

@@ -1,0 +1,1 @@
+"""The exhaustive search for the largest errors, and the record of what it finds."""

@@ -1,0 +1,1 @@
+"""The benchmarks' results: their cells, their files, and the tables made from them."""
