@@ -92,7 +92,7 @@ from numbact.autograd.custom import primitive
 from numbact.autograd.tape import Tape
 from numbact.autograd.transforms import elementwise_grad, grad, value_and_grad, vjp
 from numbact.checking.gradcheck import gradcheck
-from numbact.checking.report import GradcheckError
+from numbact.checking.report import GradcheckError, Report
 from numbact.core.dtypes import BFLOAT16 as _BFLOAT16
 from numbact.cpu.thread_count import get_num_threads, set_num_threads
 from numbact.custom import activation
@@ -102,6 +102,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "GradcheckError",
+    "Report",
     "Tape",
     "activation",
     "bfloat16",

@@ -37,7 +37,15 @@ class Finding:
 
 @dataclass
 class Report:
-    """True only if `status` is "pass"."""
+    """The result of `gradcheck`. It is true only if `status` is "pass".
+
+    `failures` and `notes` list what was found. `str(report)` describes the result in words, and
+    `to_dict()` gives it as data for JSON.
+
+    >>> report = gradcheck(np.sin, (np.ones(3),), backward=lambda grad, x: grad * np.cos(x))
+    >>> isinstance(report, Report), report.status, report.failures
+    (True, 'pass', [])
+    """
 
     function: str
     dtype: str
@@ -47,7 +55,8 @@ class Report:
     skipped: int = 0  # outside the function's domain
     unresolved: int = 0  # the differences were too rough to judge
     resolution: float | None = None  # a relative error that would have failed at any checked entry
-    _is_blind: bool = False  # some input had no point that could be judged
+    # Some input had no point that could be judged, which makes a pass inconclusive.
+    _is_blind: bool = field(default=False, init=False)
     unresolved_entries: int = 0  # the unresolved points that are the user's own, and not probes
 
     @property

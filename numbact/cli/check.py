@@ -5,7 +5,8 @@ import ast
 import inspect
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from copy import copy
+from dataclasses import asdict, dataclass
 from functools import partial
 from importlib.util import find_spec
 from itertools import product
@@ -235,7 +236,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.plot and reports:
         from numbact.cli.plot import draw
 
-        pair, report = pairs[names[0]], replace(reports[0], function=printable(names[0]))
+        pair, report = pairs[names[0]], copy(reports[0])
+        report.function = printable(names[0])
         draw(arguments.plot, pair.forward, pair.backward, pair.inputs, report)
     return _EXIT_STATUS[status]
 
