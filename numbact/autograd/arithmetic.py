@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from numbact.activations.hyperbolic import tanh_backward
 from numbact.autograd.rules import (
@@ -19,31 +19,36 @@ from numbact.autograd.rules import (
     widened,
 )
 from numbact.autograd.trace import apply, implements, plain, snapshot
+from numbact.autograd.types import Operand, Value
+from numbact.core.dtypes import Array
+
+Mask = NDArray[np.bool]
 
 
-def _power_by_base(g: Any, a: Any, b: Any) -> Any:
+def _power_by_base(g: Value, a: Value, b: Operand) -> Value | None:
     # a⁰ is constant, even at 0, where b·aᵇ⁻¹ would be 0·inf.
     if isinstance(b, int | float):
         return None if b == 0 else g * (b * a ** (b - 1))
-    return g * (b * a ** np.where((b == 0) & (a == 0), 1, b - 1.0))
+    exponent: Value = np.where((b == 0) & (a == 0), 1, b - 1.0)
+    return g * (b * a**exponent)
 
 
-def _times_growth(g: Any, growth: Any) -> Any:
+def _times_growth(g: Value, growth: Value) -> Value:
     # An exponential that overflowed where nothing depends on it, as in 1/(1 + exp(−x)), is no NaN.
     return g * np.where((g == 0) & np.isinf(growth), 0, growth)
 
 
-def nan_where(is_nan: Any, g: Any) -> Any:
+def nan_where(is_nan: Mask, g: Value) -> Value:
     """g, or NaN where a maximum or minimum is NaN and something depends on it."""
     return g * np.where(is_nan & (g != 0), np.nan, 1).astype(g.dtype)
 
 
-def _share(g: Any, is_ahead: Any, is_beaten: Any, is_tied: Any) -> Any:
+def _share(g: Value, is_ahead: Mask, is_beaten: Mask, is_tied: Mask) -> Value:
     g = nan_where(~(is_ahead | is_beaten | is_tied), g)
     return np.where(is_beaten, 0, np.where(is_tied, g / 2, g))
 
 
-_RULES: dict[np.ufunc, tuple[Callable[..., Any], ...]] = {
+_RULES: dict[np.ufunc, tuple[Callable[..., Value | None], ...]] = {
     np.add: (lambda g: g, lambda g: g),
     np.subtract: (lambda g: g, lambda g: -g),
     np.multiply: (lambda g, b: g * b, lambda g, a: g * a),
@@ -77,8 +82,8 @@ def _teach(ufunc: np.ufunc) -> None:
     implements(ufunc)(lambda *operands: apply(ufunc, rule, *map(as_operand, operands)))
 
 
-def _let_look(function: Callable[..., Any]) -> None:
-    def look(*values: Any, **options: Any) -> Any:
+def _let_look(function: Callable[..., object]) -> None:
+    def look(*values: object, **options: object) -> object:
         return function(*map(plain, values), **{key: plain(options[key]) for key in options})
 
     implements(function)(look)
@@ -97,24 +102,24 @@ for _function in (
 
 
 @implements(np.where)
-def where(condition: Any, *choices: Any) -> Any:
-    condition = frozen(plain(condition))
-    rule = linear(lambda g, n: np.where(condition, 0, g) if n else np.where(condition, g, 0))
-    return apply(lambda *arrays: np.where(condition, *arrays), rule, *map(as_operand, choices))
+def where(condition: ArrayLike, *choices: ArrayLike) -> Value:
+    mask: Mask = frozen(plain(condition))
+    rule = linear(lambda g, n: np.where(mask, 0, g) if n else np.where(mask, g, 0))
+    return apply(lambda *arrays: np.where(mask, *arrays), rule, *map(as_operand, choices))
 
 
-def _matrix_product(a: Any, b: Any) -> Any:
-    product = np.matmul(widened(a), widened(b))
-    if not is_16_bit(a) and not is_16_bit(b):
-        return product
-    return cast(product, np.multiply.resolve_dtypes((a.dtype, b.dtype, None))[-1])
+def _matrix_product(a: Array, b: Array) -> Array:
+    product: Array = np.matmul(widened(a), widened(b))
+    if is_16_bit(a) or is_16_bit(b):
+        product = cast(product, np.multiply.resolve_dtypes((a.dtype, b.dtype, None))[-1])
+    return product
 
 
 _MATRIX_PRODUCT = each(lambda g, b: g @ b.swapaxes(-1, -2), lambda g, a: a.swapaxes(-1, -2) @ g)
 
 
 @implements(np.matmul)
-def matmul(a: Any, b: Any) -> Any:
+def matmul(a: Value, b: Value) -> Value:
     a, b = as_array(a), as_array(b)
     if b.ndim == 1:
         column = matmul(a, b[:, None])
@@ -125,11 +130,12 @@ def matmul(a: Any, b: Any) -> Any:
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any, out: Any = None) -> Any:
+def dot(a: Value, b: Value, out: object = None) -> Value:
     refuse("dot", out=out)
     a, b = as_array(a), as_array(b)
     if a.ndim == 0 or b.ndim == 0:
-        return (a * b).copy("C" if a.ndim + b.ndim == 2 else "K")  # the layout of NumPy's result
+        product: Value = a * b
+        return product.copy("C" if a.ndim + b.ndim == 2 else "K")  # the layout of NumPy's result
     if b.ndim <= 2:
         return matmul(a, b)
     *stack, inner, columns = b.shape

@@ -1,7 +1,6 @@
 """Checksums that show whether an operand was changed in place before a rule reads it."""
 
 from functools import lru_cache
-from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -35,7 +34,7 @@ def checksum(array: Array) -> int:
     return crc32(array.tobytes())
 
 
-def verify(value: Any, expected: int) -> None:
+def verify(value: object, expected: int) -> None:
     array = np.asarray(value)
     if checksum(array) != expected:
         raise RuntimeError(

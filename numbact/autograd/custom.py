@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
 
 import numpy as np
 
@@ -14,11 +13,14 @@ from numbact.autograd.recording import as_real
 from numbact.autograd.rules import cast
 from numbact.autograd.trace import Rule, Traced, apply, current, overlap, plain, snapshot
 from numbact.autograd.trees import leaves
+from numbact.autograd.types import Gradients, Tree, Value
 from numbact.autograd.views import is_number, share
 from numbact.core.operands import broadcasts_to, namespace
 
 
-def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
+def primitive(
+    forward: Callable[..., object], backward: Callable[..., object]
+) -> Callable[..., Tree]:
     """`forward` as a function that the tape can differentiate.
 
     `backward(grad, *inputs)` returns the input's gradient, or a tuple if there are several inputs,
@@ -34,7 +36,7 @@ def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
     name = getattr(forward, "__name__", "the primitive")
 
     @wraps(forward, updated=())
-    def differentiable(*inputs: Any, **keywords: Any) -> Any:
+    def differentiable(*inputs: Tree, **keywords: object) -> object:
         nested = [keywords, *(each for each in inputs if isinstance(each, list | tuple | dict))]
         if any(map(_is_watched, leaves(nested))):
             raise TypeError(
@@ -47,7 +49,7 @@ def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
         checksums = _checksums([each for each in inputs if _is_watched(each)])
         model = None
 
-        def run(*arrays: Any) -> Any:
+        def run(*arrays: object) -> Value:
             nonlocal model
             model = result = forward(*arrays, **keywords)
             if isinstance(result, tuple):
@@ -58,7 +60,9 @@ def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
             array = as_real(f"the result of {name}", result)
             return array[()] if is_number(result) else array
 
-        def pullback(g: Any, y: Any, operands: Sequence[Any], positions: Sequence[int]) -> Any:
+        def pullback(
+            g: Value, y: Value, operands: Sequence[Value], positions: Sequence[int]
+        ) -> Gradients:
             for value, expected in checksums:
                 verify(value, expected)
             own = (constants.get(n, snapshot(current(each))) for n, each in enumerate(operands))
@@ -67,6 +71,7 @@ def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
             return [_fitting(name, parts[each], operands[each], g) for each in positions]
 
         y = apply(run, Rule(pullback), *inputs)
+        assert isinstance(y, Traced)  # because an input is
         dtype, options = y.dtype, _copied(keywords)
         constants = {n: _copied(v) for n, v in enumerate(inputs) if not isinstance(v, Traced)}
         checksums += _checksums([constants, options])
@@ -82,7 +87,7 @@ def primitive(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
     return differentiable
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: Tree) -> Tree:
     """Lists, dicts and sets as they are now, with the same arrays in them."""
     if not isinstance(value, list | dict | set):
         return tuple(map(_copied, value)) if type(value) is tuple else value
@@ -93,7 +98,7 @@ def _copied(value: Any) -> Any:
     return own
 
 
-def _checksums(tree: Any) -> list[tuple[Any, int]]:
+def _checksums(tree: Tree) -> list[tuple[object, int]]:
     """Of the arrays on the host that a backward may read."""
     arrays = [
         each
@@ -103,16 +108,16 @@ def _checksums(tree: Any) -> list[tuple[Any, int]]:
     return [(each, checksum(np.asarray(each))) for each in arrays]
 
 
-def _is_watched(value: Any) -> bool:
+def _is_watched(value: object) -> bool:
     return isinstance(current(value), Traced)
 
 
-def _dense(grad: Any) -> Any:
+def _dense(grad: Value) -> Value:
     """The sweep shares gradients and passes broadcast views. A user's code gets one of its own."""
     return grad.copy() if _is_watched(grad) else namespace(grad).array(grad, order="C")
 
 
-def _one_for_each(name: str, given: Any, count: int) -> Sequence[Any]:
+def _one_for_each(name: str, given: object, count: int) -> Sequence[object]:
     parts = given if isinstance(given, tuple) else (given,)
     if len(parts) != count:
         raise ValueError(
@@ -124,7 +129,7 @@ def _one_for_each(name: str, given: Any, count: int) -> Sequence[Any]:
     return parts
 
 
-def _fitting(name: str, part: Any, operand: Any, y: Any) -> Any:
+def _fitting(name: str, part: object, operand: Value, y: Value) -> Value | None:
     if part is None:
         return None
     part = as_real(f"a gradient from the backward of {name}", part)

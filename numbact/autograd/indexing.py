@@ -3,21 +3,25 @@
 import math
 import operator
 from types import EllipsisType
-from typing import Any
+from typing import SupportsIndex, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from numbact.autograd.rules import frozen, linear
 from numbact.autograd.summation import SHORT, sum_at
 from numbact.autograd.trace import Traced, apply, implements
+from numbact.autograd.types import Index, IndexPart, Operand, Value
 from numbact.autograd.views import apply_view
-from numbact.core.dtypes import Shape
+from numbact.core.dtypes import Array, Shape
 from numbact.core.operands import namespace
 
-Index = tuple[Any, ...]
+
+def _is_integer_like(part: ArrayLike) -> TypeGuard[SupportsIndex]:
+    return hasattr(part, "__index__") and not np.ndim(part)
 
 
-def _frozen_part(part: Any) -> Any:
+def _frozen_part(part: IndexPart | ArrayLike) -> IndexPart:
     """A part of an index as it is now, with the same meaning to NumPy."""
     if isinstance(part, int | np.integer | EllipsisType | None):
         return part
@@ -28,9 +32,9 @@ def _frozen_part(part: Any) -> Any:
         raise TypeError("an index must be integers, slices or a mask; got a watched value")
     if isinstance(part, np.ndarray):
         return np.array(part)  # even without axes, an array selects a copy and not a view
-    if namespace(part) is np and hasattr(part, "__index__") and not np.ndim(part):
+    if namespace(part) is np and _is_integer_like(part):
         return operator.index(part)
-    array = frozen(part)
+    array: Array = frozen(part)
     return (
         array.astype(np.intp)
         if isinstance(part, list | tuple | range) and not array.size
@@ -43,14 +47,18 @@ def _is_basic(index: Index) -> bool:
 
 
 @implements(operator.getitem)
-def gather(a: Any, index: Any) -> Any:
+def gather(a: Value, index: Index | IndexPart | ArrayLike) -> Value:
     parts, shape = tuple(map(_frozen_part, index if isinstance(index, tuple) else [index])), a.shape
     return apply_view(lambda x: x[parts], linear(lambda g, _: _scatter(g, parts, shape)), a)
 
 
+def _has_axes(part: IndexPart) -> TypeGuard[Array]:
+    return getattr(part, "ndim", 0) > 0
+
+
 def _has_few_repeats(index: Index) -> bool:
     """Whether it is cheap to see that no place is named more than a few times."""
-    arrays = [part for part in index if getattr(part, "ndim", 0) and part.dtype != bool]
+    arrays = [part for part in index if _has_axes(part) and part.dtype != bool]
     count = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
     return count <= SHORT or any(
         namespace(array) is np
@@ -59,23 +67,23 @@ def _has_few_repeats(index: Index) -> bool:
     )
 
 
-def _scatter(values: Any, index: Index, shape: Shape) -> Any:
+def _scatter(values: Value, index: Index, shape: Shape) -> Value:
     """Zeros of `shape`, with `values` added at `index`."""
 
-    def scatter(array: Any) -> Any:
+    def scatter(array: Array) -> Array:
         if not _is_basic(index):
             return sum_at(array, index, shape, is_short=_has_few_repeats(index))
-        result = namespace(array).zeros(shape, array.dtype)
+        result: Array = namespace(array).zeros(shape, array.dtype)
         result[index] = array
         return result
 
     return apply(scatter, linear(lambda g, _: g[index]), values)
 
 
-def assign(a: Any, index: Index, values: Any) -> Any:
+def assign(a: Value, index: Index, values: Operand) -> Value:
     """A copy of `a`, laid out like it, with `values` at `index`, which names no place twice."""
 
-    def assigned(array: Any, values: Any) -> Any:
+    def assigned(array: Array, values: Array | float) -> Array:
         # As an array, so that a scalar can be written to.
         result = array[...].copy("K")
         result[index] = values

@@ -1,6 +1,6 @@
 """One tape's record, as both `Tape` and the function transforms use it."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -18,22 +18,24 @@ from numbact.autograd.trace import (
     snapshot,
 )
 from numbact.autograd.trees import leaves, map_leaves, with_leaves
+from numbact.autograd.types import Tree, Value
 from numbact.autograd.variable import Variable
 from numbact.autograd.views import is_number, share
+from numbact.core.dtypes import Array
 from numbact.core.operands import check_broadcast, check_real, format_of, namespace, real_array
 
 
-def as_real(name: str, value: Any) -> Any:
+def as_real(name: str, value: object) -> Value:
     """A watched value, or an array in one of the four floating-point types."""
-    if isinstance(value := current(value), Traced):
+    if isinstance(value := current(value), Variable):
         return value
-    array = real_array(name, value) if namespace(value) is np else value
+    array = real_array(name, value) if namespace(value) is np else cast(Array, value)  # or CuPy's
     check_real(name, array.dtype, value)
     return array.astype(format_of(array).dtype, copy=False)
 
 
-def watch(trace: Trace, tree: Any) -> Any:
-    def watch_leaf(leaf: Any) -> Any:
+def watch(trace: Trace, tree: Tree) -> Tree:
+    def watch_leaf(leaf: Tree) -> Value:
         refuse_unknown(leaf)
         value = as_real("a watched value", leaf)
         if isinstance(value, Variable) and value._trace is trace:
@@ -49,7 +51,7 @@ def watch(trace: Trace, tree: Any) -> Any:
     return map_leaves(watch_leaf, tree)
 
 
-def locate(trace: Trace, y: Any) -> tuple[Any, Node | None]:
+def locate(trace: Trace, y: object) -> tuple[Value, Node | None]:
     """y as earlier tapes see it, and its place on this one, if it has any."""
     y = latest(y)
     refuse_stale(trace, [y])
@@ -65,14 +67,15 @@ def locate(trace: Trace, y: Any) -> tuple[Any, Node | None]:
     return snapshot(as_real("y", y)), None
 
 
-def seed_for(y: Any, grad: Any) -> Any:
+def seed_for(y: Value, grad: object) -> Value:
     arrays = namespace(plain(y))
     if grad is None:
         if y.shape:
             raise ValueError(
                 f"y must be a scalar; got shape {y.shape}: sum it, or give its gradient as grad"
             )
-        return arrays.ones((), y.dtype)
+        one: Array = arrays.ones((), y.dtype)
+        return one
     seed = as_real("grad", grad)
     check_broadcast("grad", seed, y.shape, "y")
     if namespace(plain(seed)) is not arrays:
@@ -82,7 +85,7 @@ def seed_for(y: Any, grad: Any) -> Any:
     return np.broadcast_to(seed, y.shape)
 
 
-def gradients(end: Node | None, seed: Any, sources: Any, *, release: bool) -> Any:
+def gradients(end: Node | None, seed: Value, sources: Tree, *, release: bool) -> Tree:
     watched = leaves(sources)
     found = sweep(end, seed, [source._node for source in watched], release=release)
     for number, source in enumerate(watched):

@@ -2,25 +2,30 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from numbact.autograd.arithmetic import nan_where
 from numbact.autograd.rules import cast, linear, refuse, widened
 from numbact.autograd.trace import RESULT, Rule, apply, implements, plain
-from numbact.core.dtypes import Shape
+from numbact.autograd.types import Gradients, Value
+from numbact.core.dtypes import Array, Shape
+
+Axis = int | Sequence[int] | None
 
 
-def _axes(x: Any, axis: Any) -> tuple[Shape, Shape]:
+def _axes(x: Value, axis: Axis) -> tuple[Shape, Shape]:
     """The axes to reduce, and the result's shape with them kept."""
-    is_whole = axis is None or (not x.ndim and axis in (0, -1))  # NumPy allows these of a scalar
-    axes = tuple(range(x.ndim)) if is_whole else normalize_axis_tuple(axis, x.ndim)
+    if axis is None or (not x.ndim and axis in (0, -1)):  # NumPy allows these of a scalar
+        axes = tuple(range(x.ndim))
+    else:
+        axes = normalize_axis_tuple(axis, x.ndim)
     return axes, tuple(1 if each in axes else length for each, length in enumerate(x.shape))
 
 
-def _wide_sum(x: Any, axes: Shape, kept: Shape, keepdims: bool) -> Any:
+def _wide_sum(x: Value, axes: Shape, kept: Shape, keepdims: bool) -> Value:
     shape = x.shape
     return apply(
         lambda array: array.sum(axes, keepdims=keepdims),
@@ -31,42 +36,46 @@ def _wide_sum(x: Any, axes: Shape, kept: Shape, keepdims: bool) -> Any:
 
 @implements(np.sum)
 def total(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    a: Value,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: object = None,
     keepdims: bool = False,
-    **rest: Any,
-) -> Any:
+    **rest: object,
+) -> Value:
     refuse("sum", out=out, **rest)
     a = a if dtype is None else cast(a, dtype)
-    return cast(_wide_sum(a, *_axes(a, axis), keepdims), a.dtype)
+    result: Value = cast(_wide_sum(a, *_axes(a, axis), keepdims), a.dtype)
+    return result
 
 
 @implements(np.mean)
 def mean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    a: Value,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: object = None,
     keepdims: bool = False,
-    **rest: Any,
-) -> Any:
+    **rest: object,
+) -> Value:
     refuse("mean", out=out, **rest)
     a = a if dtype is None else cast(a, dtype)
     axes, kept = _axes(a, axis)
     count = math.prod(a.shape[each] for each in axes)
-    return cast(_wide_sum(a, axes, kept, keepdims) / count, a.dtype)
+    result: Value = cast(_wide_sum(a, axes, kept, keepdims) / count, a.dtype)
+    return result
 
 
-def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
+def _extreme(function: Callable[..., Array]) -> Callable[..., Value]:
     def extreme(
-        a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, **rest: Any
-    ) -> Any:
+        a: Value, axis: Axis = None, out: object = None, keepdims: bool = False, **rest: object
+    ) -> Value:
         refuse(function.__name__, out=out, **rest)
         axes, kept = _axes(a, axis)
 
-        def share_among_ties(g: Any, y: Any, operands: Sequence[Any], _: Sequence[int]) -> Any:
+        def share_among_ties(
+            g: Value, y: Value, operands: Sequence[Value], _: Sequence[int]
+        ) -> Gradients:
             x, y = widened(plain(operands[0])), widened(plain(y)).reshape(kept)
             wins = (x == y) | np.isnan(y)
             count = wins.sum(axes, keepdims=True).astype(g.dtype)

@@ -1,12 +1,11 @@
 """Sums of gradients whose error does not grow with the number of terms, as a plain loop's does."""
 
-from typing import Any
-
 import numpy as np
 
 from numbact.autograd.rules import linear, widened
 from numbact.autograd.trace import apply
-from numbact.core.dtypes import Shape
+from numbact.autograd.types import Index, Value
+from numbact.core.dtypes import Array, Shape
 from numbact.core.operands import namespace
 
 # So few terms may be added one after another.
@@ -18,26 +17,27 @@ class RunningSum:
 
     __slots__ = ("_count", "_partials")
 
-    def __init__(self, first: Any) -> None:
+    def __init__(self, first: Value) -> None:
         self._count, self._partials = 1, [first]
 
-    def add(self, term: Any) -> None:
+    def add(self, term: Value) -> None:
         count = self._count = self._count + 1
         while count % 2 == 0:
             term, count = self._partials.pop() + term, count // 2
         self._partials.append(term)
 
-    def total(self) -> Any:
+    def total(self) -> Value:
         total = self._partials.pop()
         while self._partials:
             total = self._partials.pop() + total
         return total
 
 
-def _accurate_sum(array: Any, axes: Shape) -> Any:
+def _accurate_sum(array: Array, axes: Shape) -> Array:
     """NumPy's own sum is pairwise only along the axis that is innermost in memory."""
     if array.dtype != np.float64:
-        return array.sum(axes, np.float64, keepdims=True).astype(array.dtype)
+        wide: Array = array.sum(axes, np.float64, keepdims=True)
+        return wide.astype(array.dtype)
     for axis in axes:
         before = (slice(None),) * axis
         while (length := array.shape[axis]) > SHORT:
@@ -50,14 +50,14 @@ def _accurate_sum(array: Any, axes: Shape) -> Any:
     return array
 
 
-def sum_over(value: Any, axes: Shape) -> Any:
+def sum_over(value: Value, axes: Shape) -> Value:
     """The sum over `axes`, which keep a length of 1."""
     shape = value.shape
     rule = linear(lambda g, _: np.broadcast_to(g, shape))
     return apply(lambda array: _accurate_sum(array, axes), rule, widened(value))
 
 
-def sum_to(value: Any, shape: Shape) -> Any:
+def sum_to(value: Value, shape: Shape) -> Value:
     """Undo broadcasting from `shape`."""
     if value.shape == shape:
         return value
@@ -66,12 +66,12 @@ def sum_to(value: Any, shape: Shape) -> Any:
     return sum_over(value, axes).reshape(shape)
 
 
-def sum_at(values: Any, index: tuple[Any, ...], shape: Shape, *, is_short: bool) -> Any:
+def sum_at(values: Array, index: Index, shape: Shape, *, is_short: bool) -> Array:
     """Zeros of `shape`, with plain `values` added at `index`, which may name a place many times."""
     arrays = namespace(values)
 
-    def added(terms: Any) -> Any:
-        result = arrays.zeros(shape, terms.dtype)
+    def added(terms: Array) -> Array:
+        result: Array = arrays.zeros(shape, terms.dtype)
         arrays.add.at(result, index, terms)
         return result
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
-from typing import Any
 
 import numpy as np
 
@@ -10,14 +9,17 @@ from numbact.autograd.checksums import verify
 from numbact.autograd.rules import cast
 from numbact.autograd.summation import RunningSum, sum_to
 from numbact.autograd.trace import Node, current, plain, snapshot
+from numbact.autograd.types import Value
 
 
-def sweep(end: Node | None, seed: Any, sources: Sequence[Node], *, release: bool) -> list[Any]:
+def sweep(
+    end: Node | None, seed: Value, sources: Sequence[Node], *, release: bool
+) -> list[Value | None]:
     """The gradient at each source, or None. With `release`, a step's values are freed once used.
 
     The rules are ordinary array code, so any earlier tape that is still live records them.
     """
-    found: dict[Node, Any] = dict.fromkeys(sources)
+    found: dict[Node, Value | None] = dict.fromkeys(sources)
     # The branch not taken of a `where` may overflow.
     with np.errstate(all="ignore"):
         gradients = {} if end is None else {end: RunningSum(cast(seed, end.fmt.compute))}
@@ -37,7 +39,7 @@ def sweep(end: Node | None, seed: Any, sources: Sequence[Node], *, release: bool
         return [_own(found[source], source, taken) for source in sources]
 
 
-def _pull_back(node: Node, gradient: Any, release: bool) -> list[tuple[Node, Any]]:
+def _pull_back(node: Node, gradient: Value, release: bool) -> list[tuple[Node, Value]]:
     if node.step is None:
         return []
     (pullback, result, operands, positions, checksums), parents = node.step, node.parents
@@ -54,14 +56,14 @@ def _pull_back(node: Node, gradient: Any, release: bool) -> list[tuple[Node, Any
     ]
 
 
-def _own(gradient: Any, source: Node, taken: set[int]) -> Any:
+def _own(gradient: Value | None, source: Node, taken: set[int]) -> Value | None:
     """`gradient` in the source's dtype, and in memory that nothing else refers to."""
     if gradient is None:
         return None
-    gradient = cast(current(gradient), source.fmt.dtype)
+    result: Value = cast(current(gradient), source.fmt.dtype)
     if not source.shape:
-        return gradient[()]
-    if (array := plain(gradient)).base is not None or id(array) in taken:
-        gradient = gradient.copy()
-    taken.add(id(plain(gradient)))
-    return snapshot(gradient)
+        return result[()]
+    if (array := plain(result)).base is not None or id(array) in taken:
+        result = result.copy()
+    taken.add(id(plain(result)))
+    return snapshot(result)

@@ -1,12 +1,13 @@
 """The tape as a context manager."""
 
-from typing import Any, Self
+from typing import Self
 
 from numpy.typing import ArrayLike
 
 from numbact.autograd import recording
 from numbact.autograd.trace import Trace, Traced
 from numbact.autograd.trees import leaves
+from numbact.autograd.types import Tree
 from numbact.autograd.views import is_outdated_view
 
 
@@ -33,7 +34,7 @@ class Tape:
         assert self._trace is not None
         self._trace.is_open = False
 
-    def watch(self, x: Any) -> Any:
+    def watch(self, x: Tree) -> Tree:
         """x as a watched value, to be used in its place.
 
         A list, tuple or dict of arrays gives the same of watched values. A list of numbers is
@@ -46,7 +47,7 @@ class Tape:
             x = x if any(isinstance(item, dict) for item in x) else recording.as_real("x", x)
         return recording.watch(trace, x)
 
-    def gradient(self, y: Any, sources: Any, grad: ArrayLike | None = None) -> Any:
+    def gradient(self, y: object, sources: Tree, grad: ArrayLike | None = None) -> Tree:
         """The gradient of y at `sources`: a watched value, or a list, tuple or dict of them.
 
         `grad` is the gradient of y itself, and is needed unless y is a scalar. This finishes

@@ -7,23 +7,29 @@ calls itself, so every tape records it, and none mistakes another's variables fo
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 
 from numbact.autograd.checksums import checksum
-from numbact.core.dtypes import format_for, is_float
+from numbact.autograd.types import Gradients, Operand, Value
+from numbact.core.dtypes import Array, format_for, is_float
 from numbact.core.operands import namespace
 
 if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
     from numbact.autograd.views import View
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 # (the gradient of the result, the result, the operands, positions) -> a gradient for each position.
 # A gradient may still have the result's shape, and None stands for zero.
-Pullback = Callable[[Any, Any, Sequence[Any], Sequence[int]], Iterable[Any]]
+Pullback = Callable[[Value, Value, Sequence[Value], Sequence[int]], Gradients]
 
 # (the pullback, the result, the operands, the watched positions, the arrays read with checksums)
-Step = tuple[Pullback, Any, Sequence[Any], Sequence[int], Sequence[tuple[Any, int]]]
+Step = tuple[Pullback, Value, Sequence[Value], Sequence[int], Sequence[tuple[Array, int]]]
 
 RESULT = -1
 
@@ -48,13 +54,13 @@ class Trace:
         self.is_live = True  # it records
         # Arrays that NumPy would have overwritten, and that the tape left as they were.
         # They are listed under the id of the memory's owner.
-        self.stale: dict[int, list[Any]] = {}
+        self.stale: dict[int, list[Array]] = {}
 
     def finish(self) -> None:
         self.is_live = self.is_open = False
         self.stale.clear()
 
-    def add_stale(self, array: Any) -> None:
+    def add_stale(self, array: Array) -> None:
         if self.is_live:
             self.stale.setdefault(_owner(array), []).append(array)
 
@@ -65,7 +71,7 @@ class Node:
     __slots__ = ("birth", "fmt", "parents", "shape", "step")
 
     def __init__(
-        self, value: Any, parents: Sequence["Node"] = (), step: Step | None = None
+        self, value: Value, parents: Sequence["Node"] = (), step: Step | None = None
     ) -> None:
         self.birth = next(_clock)
         self.shape, self.fmt = value.shape, format_for(value.dtype)
@@ -81,31 +87,40 @@ class Traced:
 
     __slots__ = ("_inner", "_is_number", "_labels", "_node", "_trace", "_view")
     # What each NumPy function does with such values. The modules of rules fill it.
-    _operations: ClassVar[dict[Any, Callable[..., Any]]] = {}
+    _operations: ClassVar[dict[object, Callable[..., object]]] = {}
 
-    def __init__(self, inner: Any, trace: Trace, node: Node) -> None:
+    def __init__(self, inner: Value, trace: Trace, node: Node) -> None:
         self._inner, self._trace, self._node = inner, trace, node
         self._view: View | None = None
-        self._labels: Any = None  # the pandas or xarray object that it would be off the tape
+        # The pandas or xarray object that it would be off the tape.
+        self._labels: pd.Series | pd.DataFrame | xr.DataArray | None = None
         self._is_number = False  # a number was watched, which `inner` holds as an array
 
 
-def implements(*keys: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+def implements(*keys: object) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
         Traced._operations.update(dict.fromkeys(keys, function))
         return function
 
     return register
 
 
-def latest(value: Any) -> Any:
+@overload
+def latest(value: Value | Traced) -> Value: ...
+@overload
+def latest(value: object) -> object: ...
+def latest(value: object) -> object:
     """`value` after every update in place of it, its aliases or its views."""
     if isinstance(value, Traced) and (view := value._view) is not None and view.storage.version:
         return view.read()
     return value
 
 
-def plain(value: Any) -> Any:
+@overload
+def plain(value: Value | Traced) -> Array: ...
+@overload
+def plain(value: object) -> object: ...
+def plain(value: object) -> object:
     """`value` as no tape sees it."""
     value = latest(value)
     while isinstance(value, Traced):
@@ -113,7 +128,11 @@ def plain(value: Any) -> Any:
     return value
 
 
-def current(value: Any) -> Any:
+@overload
+def current(value: Value | Traced) -> Value: ...
+@overload
+def current(value: object) -> object: ...
+def current(value: object) -> object:
     """`value` without the wrappers of finished tapes."""
     value = latest(value)
     while isinstance(value, Traced) and not value._trace.is_live:
@@ -121,7 +140,11 @@ def current(value: Any) -> Any:
     return value
 
 
-def snapshot(value: Any) -> Any:
+@overload
+def snapshot(value: Value | Traced) -> Value: ...
+@overload
+def snapshot(value: object) -> object: ...
+def snapshot(value: object) -> object:
     """The present value, in a wrapper of its own that no update of `value` reaches."""
     value = latest(value)
     if not isinstance(value, Traced):
@@ -129,7 +152,7 @@ def snapshot(value: Any) -> Any:
     return type(value)(value._inner, value._trace, value._node)
 
 
-def apply(forward: Callable[..., Any], rule: Rule, *operands: Any) -> Any:
+def apply(forward: Callable[..., Value], rule: Rule, *operands: Operand | None) -> Value:
     """`forward` on the plain operands, recorded on every tape that watches one of them."""
     values, top = list(operands), None
     for position, value in enumerate(operands):
@@ -159,9 +182,9 @@ def apply(forward: Callable[..., Any], rule: Rule, *operands: Any) -> Any:
     return type(top)(result, trace, Node(result, parents, _step(rule, result, values, positions)))
 
 
-def _step(rule: Rule, result: Any, operands: list[Any], positions: list[int]) -> Step:
+def _step(rule: Rule, result: Value, operands: list[Operand | None], positions: list[int]) -> Step:
     values = [*operands, result]
-    kept: list[Any] = [None] * len(values)
+    kept: list[Operand | None] = [None] * len(values)
     checksums = []
     for position in range(len(operands)) if rule.reads is None else rule.reads(positions):
         array = kept[position] = values[position]
@@ -170,22 +193,23 @@ def _step(rule: Rule, result: Any, operands: list[Any], positions: list[int]) ->
         # A number cannot change, and reading a device's array would wait for the device.
         if isinstance(array, np.ndarray):
             checksums.append((array, checksum(array)))
-    return rule.pullback, kept.pop(), kept, positions, checksums
+    # A pullback is typed for the values that it reads. It never touches the None of the others.
+    return cast(Step, (rule.pullback, kept.pop(), kept, positions, checksums))
 
 
-def overlap(a: Any, b: Any) -> bool:
+def overlap(a: object, b: object) -> bool:
     """Whether two plain values have an element in the same memory."""
     both = all(hasattr(each, "strides") and not np.isscalar(each) for each in (a, b))
     return both and namespace(a) is namespace(b) and bool(np.shares_memory(a, b))
 
 
-def _owner(array: Any) -> int:
+def _owner(array: object) -> int:
     while (base := getattr(array, "base", None)) is not None:
         array = base
     return id(array)
 
 
-def refuse_stale(trace: Trace, values: Iterable[Any]) -> None:
+def refuse_stale(trace: Trace, values: Iterable[object]) -> None:
     arrays = [array for array in map(plain, values) if hasattr(array, "strides")]
     if any(overlap(a, stale) for a in arrays for stale in trace.stale.get(_owner(a), ())):
         raise TypeError(

@@ -1,19 +1,20 @@
 """Functions that turn a function into its derivative."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from numbact.autograd import recording
 from numbact.autograd.trace import Node, Trace, current, plain, refuse_stale, snapshot
 from numbact.autograd.trees import leaves, map_leaves
+from numbact.autograd.types import Tree, Value
 from numbact.core.operands import checked_integer
 
-Function = Callable[..., Any]
+# Not a ParamSpec: a derivative also takes lists and numbers where f is annotated to take arrays.
+Function = Callable[..., object]
 
 
-def _record(f: Function, tree: Any, others: Any = ()) -> tuple[Any, Node | None, Any]:
+def _record(f: Function, tree: Tree, others: Tree = ()) -> tuple[Value, Node | None, Tree]:
     """Run f on the watched tree: (y, its place on the tape, the watched tree).
 
     `others` are arguments that f uses unwatched.
@@ -31,7 +32,9 @@ def _record(f: Function, tree: Any, others: Any = ()) -> tuple[Any, Node | None,
     return y[()] if isinstance(plain(y), np.ndarray) and not y.shape else y, end, watched
 
 
-def _differentiator(f: Function, argnums: int | Sequence[int], grad: float | None) -> Function:
+def _differentiator(
+    f: Function, argnums: int | Sequence[int], grad: float | None
+) -> Callable[..., tuple[Value, Tree]]:
     if not callable(f):
         raise TypeError(f"f must be a function; got {type(f).__name__}")
     several = isinstance(argnums, Sequence)
@@ -40,7 +43,7 @@ def _differentiator(f: Function, argnums: int | Sequence[int], grad: float | Non
         for n in (argnums if isinstance(argnums, Sequence) else [argnums])
     ]
 
-    def value_and_gradient(*arguments: Any, **keywords: Any) -> tuple[Any, Any]:
+    def value_and_gradient(*arguments: object, **keywords: object) -> tuple[Value, Tree]:
         count = len(arguments)
         positions = [number % count for number in numbers if -count <= number < count]
         if len(set(positions)) != len(numbers):
@@ -49,7 +52,7 @@ def _differentiator(f: Function, argnums: int | Sequence[int], grad: float | Non
                 f"got {argnums}"
             )
 
-        def with_watched(*watched: Any) -> Any:
+        def with_watched(*watched: object) -> object:
             given = dict(enumerate(arguments)) | dict(zip(positions, watched, strict=True))
             return f(*given.values(), **keywords)
 
@@ -66,7 +69,9 @@ def _differentiator(f: Function, argnums: int | Sequence[int], grad: float | Non
     return value_and_gradient
 
 
-def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
+def value_and_grad(
+    f: Function, argnums: int | Sequence[int] = 0
+) -> Callable[..., tuple[Tree, Tree]]:
     """The function that gives (f's scalar value, its gradient), as SciPy's `jac=True` takes it.
 
     >>> value, gradient = value_and_grad(lambda x: x * x)(3.0)
@@ -76,7 +81,7 @@ def value_and_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
     return _differentiator(f, argnums, None)
 
 
-def grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
+def grad(f: Function, argnums: int | Sequence[int] = 0) -> Callable[..., Tree]:
     """The gradient of a scalar function at argument `argnums`, or a tuple of them for several.
 
     An argument may be a list, tuple or dict of arrays. Its gradient has the same structure.
@@ -88,7 +93,7 @@ def grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
     return lambda *arguments, **keywords: both(*arguments, **keywords)[1]
 
 
-def elementwise_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
+def elementwise_grad(f: Function, argnums: int | Sequence[int] = 0) -> Callable[..., Tree]:
     """The gradient of the sum of f's results: for an elementwise f, its slope at each element.
 
     >>> elementwise_grad(hardswish)(np.array([-3.0, 0.0, 3.0]))
@@ -98,7 +103,7 @@ def elementwise_grad(f: Function, argnums: int | Sequence[int] = 0) -> Function:
     return lambda *arguments, **keywords: both(*arguments, **keywords)[1]
 
 
-def vjp(f: Function, *arguments: Any) -> tuple[Any, Function]:
+def vjp(f: Function, *arguments: object) -> tuple[Tree, Callable[..., Tree]]:
     """(y, pullback) for y = f(*arguments).
 
     `pullback(grad)` gives a tuple with a gradient for each argument, and can be called again.
@@ -109,7 +114,7 @@ def vjp(f: Function, *arguments: Any) -> tuple[Any, Function]:
     """
     y, end, watched = _record(f, arguments)
 
-    def pullback(grad: Any = None) -> Any:
+    def pullback(grad: object = None) -> Tree:
         return recording.gradients(end, recording.seed_for(y, grad), watched, release=False)
 
     # The record needs y as it is, whatever the caller does with it.

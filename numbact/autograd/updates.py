@@ -1,17 +1,23 @@
 """Augmented assignment: `x += y` and its kin, as NumPy does them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from numbact.autograd.indexing import assign
 from numbact.autograd.rules import cast
 from numbact.autograd.trace import Traced, plain, snapshot
+from numbact.autograd.types import Value
 from numbact.autograd.views import View, view_of
 
+if TYPE_CHECKING:
+    from numbact.autograd.variable import Variable
 
-def update(target: Any, binary: Callable[[Any, Any], Any], other: Any) -> Any:
+
+def update(
+    target: "Variable", binary: Callable[[Value, object], "Variable"], other: object
+) -> Value:
     """Give the target, its aliases and its views the value of `binary(target, other)`.
 
     It returns a new alias, so that as the source of a gradient the target is still the old value.
@@ -38,7 +44,7 @@ def update(target: Any, binary: Callable[[Any, Any], Any], other: Any) -> Any:
     return alias
 
 
-def _write(view: View, values: Any) -> None:
+def _write(view: View, values: Value) -> None:
     whole = view.storage.value
     if view.origin is not None:
         index = view.index()

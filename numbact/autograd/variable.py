@@ -1,51 +1,64 @@
 """What a watched value looks like to Python and to NumPy."""
 
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from numbact.autograd.constants import operate, operate_request
 from numbact.autograd.labels import align_weight
 from numbact.autograd.trace import Traced, current, plain
+from numbact.autograd.types import Order, ShapeLike, Value
 from numbact.autograd.updates import update
 from numbact.autograd.views import is_number
 from numbact.core.dtypes import Array, Shape
 
-
-def _operator(ufunc: np.ufunc, spelling: Any = None) -> Callable[..., Any]:
-    return lambda *operands: operate(ufunc, *operands, spelling=spelling)
-
-
-def _reflected(ufunc: np.ufunc, spelling: Any = None) -> Callable[..., Any]:
-    return lambda right, left: operate(ufunc, left, right, spelling=spelling)
+# The rules of the functions that a Variable's operators and methods stand for all give arrays.
+_operate: Callable[..., Value] = operate
 
 
-def _refused(ufunc: np.ufunc) -> Callable[..., Any]:
+def _operator(
+    ufunc: np.ufunc, spelling: Callable[..., object] | None = None
+) -> Callable[..., Value]:
+    return lambda *operands: _operate(ufunc, *operands, spelling=spelling)
+
+
+def _reflected(
+    ufunc: np.ufunc, spelling: Callable[..., object] | None = None
+) -> Callable[..., Value]:
+    return lambda right, left: _operate(ufunc, left, right, spelling=spelling)
+
+
+def _comparison(ufunc: np.ufunc) -> Callable[..., NDArray[np.bool]]:
+    return lambda *operands: operate(ufunc, *operands)
+
+
+def _refused(ufunc: np.ufunc) -> Callable[..., object]:
     return lambda *operands: _off_tape(ufunc.__name__, ufunc, operands, {})
 
 
-def _in_place(binary: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _in_place(binary: Callable[[Value, object], "Variable"]) -> Callable[..., Value]:
     # A number has no operators in place, so Python binds the name to a new one.
     return lambda self, other: NotImplemented if is_number(self) else update(self, binary, other)
 
 
-def _spelled(name: str) -> Callable[..., Any]:
+def _spelled(name: str) -> Callable[..., object]:
     return lambda value, *arguments, **keywords: getattr(value, name)(*arguments, **keywords)
 
 
-def _method(function: Any) -> Callable[..., Any]:
+def _method(function: Callable[..., object]) -> Callable[..., Value]:
     spelling = _spelled(function.__name__)
-    return lambda *arguments, **keywords: operate(
+    return lambda *arguments, **keywords: _operate(
         function, *arguments, spelling=spelling, **keywords
     )
 
 
-def _reduction(function: Any) -> Callable[..., Any]:
+def _reduction(function: Callable[..., object]) -> Callable[..., Value]:
     method = _method(function)
 
-    def reduce(self: Any, *arguments: Any, **keywords: Any) -> Any:
+    def reduce(self: "Variable", *arguments: object, **keywords: object) -> Value:
         if not arguments and hasattr(self._labels, "columns"):
             keywords.setdefault("axis", 0)  # a DataFrame's methods reduce each column
         return method(self, *arguments, **keywords)
@@ -78,7 +91,7 @@ class Variable(Traced):
         return shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[np.generic]:
         return self._node.fmt.dtype
 
     @property
@@ -102,37 +115,40 @@ class Variable(Traced):
     __imatmul__, __imod__ = map(_in_place, (operator.matmul, operator.mod))
     __ifloordiv__ = _in_place(operator.floordiv)
     __neg__, __pos__, __abs__ = map(_operator, (np.negative, np.positive, np.absolute))
-    __lt__, __le__, __eq__ = map(_operator, (np.less, np.less_equal, np.equal))
-    __gt__, __ge__, __ne__ = map(_operator, (np.greater, np.greater_equal, np.not_equal))
+    __lt__, __le__ = map(_comparison, (np.less, np.less_equal))
+    __gt__, __ge__ = map(_comparison, (np.greater, np.greater_equal))
+    # Like an ndarray, it compares by element and so cannot be hashed.
+    __eq__, __ne__ = map(_comparison, (np.equal, np.not_equal))  # type: ignore[assignment]
     __hash__ = None  # type: ignore[assignment]
 
-    sum, mean, max, min = map(_reduction, (np.sum, np.mean, np.max, np.min))
-    argmax, argmin, dot = map(_method, (np.argmax, np.argmin, np.dot))
-    ravel, swapaxes = map(_method, (np.ravel, np.swapaxes))
+    sum, mean = _reduction(np.sum), _reduction(np.mean)
+    max, min = _reduction(np.max), _reduction(np.min)
+    argmax, argmin, dot = _method(np.argmax), _method(np.argmin), _method(np.dot)
+    ravel, swapaxes = _method(np.ravel), _method(np.swapaxes)
     T = property(np.transpose)
 
-    def reshape(self, *shape: Any, order: str = "C") -> Any:
-        return operate(np.reshape, self, shape[0] if len(shape) == 1 else shape, order)
+    def reshape(self, *shape: ShapeLike, order: Order = "C") -> Value:
+        return _operate(np.reshape, self, shape[0] if len(shape) == 1 else shape, order)
 
-    def transpose(self, *axes: Any) -> Any:
-        return operate(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+    def transpose(self, *axes: ShapeLike | None) -> Value:
+        return _operate(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return operate("astype", self, dtype, copy=copy, spelling=lambda x, to, copy: x.astype(to))
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Value:
+        return _operate("astype", self, dtype, copy=copy, spelling=lambda x, to, copy: x.astype(to))
 
-    def copy(self, order: str = "C") -> Any:
-        return operate("astype", self, self.dtype, order=order, spelling=lambda x, _, order: x)
+    def copy(self, order: Order = "C") -> Value:
+        return _operate("astype", self, self.dtype, order=order, spelling=lambda x, _, order: x)
 
-    def __getitem__(self, index: Any) -> Any:
-        return operate(operator.getitem, self, index)
+    def __getitem__(self, index: object) -> Value:
+        return _operate(operator.getitem, self, index)
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+    def __setitem__(self, index: object, value: object) -> NoReturn:
         raise TypeError("the tape cannot differentiate item assignment: use np.where instead")
 
     def __len__(self) -> int:
         return len(self.value)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Value]:
         return (self[position] for position in range(len(self)))
 
     def __bool__(self) -> bool:
@@ -144,10 +160,10 @@ class Variable(Traced):
     def __format__(self, specification: str) -> str:
         return format(self.value, specification)
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> Value:
         return self.copy("K")
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: object) -> Value:
         return self.copy("K")  # a copy of its graph would receive no gradient
 
     def _released(self, conversion: str) -> Array:
@@ -158,7 +174,7 @@ class Variable(Traced):
             )
         return self.value
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self._released("conversion to a NumPy array"), dtype, copy=copy)
 
     def __float__(self) -> float:
@@ -170,43 +186,56 @@ class Variable(Traced):
     def __round__(self, digits: int | None = None) -> float:
         return round(float(self._released("round()")), digits)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         return self._released("pickling").__reduce__()
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a watched value has no attribute {name!r}")
         if isinstance(array := current(self), Traced):
             raise AttributeError(_unsupported(f"ndarray.{name}"))
         return getattr(array, name)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *operands: object, **keywords: object
+    ) -> object:
         if method == "__call__" and not keywords and ufunc in self._operations:
-            return operate(ufunc, *operands)
+            return _operate(ufunc, *operands)
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         if keywords and ufunc in self._operations:
             name += f" with {', '.join(f'{keyword}=' for keyword in keywords)}"
         return _off_tape(name, getattr(ufunc, method), operands, keywords)
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        arguments: Sequence[object],
+        keywords: Mapping[str, object],
+    ) -> object:
         if function in self._operations:
-            return operate(function, *arguments, **keywords)
+            return _operate(function, *arguments, **keywords)
         return _off_tape(function.__name__, function, arguments, keywords)
 
     _align_weight = staticmethod(align_weight)
 
-    def __numbact__(self, request: Any) -> Any:
+    def __numbact__(self, request: object) -> object:
         return operate_request(request)
 
 
-def _off_tape(name: str, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+def _off_tape(
+    name: str,
+    function: Callable[..., object],
+    arguments: Sequence[object],
+    keywords: Mapping[str, object],
+) -> object:
     """Run a function that has no rule, which only values of finished tapes may enter."""
 
-    def release(value: Any) -> Any:
+    def release(value: object) -> object:
         if isinstance(value, list | tuple):
             return (list if isinstance(value, list) else tuple)(map(release, value))
         if isinstance(value := current(value), Traced):
             raise TypeError(_unsupported(name))
         return value
 
-    return function(*release(arguments), **{key: release(keywords[key]) for key in keywords})
+    return function(*map(release, arguments), **{key: release(keywords[key]) for key in keywords})

@@ -5,11 +5,12 @@ views is taken again from that value when it is next read.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from numbact.autograd.trace import Rule, Trace, Traced, apply, latest, plain, snapshot
+from numbact.autograd.types import Value
+from numbact.core.dtypes import Array
 
 
 class Storage:
@@ -17,12 +18,12 @@ class Storage:
 
     __slots__ = ("shared_on", "value", "version")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Value) -> None:
         self.value, self.version = value, 0
         # The tapes that may meet this memory in an array that is not one of its views.
         self.shared_on: set[Trace] = set()
 
-    def write(self, value: Any) -> None:
+    def write(self, value: Value) -> None:
         while self.shared_on:
             self.shared_on.pop().add_stale(plain(self.value))
         self.value, self.version = value, self.version + 1
@@ -33,17 +34,17 @@ class View:
 
     __slots__ = ("is_writable", "layout", "origin", "storage", "value", "version")
 
-    def __init__(self, storage: Storage, layout: Any, origin: "Origin | None" = None) -> None:
+    def __init__(self, storage: Storage, layout: Array, origin: "Origin | None" = None) -> None:
         self.storage, self.origin, self.is_writable = storage, origin, True
         # An array with the strides that NumPy's would have: they decide whether a reshape copies.
         self.layout = layout
-        self.value: Any = None
+        self.value: Value  # set by `remember`, and valid while `version` is the storage's
         self.version = -1
 
-    def remember(self, value: Any) -> None:
+    def remember(self, value: Value) -> None:
         self.value, self.version = value, self.storage.version
 
-    def read(self) -> Any:
+    def read(self) -> Value:
         view, outdated = self, []
         while view.origin is not None and view.version != self.storage.version:
             outdated.append((view, view.origin))
@@ -53,7 +54,7 @@ class View:
             view.remember(value := apply(forward, rule, value))
         return value
 
-    def index(self) -> tuple[Any, ...]:
+    def index(self) -> tuple[Array, ...]:
         """Where its elements are in the storage, as an array of positions for each axis."""
         view, steps = self, []
         while view.origin is not None:
@@ -65,7 +66,7 @@ class View:
         return tuple(index)
 
 
-Origin = tuple[View, Callable[[Any], Any], Rule]
+Origin = tuple[View, Callable[[Array], Array], Rule]
 
 
 def view_of(value: Traced) -> View:
@@ -77,17 +78,20 @@ def view_of(value: Traced) -> View:
 def is_outdated_view(value: Traced) -> bool:
     """Whether it has since been taken again, so that later uses do not pass through its node."""
     view = value._view
-    return view is not None and view.origin is not None and latest(value)._node is not value._node
+    if view is None or view.origin is None:
+        return False
+    present = latest(value)
+    return not isinstance(present, Traced) or present._node is not value._node
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     """Whether this would be a scalar off the tape, and so have no aliases."""
     if isinstance(value, Traced):
         return not value._node.shape and (value._is_number or is_number(plain(value)))
     return isinstance(value, float | int | np.generic)
 
 
-def share(trace: Trace, *values: Any) -> None:
+def share(trace: Trace, *values: object) -> None:
     """Note that these have the same memory, so that after an update of one the others raise."""
     for value in values:
         if isinstance(value, Traced) and not is_number(value):
@@ -96,13 +100,16 @@ def share(trace: Trace, *values: Any) -> None:
             shared_on.add(trace)
 
 
-def apply_view(forward: Callable[[Any], Any], rule: Rule, a: Any, *, writable: bool = True) -> Any:
+def apply_view(
+    forward: Callable[[Array], Array], rule: Rule, a: Value, *, writable: bool = True
+) -> Value:
     """`apply`, for an operation whose result NumPy may leave in its operand's memory."""
     if is_number(a):
         return apply(lambda x: forward(x[()]), rule, a)
     result = apply(forward, rule, a)
     if not isinstance(result, Traced) or is_number(result):
         return result
+    assert isinstance(a, Traced)  # because the result is
     parent = view_of(a)
     is_updated = parent.storage.version > 0
     layout = forward(parent.layout) if is_updated else plain(result)
