@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
 from types import SimpleNamespace
-from typing import Any
 
 from numbact.checking.context import Context
 from numbact.checking.report import Finding
 from numbact.checking.subject import is_differentiable
 
 
-def check(context: Context, inputs: Sequence[Any]) -> None:
+def check(context: Context, inputs: Sequence[object]) -> None:
     subject = context.subject
     for position, gradient in zip(subject.positions, context.gradients, strict=True):
         if gradient is None:
@@ -24,11 +23,11 @@ def check(context: Context, inputs: Sequence[Any]) -> None:
             context.report._is_blind |= is_claimed and has_floats
 
 
-def _holds_floats(value: Any) -> bool:
+def _holds_floats(value: object) -> bool:
     return is_differentiable(value) or any(map(_holds_floats, _members(value)))
 
 
-def _members(value: Any) -> Sequence[Any]:
+def _members(value: object) -> Sequence[object]:
     """What a container of parameters holds."""
     if isinstance(value, Mapping):
         return list(value.values())

@@ -93,9 +93,9 @@ class Context:
         assert usual is not None
 
         def scales(factor: float, by: float) -> bool:
-            changed = subject.gradients([factor * self.grad, *subject.inputs], subject.dtype)[
-                number
-            ]
+            arguments = [factor * self.grad, *subject.inputs]
+            changed = subject.gradients(arguments, subject.dtype)[number]
+            assert changed is not None
             return bool(np.allclose(changed, by * usual, rtol=0.05, atol=0, equal_nan=True))
 
         if np.nan_to_num(usual).any():

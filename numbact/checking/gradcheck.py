@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,10 +24,10 @@ from numbact.core.operands import checked_integer, real_array
 
 
 def gradcheck(
-    func: Callable[..., Any],
-    inputs: Any,
+    func: Callable[..., object],
+    inputs: object,
     *,
-    backward: Callable[..., Any] | None = None,
+    backward: Callable[..., object] | None = None,
     dtype: DTypeLike | None = None,
     kinks: Iterable[float] = (),
     expect_slope: Mapping[float, float] | None = None,
@@ -97,11 +96,12 @@ def checked_dtype(dtype: DTypeLike | None) -> DType | None:
     raise TypeError(f"dtype must be one of {', '.join(FORMATS)}; got {dtype!r}")
 
 
-def _as_arguments(inputs: Any) -> Sequence[Any]:
-    has_arrays = isinstance(inputs, list) and any(isinstance(each, np.ndarray) for each in inputs)
+def _as_arguments(inputs: object) -> Sequence[object]:
+    if isinstance(inputs, list) and any(isinstance(each, np.ndarray) for each in inputs):
+        return inputs
     if isinstance(inputs, tuple) and not inputs:
         raise ValueError("inputs must hold func's arguments; got an empty tuple")
-    return inputs if isinstance(inputs, tuple) or has_arrays else (inputs,)
+    return inputs if isinstance(inputs, tuple) else (inputs,)
 
 
 def _numbers_by_point(slopes: Mapping[float, float]) -> dict[float, float]:
@@ -111,7 +111,7 @@ def _numbers_by_point(slopes: Mapping[float, float]) -> dict[float, float]:
         raise TypeError(f"expect_slope must map numbers to numbers; got {slopes!r}") from None
 
 
-def _name(func: Any) -> str:
+def _name(func: object) -> str:
     return str(getattr(getattr(func, "func", func), "__name__", type(func).__name__))
 
 
@@ -120,10 +120,10 @@ def prepare(
 ) -> Context | None:
     """Run both functions on the user's data. None where that already shows a failure."""
     problems: list[Finding] = []
-    (y,) = _run_twice(
+    (result,) = _run_twice(
         "forward", lambda *inputs: [subject.forward(*inputs)], subject.inputs, problems
     )
-    y = real_array("the function's result", y)
+    y = real_array("the function's result", result)
     grad = signed_grad(y.shape, subject.dtype, rng)
     parts = _run_twice(
         "backward",
@@ -154,12 +154,17 @@ def prepare(
 
 
 def _run_twice(
-    name: str, function: Callable[..., Sequence[Any]], arguments: list[Array], found: list[Finding]
-) -> list[Any]:
-    def is_same(a: Any, b: Any) -> bool:
-        return a is b or (a.shape == b.shape and a.tobytes() == b.tobytes())
+    name: str,
+    function: Callable[..., Sequence[object]],
+    arguments: list[Array],
+    found: list[Finding],
+) -> list[Array | None]:
+    def is_same(a: Array | None, b: Array | None) -> bool:
+        if a is None or b is None:
+            return a is b
+        return a.shape == b.shape and a.tobytes() == b.tobytes()
 
-    def run() -> tuple[list[Any], bool]:
+    def run() -> tuple[list[Array | None], bool]:
         copies = [argument.copy(order="K") for argument in arguments]
         parts = [part if part is None else np.array(part) for part in function(*copies)]
         return parts, all(map(is_same, copies, arguments))

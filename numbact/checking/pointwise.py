@@ -77,7 +77,7 @@ def judge(trial: Trial) -> Verdicts:
 
     is_rough = ~(slopes.error <= _ROUGH * np.fmax(abs(slopes.left) + abs(slopes.right), _FLAT))
     verdict[(verdict == RIGHT) & is_rough] = UNRESOLVED
-    # Any factor magnifies the steps between subnormals, and no noise estimate sees that.
+    # Every factor magnifies the steps between subnormals, and no noise estimate sees that.
     greater = np.maximum(size, np.abs(claimed))
     verdict[(verdict == IMPRECISE) & (greater < smallest_normal(lines.precision))] = UNRESOLVED
     # An infinite slope is right where it overflows, or where the differences grow without end.

@@ -1,17 +1,18 @@
 """Rounding, and the tolerances that follow from it."""
 
 from importlib import import_module
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from numbact.core.dtypes import Array
 
-DType = np.dtype[Any]
+DType = np.dtype[np.generic]
 
 
-def _finfo(dtype: DType) -> Any:
-    return import_module("ml_dtypes").finfo(dtype)
+def _finfo(dtype: DType) -> "np.finfo[np.floating]":
+    info: np.finfo[np.floating] = import_module("ml_dtypes").finfo(dtype)
+    return info
 
 
 def epsilon(dtype: DType) -> float:
@@ -35,12 +36,12 @@ def roundings(dtype: DType) -> int:
     return 4 if dtype.itemsize == 2 else 16
 
 
-def rounded(values: Any, dtype: DType) -> Array:
+def rounded(values: ArrayLike, dtype: DType) -> Array:
     """`values` as `dtype` holds them, in float64."""
     return np.asarray(values).astype(dtype).astype(np.float64)
 
 
-def spacing(values: Any, dtype: DType) -> Array:
+def spacing(values: ArrayLike, dtype: DType) -> Array:
     """One unit in the last place of `dtype`, at each value."""
     size = np.maximum(np.abs(values), smallest(dtype))
     result: Array = np.maximum(np.ldexp(epsilon(dtype), np.frexp(size)[1] - 1), smallest(dtype))

@@ -82,13 +82,13 @@ class Report:
         lines += [f"  failure: {each}" for each in self.failures]
         return "\n".join(lines + [f"  note: {each}" for each in self.notes])
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:  # as from json.load, so that callers can index into it
         """The report as strict JSON takes it: NaN and infinities are "nan", "inf" and "-inf"."""
-        fields = {key: value for key, value in asdict(self).items() if not key.startswith("_")}
-        return {"format_version": FORMAT_VERSION, "status": self.status, **_strict(fields)}
+        fields = {key: _strict(v) for key, v in asdict(self).items() if not key.startswith("_")}
+        return {"format_version": FORMAT_VERSION, "status": self.status, **fields}
 
 
-def _strict(value: Any) -> Any:
+def _strict(value: object) -> object:
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from numbact.autograd.transforms import vjp
-from numbact.checking.built_ins import Function, built_in, compiled_backward
+from numbact.autograd.types import Tree
+from numbact.checking.built_ins import built_in, compiled_backward
 from numbact.checking.precision import DType, rounded
 from numbact.core.dtypes import FLOAT32, FLOAT64, FORMATS, Array, format_for, is_float
 from numbact.core.operands import real_array
+
+# A user's forward or backward. Its result is checked and converted where it is used.
+Function = Callable[..., Tree]
+# (grad, *inputs) -> a gradient or None for each input
+Pullback = Callable[..., Sequence[ArrayLike | None]]
 
 # The gradient of an array for which the backward has returned nothing, not even None.
 LEFT_OUT = np.empty((0,) * 32)
@@ -21,7 +27,7 @@ class Subject:
     """Both functions take only the inputs that are differentiated."""
 
     forward: Function
-    pull: Callable[..., Sequence[Any]]  # (grad, *inputs) -> a gradient or None for each input
+    pull: Pullback
     inputs: list[Array]  # in the dtype under test
     positions: list[int]  # of those among all the inputs
     is_taped: bool  # the backward is the tape's
@@ -37,14 +43,14 @@ class Subject:
         result = self.forward(*(each.astype(dtype) for each in inputs))
         return real_array("the function's result", result).astype(np.float64)
 
-    def gradients(self, arguments: Iterable[Array], dtype: DType) -> list[Any]:
+    def gradients(self, arguments: Iterable[Array], dtype: DType) -> list[Array | None]:
         """The backward on copies of (grad, *inputs) in `dtype`, as float64."""
         parts = self.pull(*(each.astype(dtype) for each in arguments))
         return [None if part is None else np.asarray(part).astype(np.float64) for part in parts]
 
 
 def subject_of(
-    func: Function, inputs: Sequence[Any], backward: Function | None, dtype: DType | None
+    func: Function, inputs: Sequence[Tree], backward: Function | None, dtype: DType | None
 ) -> Subject:
     positions = [p for p, value in enumerate(inputs) if is_differentiable(value)] or [0]
     given_gradients: set[int] = set()
@@ -59,7 +65,7 @@ def subject_of(
         leading = next((array for array in arrays if array.ndim), arrays[0])
         dtype = format_for(leading.dtype).dtype
 
-    def complete(varying: Sequence[Any]) -> list[Any]:
+    def complete(varying: Sequence[object]) -> list[object]:
         given = dict(zip(positions, varying, strict=True))
         # A number stays one, for functions that take no array there.
         return [
@@ -67,12 +73,12 @@ def subject_of(
             for position, value in enumerate(inputs)
         ]
 
-    def forward(*varying: Any) -> Any:
+    def forward(*varying: object) -> object:
         return func(*complete(varying))
 
-    def pull(grad: Any, *varying: Any) -> Sequence[Any]:
+    def pull(grad: object, *varying: object) -> Sequence[ArrayLike | None]:
         if backward is None:
-            parts: Sequence[Any] = vjp(forward, *varying)[1](grad)
+            parts: Sequence[ArrayLike | None] = vjp(forward, *varying)[1](grad)
             return parts
         found = _by_position(backward(grad, *complete(varying)), positions, len(inputs))
         given_gradients.update(position for position, part in found.items() if part is not None)
@@ -87,7 +93,7 @@ def subject_of(
     return Subject(*pair, rounded_inputs, positions, backward is None, given_gradients)
 
 
-def _takes_only_numbers(forward: Function, pull: Function, inputs: list[Array]) -> bool:
+def _takes_only_numbers(forward: Function, pull: Pullback, inputs: list[Array]) -> bool:
     """Whether this is scalar code, with `if` or `math`, which must be probed point by point."""
     if any(each.ndim for each in inputs) or np.ndim(forward(*(each.copy() for each in inputs))):
         return False
@@ -101,13 +107,13 @@ def _takes_only_numbers(forward: Function, pull: Function, inputs: list[Array]) 
 
 
 def _each(forward: Function) -> Function:
-    def at(*numbers: Any) -> Any:
+    def at(*numbers: object) -> object:
         try:
             return forward(*numbers)
         except (ArithmeticError, ValueError):
             return np.nan
 
-    def over(*arrays: Array) -> Any:
+    def over(*arrays: Array) -> object:
         if not any(each.ndim for each in arrays):
             return forward(*arrays)
         return np.array([at(*numbers) for numbers in np.broadcast(*arrays)])
@@ -115,8 +121,8 @@ def _each(forward: Function) -> Function:
     return over
 
 
-def _each_gradient(pull: Function) -> Function:
-    def over(*arrays: Array) -> Any:
+def _each_gradient(pull: Pullback) -> Pullback:
+    def over(*arrays: Array) -> Sequence[ArrayLike | None]:
         if not any(each.ndim for each in arrays):
             return pull(*arrays)
         parts = zip(*(pull(*numbers) for numbers in np.broadcast(*arrays)), strict=True)
@@ -125,12 +131,13 @@ def _each_gradient(pull: Function) -> Function:
     return over
 
 
-def _like(original: Any, value: Any, count: int) -> Any:
-    is_number = isinstance(original, float) and count > 1 and isinstance(value, np.ndarray)
-    return float(value) if is_number and not value.ndim else value
+def _like(original: object, value: object, count: int) -> object:
+    if isinstance(original, float) and count > 1 and isinstance(value, np.ndarray):
+        return value if value.ndim else float(value)
+    return value
 
 
-def is_differentiable(value: Any) -> bool:
+def is_differentiable(value: Tree) -> bool:
     try:
         return is_float(real_array("an input", value).dtype)
     except (TypeError, ValueError):
@@ -140,14 +147,14 @@ def is_differentiable(value: Any) -> bool:
 
 
 def first_only(backward: Function, count: int) -> Function:
-    def padded(*arguments: Any) -> tuple[Any, ...]:
+    def padded(*arguments: object) -> tuple[object, ...]:
         result = backward(*arguments)
         return (result[0] if isinstance(result, tuple) else result, *[None] * (count - 1))
 
     return padded
 
 
-def _by_position(result: Any, positions: list[int], count: int) -> dict[int, Any]:
+def _by_position(result: Tree, positions: list[int], count: int) -> dict[int, ArrayLike | None]:
     """A backward gives a gradient for each of `count` inputs, or for each differentiated one."""
     is_several = isinstance(result, tuple) or (isinstance(result, list) and count > 1)
     parts = list(result) if is_several else [result]
@@ -158,14 +165,14 @@ def _by_position(result: Any, positions: list[int], count: int) -> dict[int, Any
 def second_order(subject: Subject, grad: Array | None) -> Subject:
     """The gradient as a function, for the tape to differentiate. Without `grad`, at a grad of 1."""
 
-    def forward(*inputs: Any) -> Any:
+    def forward(*inputs: Array) -> object:
         if grad is None:
             return subject.pull(np.ones_like(inputs[0]), *inputs)[0]
         parts = subject.pull(grad.astype(inputs[0].dtype), *inputs)
         return np.concatenate([np.ravel(part) for part in parts if part is not None])
 
-    def pull(outer: Array, *inputs: Any) -> Sequence[Any]:
-        parts: Sequence[Any] = vjp(forward, *inputs)[1](outer)
+    def pull(outer: Array, *inputs: Array) -> Sequence[ArrayLike | None]:
+        parts: Sequence[ArrayLike | None] = vjp(forward, *inputs)[1](outer)
         return parts
 
     return Subject(forward, pull, subject.inputs, subject.positions, True)

@@ -35,9 +35,11 @@ class Backward:
         subject = self.context.subject
         try:
             gradient = subject.gradients(arguments, dtype)[self.number]
-            return np.asarray(gradient.ravel())
         except Exception:
+            gradient = None
+        if gradient is None:
             return np.full(subject.inputs[self.number].size, np.nan)
+        return gradient.ravel()
 
     def changed(
         self, arguments: Sequence[Array], change: Callable[[Array], Array]

@@ -11,7 +11,6 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from rich.text import Text
@@ -25,6 +24,7 @@ from numbact.cli.display import print_lines, print_table, printable, progress, s
 from numbact.cli.errors import USAGE_ERROR, explained, out_of_memory
 from numbact.cli.options import dtype_names
 from numbact.core.definition import CATALOGUE
+from numbact.core.dtypes import Array
 from numbact.cuda import toolkit
 from numbact.cuda.transfer import run_on_device
 
@@ -47,7 +47,7 @@ def _slopes(text: str) -> dict[float, float]:
         raise argparse.ArgumentTypeError(f"must be like -3:0,3:1; got {text!r}") from None
 
 
-def _parameter(text: str) -> tuple[str, Any]:
+def _parameter(text: str) -> tuple[str, object]:
     name, equals, value = text.partition("=")
     if not equals or not name.isidentifier():
         raise argparse.ArgumentTypeError(f"must be NAME=VALUE; got {text!r}")
@@ -110,10 +110,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @dataclass
 class _Pair:
-    forward: Callable[..., Any]
-    backward: Callable[..., Any] | None
+    forward: Callable[..., object]
+    backward: Callable[..., object] | None
     slopes: dict[float, float]
-    inputs: tuple[Any, ...]
+    inputs: tuple[Array, ...]
 
 
 @dataclass
@@ -125,20 +125,20 @@ class _Error:
     message: str
 
 
-def _own_inputs(target: str, seed: int) -> tuple[Any, ...]:
+def _own_inputs(target: str, seed: int) -> tuple[Array, ...]:
     rng, definition = np.random.default_rng(seed), CATALOGUE.get(target)
     drawn = 3 * rng.standard_normal((definition.inputs if definition else 1, 16, 16))
     return tuple(definition.within_domain(drawn) if definition else drawn)
 
 
-def _pair(target: str, arguments: argparse.Namespace, inputs: tuple[Any, ...]) -> _Pair:
+def _pair(target: str, arguments: argparse.Namespace, inputs: tuple[Array, ...]) -> _Pair:
     inputs = inputs or _own_inputs(target, arguments.seed)
     function, defaults = targets.load(target)
     if defaults:  # a further input takes the place of a parameter's example
         taken = list(inspect.signature(function).parameters)[: len(inputs)]
         defaults = {name: value for name, value in defaults.items() if name not in taken}
     forward = partial(function, **defaults | dict(arguments.param))
-    backward: Callable[..., Any] | None = None
+    backward: Callable[..., object] | None = None
     if arguments.backward is not None:
         backward = partial(targets.load(arguments.backward)[0], **dict(arguments.param))
     if arguments.device == "cpu":

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -22,8 +21,8 @@ _REACH, _FARTHEST = 8.0, 1000.0
 
 def draw(
     path: Path,
-    forward: Callable[..., Any],
-    backward: Callable[..., Any] | None,
+    forward: Callable[..., object],
+    backward: Callable[..., object] | None,
     inputs: tuple[Array, ...],
     report: Report,
 ) -> None:

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from functools import cache, reduce
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import numbact
+from numbact.autograd.types import Tree
 from numbact.cli import UsageError
 from numbact.core.definition import CATALOGUE
 
 
-def load(target: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+def load(target: str) -> tuple[Callable[..., Tree], dict[str, object]]:
     """The function, and for a built-in, values for the parameters that need one."""
     if activation := CATALOGUE.get(target):
         examples = {p.name: p.example for p in activation.parameters if p.example is not None}
@@ -26,7 +26,7 @@ def load(target: str) -> tuple[Callable[..., Any], dict[str, Any]]:
         )
     module = _from_file(Path(source).resolve()) if source.endswith(".py") else _imported(source)
     try:
-        function: Any = reduce(getattr, name.split("."), module)
+        function: object = reduce(getattr, name.split("."), module)
     except AttributeError:
         raise UsageError(f"{source} has no {name!r}") from None
     if not callable(function):
