@@ -10,6 +10,17 @@ from numbact.checking.report import Finding, Report
 from numbact.checking.subject import Subject
 from numbact.core.dtypes import Array
 
+# The sizes in a grad, or their reciprocals, stay away from 1, where ignoring it would not show.
+_GRAD_SIZES = 1.3, 1.9
+# Errors within this fraction of a pattern match it, which allows for 16-bit rounding.
+_PATTERN_RTOL = 0.05
+# Fewer ratios than this can agree by chance, so they are not reported as a constant factor.
+_MIN_RATIOS = 3
+# Only this fraction of the ratios must agree, because those at kinks and in tails stray.
+_MIN_AGREEING = 0.8
+# A factor this close to −1 is reported as a flipped sign, since 16-bit slopes are no closer.
+_SIGN_FLIP_TOLERANCE = 0.02
+
 
 def random_signs(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     return np.asarray(2 * rng.integers(2, size=shape, dtype=np.int8) - 1)
@@ -17,7 +28,7 @@ def random_signs(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
 
 def signed_grad(shape: tuple[int, ...], dtype: DType, rng: np.random.Generator) -> Array:
     """Never near ±1, and negative in its first element, so that no misuse of it goes unseen."""
-    grad = np.asarray(rng.uniform(1.3, 1.9, shape))
+    grad = np.asarray(rng.uniform(*_GRAD_SIZES, shape))
     np.reciprocal(grad, out=grad, where=random_signs(shape, rng) < 0)
     grad *= random_signs(shape, rng)
     grad.flat[:1] = -np.abs(grad.flat[:1])
@@ -96,7 +107,9 @@ class Context:
             arguments = [factor * self.grad, *subject.inputs]
             changed = subject.gradients(arguments, subject.dtype)[number]
             assert changed is not None
-            return bool(np.allclose(changed, by * usual, rtol=0.05, atol=0, equal_nan=True))
+            return bool(
+                np.allclose(changed, by * usual, rtol=_PATTERN_RTOL, atol=0, equal_nan=True)
+            )
 
         if np.nan_to_num(usual).any():
             if scales(-2, 1):
@@ -111,10 +124,13 @@ class Context:
         if not got.any():
             return "the slope is 0 where the forward still changes"
         if (
-            ratios.size < 3
-            or np.mean(np.abs(ratios - ratio) <= 0.05 * min(abs(ratio - 1), abs(ratio))) < 0.8
+            ratios.size < _MIN_RATIOS
+            or np.mean(np.abs(ratios - ratio) <= _PATTERN_RTOL * min(abs(ratio - 1), abs(ratio)))
+            < _MIN_AGREEING
         ):
             return None
         return (
-            "the sign is flipped" if abs(ratio + 1) < 0.02 else f"a constant factor of {ratio:.7g}"
+            "the sign is flipped"
+            if abs(ratio + 1) < _SIGN_FLIP_TOLERANCE
+            else f"a constant factor of {ratio:.7g}"
         )

@@ -9,17 +9,46 @@ import numpy as np
 from numbact.checking.precision import DType, epsilon, smallest, spacing
 from numbact.core.dtypes import Array
 
-_ONE_SIDED = np.array([-25, 48, -36, 16, -3]) / 12  # the slope at the first of five points
-_NOISE_GAIN = 8.0  # about what that formula does to noise
-# No power of two, at which a periodic function would look flat.
+# The five-point one-sided stencil, which gives the slope at the first of its points.
+_ONE_SIDED = np.array([-25, 48, -36, 16, -3]) / 12
+_STENCIL_STEPS = 4  # how far from x its last point lies
+_NOISE_GAIN = 8.0  # about the factor by which that stencil amplifies noise
+
+# Steps are multiples of this and not powers of two, at which a periodic function would look flat.
 _ODD = 0.7368062997
+# The first step, relative to x. Narrow dtypes need a longer one to rise above their rounding.
+_FIRST_STEP_FLOAT64, _FIRST_STEP_NARROW = 2.0**-8, 2.0**-2
+# Each step is so many times shorter than the last. 16-bit floats have few bits to step through.
+_STEP_RATIO, _STEP_RATIO_16_BIT = 8, 4
+# So many steps are tried. Only the first few assume features of size 1, as most functions have.
 _LEVELS, _LEVELS_AT_UNIT_SCALE = 16, 7
-_WINDOWS, _WINDOW_POINTS = 5, 24
-# By how many times its error something must stand out to be taken as real.
+
+# Errors are only estimates, so a kink, a jump, a wrong slope or fine detail is taken as real only
+# if it is so many times larger than its error.
 _CLEAR_KINK, _CLEAR_JUMP, _CLEAR_MISS, _CLEAR_DETAIL = 64, 1000, 30, 32
+_CLEAR_BEND = 8  # a second difference of fewer roundings than this is noise, and not curvature
 _STAIR = 16  # the height, in eps, of the stairs that rounding a term near 1 leaves in a function
-_FAR = 1e3  # from here on, long steps can agree with each other by skipping periods
-_SHARP = 1e-7  # an estimate this good, relative to the slope, is not refined further
+_FAR = 1e3  # beyond this |x|, long steps can agree with each other by skipping periods
+_SHARP = 1e-7  # an estimate with this relative error is good enough, and is not refined further
+_AGREEMENT = 1 / 4  # two estimates narrower than this fraction of the slope support each other
+_TREND_MARGIN = 2  # an extrapolated drift is doubled, because its rate is only estimated
+_TRUNCATION_MARGIN = 2  # one fourth difference can understate the truncation error
+# The stencil cannot follow a function whose fourth difference, or whose change over one ULP of x,
+# is more than one part in so many of its whole rise.
+_ROUGH_RESIDUAL, _ROUGH_JITTER = 20, 8
+_ROUGH_FLOOR = 320  # in roundings: a fourth difference sums 16, and is scaled by _ROUGH_RESIDUAL
+_JUMP_ZOOM = 4096  # over so much shorter a step, a steep slope rises little and a jump as much
+
+# Noise is measured in so many windows of so many points, because its scale is not known.
+_WINDOWS, _WINDOW_POINTS = 5, 24
+_WINDOW_RATIO = 32  # each is so much narrower, which shrinks a smooth sixth difference by 2³⁰
+# A window is this wide, or this fraction of x, so that a forward rounded to stairs shows one.
+_MIN_WINDOW, _RELATIVE_WINDOW = 1.25, 1 / 64
+_WINDOW_OVERSHOOT = 1.5  # makes up for _ODD, so that the first window is covered whole
+_SIXTH_DIFFERENCE_GAIN = 16  # about the factor by which a sixth difference amplifies noise
+_PLAUSIBLE_NOISE = 64  # in eps: what a formula of several terms near 1 or x can lose to rounding
+_NOISE_SHRINKAGE = 8  # what shrinks by less than this in a narrower window is not smooth
+_MIN_SIGNAL_TO_NOISE = 100  # anything closer to the function's own range is the function itself
 
 
 @dataclass(frozen=True)
@@ -123,7 +152,8 @@ def estimate(
     floor += 0 if noise is None else noise
     rounding = floor + epsilon(precision) * np.abs(centre) + np.nan_to_num(jitter)
 
-    first, ratio = (2.0**-8, 8) if precision.itemsize == 8 else (2.0**-2, 2 * precision.itemsize)
+    first = _FIRST_STEP_FLOAT64 if precision.itemsize == 8 else _FIRST_STEP_NARROW
+    ratio = _STEP_RATIO_16_BIT if precision.itemsize == 2 else _STEP_RATIO
     step = _ODD * first * np.maximum(np.abs(x), 1)
     is_seconded = np.zeros(x.size, bool)  # two steps smaller than x have agreed
     for level in range(_LEVELS):
@@ -148,8 +178,8 @@ def estimate(
         is_rougher = new.residual > _CLEAR_DETAIL * (old.residual + rounding[active])
         is_refuted = (gap > 0) | (is_rougher & (noise is not None))
         is_better = ((new.width < old.width) | is_refuted) & ~is_on_stair
-        is_close = np.maximum(new.width, old.width) < np.abs(new.middle) / 4
-        is_seconded[active] |= is_close & (4 * exact_step < size)
+        is_close = np.maximum(new.width, old.width) < _AGREEMENT * np.abs(new.middle)
+        is_seconded[active] |= is_close & (_STENCIL_STEPS * exact_step < size)
         is_seconded[active] &= ~(is_refuted | is_rougher)
         _extend_trend(new, old, is_better & (new.residual > _CLEAR_DETAIL * rounding[active]))
         best.take(active, new, is_better)
@@ -175,7 +205,7 @@ def _extend_trend(new: Slopes, old: Slopes, chosen: Array) -> None:
     for side in ("left", "right"):
         slope, error = getattr(new, side), getattr(new, f"{side}_error")
         rate = np.nan_to_num(error / getattr(old, f"{side}_error"), nan=1)
-        rest = 2 * (slope - getattr(old, side)) * rate / (1 - rate)
+        rest = _TREND_MARGIN * (slope - getattr(old, side)) * rate / (1 - rate)
         is_converging = chosen & (rate < 1) & np.isfinite(rest)
         new.low = np.where(is_converging, np.minimum(new.low, slope + rest), new.low)
         new.high = np.where(is_converging, np.maximum(new.high, slope + rest), new.high)
@@ -184,12 +214,16 @@ def _extend_trend(new: Slopes, old: Slopes, chosen: Array) -> None:
 def _at_step(lines: Lines, step: Array, centre: Array, jitter: Array, floor: Array) -> Slopes:
     numbers, sides = np.arange(step.size), []
     for way in (-1, 1):
-        further = [lines.values(numbers, lines.x + way * k * step) for k in range(1, 5)]
+        further = [
+            lines.values(numbers, lines.x + way * k * step) for k in range(1, _STENCIL_STEPS + 1)
+        ]
         rises = np.array([centre, *further]) - centre
         reach = np.abs(rises).max(axis=0)
         rounding = floor + epsilon(lines.precision) * (np.abs(centre) + reach)
         residual = np.abs(np.diff(rises, 4, axis=0)[0])
-        error = (2 * residual + _NOISE_GAIN * (rounding + np.nan_to_num(jitter))) / step
+        error = (
+            _TRUNCATION_MARGIN * residual + _NOISE_GAIN * (rounding + np.nan_to_num(jitter))
+        ) / step
         power = np.frexp(reach)[1]  # scaled exactly, the sum neither overflows nor underflows
         slope = way * (_ONE_SIDED @ np.ldexp(rises, -power)) / np.ldexp(step, -power)
         # A step as small as x's own rounding is noise, as in x − tanh x.
@@ -199,10 +233,13 @@ def _at_step(lines: Lines, step: Array, centre: Array, jitter: Array, floor: Arr
         if (sudden := np.flatnonzero(is_jump)).size:
             is_jump[sudden] = _is_jump(lines.only(sudden), way * step[sudden], centre[sudden])
         # Five points say nothing of a function that swings between them.
-        is_rough = np.fmax(20 * residual, 8 * jitter) > reach + 320 * rounding
+        is_rough = (
+            np.fmax(_ROUGH_RESIDUAL * residual, _ROUGH_JITTER * jitter)
+            > reach + _ROUGH_FLOOR * rounding
+        )
         error = np.where(is_rough | ~np.isfinite(slope), np.inf, error)
         bend = np.abs(rises[2] - 2 * rises[1])
-        curvature = np.where(bend > 8 * rounding, bend / step / step, 0)
+        curvature = np.where(bend > _CLEAR_BEND * rounding, bend / step / step, 0)
         parts = (slope, error, curvature, residual)
         sides.append((*(np.where(is_missing, np.nan, part) for part in parts), is_jump))
     (left, right), errors, curvatures, residuals, jumps = zip(*sides, strict=True)
@@ -228,7 +265,7 @@ def _is_jump(lines: Lines, step: Array, centre: Array) -> Array:
 
     Most of a jump is made at once, and far more than the slope on the other side would make.
     """
-    numbers, close = np.arange(step.size), step / 4096
+    numbers, close = np.arange(step.size), step / _JUMP_ZOOM
     whole, at_once, behind, further_behind = (
         lines.values(numbers, lines.x + way) - centre for way in (step, close, -close, -2 * close)
     )
@@ -238,12 +275,12 @@ def _is_jump(lines: Lines, step: Array, centre: Array) -> Array:
 
 def window(x: Array) -> Array:
     """A distance in which even a forward that has lost its tail takes a step to either side."""
-    return np.asarray(np.maximum(1.25, np.abs(x) / 64))
+    return np.asarray(np.maximum(_MIN_WINDOW, _RELATIVE_WINDOW * np.abs(x)))
 
 
 def _plausible_noise(lines: Lines) -> Array:
     """What rounding terms of the size of 1 or of x can come to."""
-    return np.asarray(64 * epsilon(lines.precision) * np.maximum(np.abs(lines.x), 1))
+    return np.asarray(_PLAUSIBLE_NOISE * epsilon(lines.precision) * np.maximum(np.abs(lines.x), 1))
 
 
 def measured_noise(lines: Lines) -> Array:
@@ -254,17 +291,19 @@ def measured_noise(lines: Lines) -> Array:
     """
     numbers, noise = np.arange(lines.x.size), np.zeros(lines.x.size)
     plausible = _plausible_noise(lines)
-    step, wider = _ODD * 1.5 * window(lines.x) / _WINDOW_POINTS, np.inf
+    step, wider = _ODD * _WINDOW_OVERSHOOT * window(lines.x) / _WINDOW_POINTS, np.inf
     for _ in range(_WINDOWS):
         sides, swings = [], []
         for way in (-step, step):
             run = [lines.values(numbers, lines.x + k * way) for k in range(_WINDOW_POINTS + 7)]
-            sides.append(np.abs(np.diff(run, 6, axis=0)).max(axis=0) / 16)
+            sides.append(np.abs(np.diff(run, 6, axis=0)).max(axis=0) / _SIXTH_DIFFERENCE_GAIN)
             swings.append(np.ptp(run, axis=0))
         found = np.nan_to_num(np.fmin(*sides), posinf=0)
         # What is as large as the function's whole swing is the function, seen too coarsely.
-        is_noise = (found <= plausible) | ((8 * found > wider) & (100 * found < np.fmin(*swings)))
-        noise, step, wider = np.where(is_noise, np.maximum(noise, found), noise), step / 32, found
+        is_small = _MIN_SIGNAL_TO_NOISE * found < np.fmin(*swings)
+        is_noise = (found <= plausible) | ((_NOISE_SHRINKAGE * found > wider) & is_small)
+        noise = np.where(is_noise, np.maximum(noise, found), noise)
+        step, wider = step / _WINDOW_RATIO, found
     return noise
 
 

@@ -11,6 +11,11 @@ from numbact.checking.context import Context, random_signs
 from numbact.checking.differences import Lines, Slopes
 from numbact.core.dtypes import Array
 
+# Each entry moves by at least this fraction of the mean size, so that those near 0 are tested too.
+_MIN_MOVE = 1 / 8
+# A half with this relative error certainly holds a wrong entry, so the other is not tried.
+_CLEARLY_WRONG = 1e-3
+
 
 class Projection:
     """grad·(f(inputs) − f(start)), over the results that are finite at the start."""
@@ -53,7 +58,7 @@ class Directions:
         self.x, self.usable = context.subject.inputs[number].ravel(), usable
         self.projection = Projection(context, context.subject.inputs)
         ways = np.where(usable, np.abs(self.x.astype(np.float64, copy=False)), 0)
-        np.maximum(ways, ways.mean() / 8 or 1, out=ways, where=usable)
+        np.maximum(ways, _MIN_MOVE * ways.mean() or 1, out=ways, where=usable)
         ways *= random_signs(ways.shape, context.rng) * (1 - context.rng.random(ways.size, "f") / 2)
         self.ways = ways
 
@@ -104,7 +109,7 @@ class Directions:
                 # A single entry moves by a unit and not by its way, so it is put on that scale.
                 scale = abs(self.ways[half.start]) if size(half) == 1 else 1
                 excesses.append(np.nan_to_num(found.excess[0] * scale))
-                if found.excess[0] > 1e-3 * abs(found.claimed[0]):  # no need to try the other
+                if found.excess[0] > _CLEARLY_WRONG * abs(found.claimed[0]):
                     break
             if not max(excesses) > 0:
                 return None

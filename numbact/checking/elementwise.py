@@ -17,7 +17,17 @@ from numbact.checking.report import Finding
 from numbact.checking.summary import Summary
 from numbact.core.dtypes import format_for
 
-_ENOUGH_FAILURES = 2000
+_ENOUGH_FAILURES = 2000  # more wrong points than this would add time and no information
+# The test for an elementwise function uses a prime number of points, which fits no usual shape.
+_SAMPLE_SIZE = 67
+# Every other point is scaled by such a factor, which keeps its sign and so stays in most domains.
+_DECOY_FACTORS = 0.3, 0.9
+_DECOY_FOR_ZERO = 0.1  # no factor changes a 0
+_SAME_RESULT = 8  # in eps: a loop's vector body and its scalar tail may round differently
+_CONVENTION_COPIES = 131  # enough to reach both the vector body of a loop and its tail
+_ORDINARY_POINT = 0.75  # inside most domains, as a contrast to the extreme points
+# Slopes this close, relatively or in subnormals, count as one constant even in 16 bits.
+_CONSTANT_RTOL, _CONSTANT_SUBNORMALS = 0.05, 4
 
 
 def is_elementwise(context: Context, number: int) -> bool:
@@ -25,18 +35,19 @@ def is_elementwise(context: Context, number: int) -> bool:
     subject, y, dtype = context.subject, context.y, context.calling
     if subject.inputs[number].shape != y.shape or not y.size:
         return False
-    rows = context.rng.integers(y.size, size=67)
+    rows = context.rng.integers(y.size, size=_SAMPLE_SIZE)
     try:
         expected = subject.values(subject.inputs, dtype).flat[rows[::2]]
         inputs = inputs_at(subject, y.shape, rows)
         # Strangers in between show what the user's own values, all alike perhaps, would not.
         inputs[number] = inputs[number].astype(np.float64)
-        inputs[number][..., 1::2] *= context.rng.uniform(0.3, 0.9, 33)
-        inputs[number][..., 1::2] += 0.1 * (inputs[number][..., 1::2] == 0)
-        got = subject.values(inputs, dtype).reshape(67)[::2]
+        inputs[number][..., 1::2] *= context.rng.uniform(*_DECOY_FACTORS, _SAMPLE_SIZE // 2)
+        inputs[number][..., 1::2] += _DECOY_FOR_ZERO * (inputs[number][..., 1::2] == 0)
+        got = subject.values(inputs, dtype).reshape(_SAMPLE_SIZE)[::2]
     except Exception:
         return False
-    return bool(np.allclose(got, expected, 8 * epsilon(context.precision), 0, equal_nan=True))
+    rtol = _SAME_RESULT * epsilon(context.precision)
+    return bool(np.allclose(got, expected, rtol, 0, equal_nan=True))
 
 
 def check(context: Context, number: int) -> None:
@@ -97,8 +108,10 @@ def _check_conventions(context: Context) -> None:
                 Finding("convention", f"{dtype} has no {x}, so no slope is required there")
             )
             continue
-        # Enough copies to reach both the vector body of a loop and its tail.
-        got = Points(context, 0, at.repeat(131), np.zeros(131, int)).claimed(np.arange(131))
+        copies = Points(
+            context, 0, at.repeat(_CONVENTION_COPIES), np.zeros(_CONVENTION_COPIES, int)
+        )
+        got = copies.claimed(np.arange(_CONVENTION_COPIES))
         worst = float(got[np.argmax(np.abs(got - slope))])
         if not abs(worst - slope) <= roundings(dtype) * (
             epsilon(dtype) * abs(slope) + smallest(dtype)
@@ -109,12 +122,13 @@ def _check_conventions(context: Context) -> None:
 
 def _check_non_finite(context: Context, number: int) -> None:
     dtype, position = context.subject.dtype, context.subject.positions[number]
-    x = np.array([np.nan, -np.inf, np.inf, -largest(dtype), largest(dtype), 0.75])
+    x = np.array([np.nan, -np.inf, np.inf, -largest(dtype), largest(dtype), _ORDINARY_POINT])
     points, every = Points(context, number, x, np.zeros(x.size, int)), np.arange(x.size)
     y, slope = points.values_in(dtype)(every, x), points.claimed(every)
     has_others = len(context.subject.inputs) > 1
     # In a·b the slope in b is a, and has no use for b. And 0·inf is rightly NaN.
-    is_linear = has_others and np.allclose(slope, slope[0], 0.05, 4 * smallest(dtype))
+    atol = _CONSTANT_SUBNORMALS * smallest(dtype)
+    is_linear = has_others and np.allclose(slope, slope[0], _CONSTANT_RTOL, atol)
     is_times_zero = has_others and not y[3:].any()
     for name, results in (("forward", y), ("backward", slope)):
         if not np.isnan(results[0]) and not (is_linear and results is slope):

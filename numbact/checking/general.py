@@ -11,16 +11,22 @@ from numbact.checking.context import Context
 from numbact.checking.differences import Slopes
 from numbact.checking.directions import Directions, alone, size, split
 from numbact.checking.pieces import pieces
-from numbact.checking.precision import largest
+from numbact.checking.precision import OVERFLOW_MARGIN, largest
 from numbact.checking.tolerance import Backward, Tolerance
 from numbact.core.dtypes import Array
 
-# Groups times elements, which sets the cost, and the bounds on the number of groups.
+# Each group costs some calls of the forward, so groups times elements is held near _WORK.
 _WORK, _FEWEST_GROUPS, _MOST_GROUPS = 1 << 19, 2, 256
-_MOST_SEARCHES, _ENOUGH_ENTRIES = 8, 3
+_MOST_SEARCHES = 8  # only so many groups are bisected, because each search costs many calls
+_ENOUGH_ENTRIES = 3  # so many wrong entries are enough to suggest a cause
+# A tie is broken at random so many times: few where it seems to have no effect, many at a kink.
 _FEWEST_TIE_BREAKS, _MOST_TIE_BREAKS = 16, 1000
 _GROUPS_PER_NOISE_SAMPLE = 64  # measuring the forward's noise at one entry costs about as much
 _SEARCH_MARGIN = 3  # an entry's error must also stand out in each smaller group on the way to it
+# Differences within this relative or absolute error have converged, so the slope is finite.
+_CONVERGED_RTOL, _CONVERGED_ATOL = 1e-3, 1e-9
+_MIN_TIE_SIZE = 3  # in a tie of two, the one-sided slopes already span every valid share
+_TIE_RTOL = 1e-3  # breaking a tie moves the inputs, and so the slopes, by a little
 
 
 def check(context: Context, number: int) -> None:
@@ -53,7 +59,8 @@ def _check_infinities(context: Context, number: int, claimed: Array, is_infinite
     for entry in context.rng.permutation(np.flatnonzero(is_infinite))[:_ENOUGH_ENTRIES, None]:
         slopes = directions.compare([alone(entry[0])]).slopes
         slope = np.abs(slopes.middle[0])
-        if slopes.error[0] <= 1e-3 * slope + 1e-9 and 4 * slope < largest(context.subject.dtype):
+        has_converged = slopes.error[0] <= _CONVERGED_RTOL * slope + _CONVERGED_ATOL
+        if has_converged and OVERFLOW_MARGIN * slope < largest(context.subject.dtype):
             context.record(number, True, entry, claimed[entry], slopes.middle)
             return
 
@@ -152,10 +159,10 @@ class _Search:
         That and the measured slope must lie between those that it gets when the tie is broken.
         """
         x, backward = self.directions.x, self.tolerance.backward
-        if np.count_nonzero(x == x[entry]) < 3:
+        if np.count_nonzero(x == x[entry]) < _MIN_TIE_SIZE:
             return False
         claimed, measured = self.tolerance.gradient[entry], slopes.middle[0]
-        slack = 1e-3 * abs(claimed - measured)
+        slack = _TIE_RTOL * abs(claimed - measured)
         low, high = np.inf, -np.inf
         for count, gradient in enumerate(backward.around(backward.least_share)):
             low, high = min(low, gradient[entry]), max(high, gradient[entry])

@@ -12,7 +12,7 @@ import numpy as np
 
 from numbact.checking.context import signed_grad
 from numbact.checking.pieces import pieces
-from numbact.checking.precision import epsilon, largest, roundings
+from numbact.checking.precision import epsilon, largest, summed_roundings
 from numbact.checking.resolution import relative
 from numbact.checking.tolerance import SHAKE_MARGIN, Tolerance, own_rounding
 from numbact.core.dtypes import BFLOAT16, Array
@@ -20,6 +20,9 @@ from numbact.core.dtypes import BFLOAT16, Array
 _TRIALS, _MAY_AGREE = 12, 2  # an entry that agrees in more trials than this is not wrong
 _JITTER = 1.5  # how far from the user's inputs the other trials are, in eps
 _REACH, _MOST_SHAKES = 4, 64  # a kink within so many eps is looked for so many times
+_TIE_SHAKE = 64  # in eps of the finer dtype: enough to break a tie, too little to change the rest
+_TIE_CHANGE = 1 / 4  # a gradient that so small a shake changes by this fraction is at a tie
+_NOISE_CHANGE = 1 / 2  # an entry that a shake changes by this fraction has no correct digit
 
 
 class _Tally:
@@ -63,11 +66,11 @@ def check(tolerance: Tolerance, tested: Array, is_zero: Array) -> Array:
             break
     result, dtype = np.array(tally.coarsest[-1], np.float32), context.subject.dtype
     # At a tie a shake changes the gradient wholly. If both runs chose alike, all is well.
-    change = backward.change(backward.arguments, precise, epsilon(backward.precision) * 64)
+    change = backward.change(backward.arguments, precise, epsilon(backward.precision) * _TIE_SHAKE)
     for part in pieces(precise.size):
         own = precise[part]
         is_exact = _error(tested[part], own, largest(dtype)) <= own_rounding(own, dtype)
-        result[part][is_zero[part] | (is_exact & (change[part] > np.abs(own) / 4))] = 0
+        result[part][is_zero[part] | (is_exact & (change[part] > _TIE_CHANGE * np.abs(own)))] = 0
     result[is_odd] = np.inf
     result[has_failed] = 0
     return result
@@ -79,12 +82,12 @@ def _unexplained(tolerance: Tolerance, tested: Array, entries: Array) -> Array:
     dtype = backward.context.subject.dtype
     eps, error = epsilon(dtype), _error(tested[entries], precise[entries], largest(dtype))
     # An entry that is a small difference of terms can be off by the rounding of those.
-    is_open = error > 2 * roundings(dtype) * eps * tolerance.typical
+    is_open = error > summed_roundings(dtype) * eps * tolerance.typical
     shaken = islice(backward.around(_REACH * eps), _MOST_SHAKES)
     while is_open.any() and (gradient := next(shaken, None)) is not None:
         change = np.abs(gradient[entries] - precise[entries])
         # Where terms cancel wholly, the entry is noise, and says nothing of their size.
-        is_noise = 2 * change >= np.abs(precise[entries])
+        is_noise = change >= _NOISE_CHANGE * np.abs(precise[entries])
         is_open &= error > _REACH * change + is_noise * eps * tolerance.most_cancelled(dtype)
     return np.asarray(entries[is_open])
 
@@ -127,7 +130,7 @@ def _limits(
 
     def of(part: slice) -> tuple[slice, Array, Array]:
         slack = SHAKE_MARGIN * shaken[part].astype(np.float64) + own_rounding(expected[part], dtype)
-        slack += np.minimum(noise[part], 2 * roundings(dtype) * eps * tolerance.typical) + floor
+        slack += np.minimum(noise[part], summed_roundings(dtype) * eps * tolerance.typical) + floor
         return part, slack, slack + tolerance.excuse(part, noise[part])
 
     return map(of, pieces(expected.size))

@@ -13,7 +13,11 @@ from numbact.checking.precision import DType, epsilon, roundings, smallest_norma
 from numbact.checking.subject import Subject
 from numbact.core.dtypes import Array, format_for
 
-_MOST_RETRIES = 4096
+_MOST_RETRIES = 4096  # bounds the time spent on a function that raises at most points
+# A chain rule that squares a reciprocal, as for 1/(1 + exp(−x)), underflows for slopes below
+# about the root of the smallest normal float. This factor allows for the rule's other terms.
+_UNDERFLOW_MARGIN = 4
+_DIFFERENCE_STEP_POWER = 1 / 3  # eps to this power is the usual step for a central difference
 
 
 def inputs_at(subject: Subject, shape: tuple[int, ...], rows: Array) -> list[Array]:
@@ -73,8 +77,8 @@ class Points:
         """`is_own` says that these are the user's points, and not probes."""
         context, dtype = self.context, self.context.subject.dtype
         lines = Lines(self.x, self.values_in(context.calling), context.precision)
-        # The chain rule passes through the square of a reciprocal, as in 1/(1 + exp(−x)).
-        least = 4 * np.sqrt(smallest_normal(format_for(dtype).compute)) * context.subject.is_taped
+        root = np.sqrt(smallest_normal(format_for(dtype).compute))
+        least = _UNDERFLOW_MARGIN * root * context.subject.is_taped
         narrow = self.values_in(dtype)
         trial = Trial(lines, narrow, claimed, dtype, is_own, self._others_effect, least)
         return pointwise.judge(trial)
@@ -96,7 +100,8 @@ class Points:
 
         rounding = roundings(context.subject.dtype) * epsilon(context.subject.dtype)
         # A change that differences could not see is made larger, and its effect scaled back.
-        shift, usual = max(rounding, epsilon(context.precision) ** (1 / 3)), secant({})
+        shift = max(rounding, epsilon(context.precision) ** _DIFFERENCE_STEP_POWER)
+        usual = secant({})
         for other in others:
             effect += np.nan_to_num(np.abs(secant({other: 1 - shift}) - usual), posinf=0)
         return effect * (rounding / shift)

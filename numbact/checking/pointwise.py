@@ -8,6 +8,7 @@ import numpy as np
 from numbact.checking import differences
 from numbact.checking.differences import Lines, Slopes
 from numbact.checking.precision import (
+    OVERFLOW_MARGIN,
     DType,
     epsilon,
     largest,
@@ -25,6 +26,21 @@ _SPARSE = {8: 2.0**-14, 4: 2.0**-14, 2: 2.0**-4}
 _ROUGH = 0.1  # differences whose error is above this share of the slope confirm nothing
 _FLAT = 1e-6  # below this a slope counts as flat, and its error is held to this instead
 _KINK_SHIFT = 2.0  # by how many ULP a formula's roundings may move a kink
+_KINK_ROUNDING = 0.5  # by how many ULP rounding its position to the dtype moves it
+# A forward that is flat to its last bit can hide a slope of so many eps, times |x| up to a limit.
+_PLATEAU_SLOPE, _PLATEAU_MAX_X = 512, 1e3
+# Differences at 0 beyond this relative and absolute error are diverging, as those of √x do.
+_DIVERGING_RTOL, _DIVERGING_ATOL = 1e-6, 1e-9
+_SQUARE_MARGIN = 4  # formulas scale x by small constants before they square it
+_SINGULAR = 1 / 16  # where |x·slope| is above this at a tiny x, the slope behaves like 1/x
+# The forward's error excuses at most so many times as much in the slope, or so many over |x| near
+# 0, so that a steep function does not excuse everything.
+_MAX_RATE, _MAX_RATE_NEAR_ZERO = 32, 4
+_BEND_ROUNDING = 8  # in eps: a smaller departure from the tangent is the forward's own rounding
+_TURNED_BACK = 8  # a rise so many times less than the slope predicts shows an oscillation
+# The forward's error is sampled at so many points a side. The divisor is no whole number, so that
+# the points are not round numbers, at which the error may happen to be 0.
+_ERROR_SAMPLES, _ERROR_SAMPLE_DIVISOR = 7, 7.3
 
 
 @dataclass(frozen=True)
@@ -66,11 +82,11 @@ def judge(trial: Trial) -> Verdicts:
 
     verdict = np.where(distance > slack, IMPRECISE, RIGHT)
     # On a plateau the forward has lost everything, and cannot refute a slope near its rounding.
-    plateau = 512 * epsilon(lines.precision) * np.clip(np.abs(x), 1, 1e3)
+    plateau = _PLATEAU_SLOPE * epsilon(lines.precision) * np.clip(np.abs(x), 1, _PLATEAU_MAX_X)
     is_plateau = (slopes.left == 0) & (slopes.right == 0) & (np.abs(claimed) <= plateau)
     verdict[(distance > lenient) & ~is_plateau] = WRONG
     # A kink's place is rounded to the dtype too, and a formula may round x before comparing it.
-    for units, excused in ((_KINK_SHIFT, IMPRECISE), (0.5, RIGHT)):
+    for units, excused in ((_KINK_SHIFT, IMPRECISE), (_KINK_ROUNDING, RIGHT)):
         off = np.flatnonzero((verdict > excused) & np.isfinite(claimed))
         near = _fits_nearby(lines.only(off), units, claimed[off], slack[off], dtype)
         verdict[off[near]] = excused
@@ -81,8 +97,8 @@ def judge(trial: Trial) -> Verdicts:
     greater = np.maximum(size, np.abs(claimed))
     verdict[(verdict == IMPRECISE) & (greater < smallest_normal(lines.precision))] = UNRESOLVED
     # An infinite slope is right where it overflows, or where the differences grow without end.
-    overflows = np.where(claimed > 0, slopes.high, -slopes.low) * 4 > largest(dtype)
-    keeps_growing = is_rough | (x == 0) & (slopes.error > 1e-6 * size + 1e-9)
+    overflows = np.where(claimed > 0, slopes.high, -slopes.low) * OVERFLOW_MARGIN > largest(dtype)
+    keeps_growing = is_rough | (x == 0) & (slopes.error > _DIVERGING_RTOL * size + _DIVERGING_ATOL)
     verdict[np.isinf(claimed) & (overflows | keeps_growing)] = UNRESOLVED
     # Far out, floats are too sparse for any step to follow a sine or a staircase.
     is_sparse = spacing(x, lines.precision) > _SPARSE[lines.precision.itemsize]
@@ -93,9 +109,9 @@ def judge(trial: Trial) -> Verdicts:
     verdict[disagrees & is_sparse] = UNRESOLVED
     verdict[np.isnan(claimed)] = NOT_A_NUMBER
     # Few formulas survive where x² is out of range.
-    is_huge = np.abs(x) > np.sqrt(largest(dtype)) / 4
+    is_huge = np.abs(x) > np.sqrt(largest(dtype)) / _SQUARE_MARGIN
     is_tiny = (x != 0) & (np.abs(x) < np.sqrt(smallest_normal(dtype)))
-    is_fragile = is_tiny & (size * np.abs(x) > 1 / 16) | (greater < trial.least)
+    is_fragile = is_tiny & (size * np.abs(x) > _SINGULAR) | (greater < trial.least)
     is_lost = (is_huge | is_tiny) & ~np.isfinite(claimed) | is_fragile
     verdict[is_lost & np.isin(verdict, (WRONG, NOT_A_NUMBER))] = OVERFLOWED
     verdict[~(np.isfinite(x) & np.isfinite(y) & np.isfinite(exact))] = OUTSIDE
@@ -110,7 +126,7 @@ def _excuse(trial: Trial, slopes: Slopes, y: Array, exact: Array, is_needed: Arr
     lines, dtype, size = trial.lines, trial.dtype, np.abs(slopes.middle)
     # How fast the slope changes turns the forward's error into one of the slope.
     rate = np.nan_to_num(np.fmax(slopes.curvature / size, size / np.abs(exact)))
-    rate = np.clip(rate, 1, np.maximum(32, 4 / np.abs(lines.x)))
+    rate = np.clip(rate, 1, np.maximum(_MAX_RATE, _MAX_RATE_NEAR_ZERO / np.abs(lines.x)))
     lost, chosen = np.fmax(spacing(y, dtype) / 2, np.abs(y - exact)), np.flatnonzero(is_needed)
     nearby = _error_nearby(lines.only(chosen), trial.narrow, chosen, dtype)
     lost[chosen] = np.fmax(lost[chosen], nearby)
@@ -131,7 +147,8 @@ def _change_nearby(trial: Trial, y: Array, slopes: Slopes) -> Array | float:
         np.abs(lines.values(numbers, lines.x + way) - y - way * slopes.middle)
         for way in (-reach, reach)
     )
-    rounding = 8 * epsilon(lines.precision) * (np.abs(y) + np.abs(lines.x * slopes.middle))
+    magnitude = np.abs(y) + np.abs(lines.x * slopes.middle)
+    rounding = _BEND_ROUNDING * epsilon(lines.precision) * magnitude
     return np.asarray(np.fmax(np.fmax(*bends) - rounding, 0) / unit)
 
 
@@ -141,7 +158,7 @@ def _swings_between_floats(lines: Lines, y: Array, size: Array, dtype: DType) ->
         return np.zeros(0, bool)
     own, unit = np.arange(y.size), spacing(lines.x, dtype)
     rise = np.maximum(*(np.abs(lines.values(own, lines.x + way) - y) for way in (-unit, unit)))
-    return np.asarray((rise > 0) & (8 * rise < size * unit))
+    return np.asarray((rise > 0) & (_TURNED_BACK * rise < size * unit))
 
 
 def _error_nearby(
@@ -153,7 +170,10 @@ def _error_nearby(
     own, reach = np.arange(numbers.size), np.minimum(differences.window(lines.x), abs(lines.x) / 2)
     sides = []
     for way in (-reach, reach):
-        points = [rounded(lines.x + way * k / 7.3, dtype) for k in range(1, 8)]
+        points = [
+            rounded(lines.x + way * k / _ERROR_SAMPLE_DIVISOR, dtype)
+            for k in range(1, _ERROR_SAMPLES + 1)
+        ]
         errors = [np.abs(narrow(numbers, at) - lines.values(own, at)) for at in points]
         sides.append(np.nan_to_num(errors, posinf=0).max(axis=0))
     return np.asarray(np.minimum(*sides))

@@ -9,6 +9,11 @@ from numbact.core.dtypes import Array
 
 DType = np.dtype[np.generic]
 
+# A correct formula may overflow on its way to a result within this factor of the largest float.
+OVERFLOW_MARGIN = 4
+# The eps that a correct formula may lose. In 16 bits, as many would hide real faults.
+_ROUNDINGS, _ROUNDINGS_16_BIT = 16, 4
+
 
 def _finfo(dtype: DType) -> "np.finfo[np.floating]":
     info: np.finfo[np.floating] = import_module("ml_dtypes").finfo(dtype)
@@ -32,8 +37,13 @@ def largest(dtype: DType) -> float:
 
 
 def roundings(dtype: DType) -> int:
-    """How many eps a correct formula may lose. In 16 bits more would hide real faults."""
-    return 4 if dtype.itemsize == 2 else 16
+    """How many eps a correct formula may lose."""
+    return _ROUNDINGS_16_BIT if dtype.itemsize == 2 else _ROUNDINGS
+
+
+def summed_roundings(dtype: DType) -> int:
+    """The same for a function that is not elementwise, whose sums lose as much again."""
+    return 2 * roundings(dtype)
 
 
 def rounded(values: ArrayLike, dtype: DType) -> Array:

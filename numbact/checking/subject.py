@@ -21,6 +21,11 @@ Pullback = Callable[..., Sequence[ArrayLike | None]]
 # The gradient of an array for which the backward has returned nothing, not even None.
 LEFT_OUT = np.empty((0,) * 32)
 
+# Inputs are moved by up to this fraction, which fills their low bits and stays in most domains.
+_PERTURBATION = 2.0**-9
+_MIN_RESPONSE = 2.0**-30  # a result that changes by less is flat there, and shows no precision
+_MIN_RESPONDING = 4  # fewer results than this can fit a narrow dtype by chance
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -181,13 +186,15 @@ def second_order(subject: Subject, grad: Array | None) -> Subject:
 def finest_precision(subject: Subject, rng: np.random.Generator) -> tuple[DType, DType]:
     """The dtype to call the forward in for differences, and the one that it then computes in."""
     inputs = subject.inputs
-    generic = [each.astype(np.float64) * (1 + 2.0**-9 * rng.random(each.shape)) for each in inputs]
+    generic = [
+        each.astype(np.float64) * (1 + _PERTURBATION * rng.random(each.shape)) for each in inputs
+    ]
     for dtype in (FLOAT64.dtype, FLOAT32.dtype):
         try:
             y = subject.values(generic, dtype)
         except Exception:
             continue
-        moves = np.abs(y - subject.values(inputs, dtype)) > 2.0**-30 * np.abs(y)
+        moves = np.abs(y - subject.values(inputs, dtype)) > _MIN_RESPONSE * np.abs(y)
         for narrow in (*(f.dtype for f in FORMATS.values() if f.is_16_bit), FLOAT32.dtype):
             if narrow.itemsize >= dtype.itemsize:
                 continue
@@ -195,7 +202,7 @@ def finest_precision(subject: Subject, rng: np.random.Generator) -> tuple[DType,
             # A cast on the way out leaves short results; one on the way in ignores the last bits.
             is_same = subject.values((each.astype(narrow) for each in generic), dtype) == y
             is_cast = (rounded(y, narrow) == y)[moves].all() or is_same[moves].all()
-            if returned == narrow or (moves.sum() >= 4 and is_cast):
+            if returned == narrow or (moves.sum() >= _MIN_RESPONDING and is_cast):
                 return dtype, narrow
         return dtype, dtype
     return subject.dtype, subject.dtype

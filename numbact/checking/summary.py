@@ -11,7 +11,13 @@ from numbact.checking.report import Finding
 from numbact.checking.resolution import relative
 from numbact.core.dtypes import Array
 
-_MOST_KINK_NOTES = 8
+_MOST_KINK_NOTES = 8  # more would bury the other notes
+# A slope above this, within this |x|, is no tail, so a check that cannot see it is inconclusive.
+_PLAIN_SLOPE, _PLAIN_RANGE = 1e-3, 32
+_READABLE_MIN, _READABLE_MAX = 1e-6, 1e6  # an x of such a size makes the clearest example
+_MIN_KINK = 1e-6  # a smaller change of slope is not worth a note
+_KINK_DECIMALS = 5  # kinks that agree to so many decimals are one, seen from neighbouring floats
+_SLOPE_DECIMALS = 9  # further decimals of a measured slope are noise, and would hide a 0
 # By verdict: whether it always fails, and the finding's kind and message.
 _MEANINGS = {
     pointwise.WRONG: (True, "slope", "the slope is wrong"),
@@ -43,7 +49,8 @@ class Summary:
         self._wrong.append(np.array([found.claimed, expected])[:, found.verdict == pointwise.WRONG])
         self._add_kinks(found, first, is_judged)
         size = np.abs(expected)
-        self._has_slope |= bool((is_judged & (np.abs(found.x) < 32) & (size > 1e-3)).any())
+        is_plain = (np.abs(found.x) < _PLAIN_RANGE) & (size > _PLAIN_SLOPE)
+        self._has_slope |= bool((is_judged & is_plain).any())
         self._sees_slope |= bool((is_judged & (found.allowed < size)).any())
         if first is not None:
             has_failed = np.isin(found.verdict, (pointwise.WRONG, pointwise.NOT_A_NUMBER))
@@ -69,7 +76,7 @@ class Summary:
         expected, size = found.slopes.middle[chosen], np.abs(found.x[chosen])
         excess = np.nan_to_num(np.abs(found.claimed[chosen] - expected) / found.allowed[chosen])
         # The user's own points are the ones that they can look up, and modest ones easier to read.
-        is_modest = (size == 0) | ((size > 1e-6) & (size < 1e6))
+        is_modest = (size == 0) | ((size > _READABLE_MIN) & (size < _READABLE_MAX))
         worst = np.lexsort((-size, excess, is_modest))[-1]
         rank = (first is not None, is_modest[worst], excess[worst], -size[worst])
         if verdict not in self._worst or rank > self._worst[verdict][0]:
@@ -78,19 +85,21 @@ class Summary:
 
     def _add_kinks(self, found: Verdicts, first: int | None, is_judged: Array) -> None:
         left, right, is_jump = found.slopes.left, found.slopes.right, found.slopes.is_jump
-        is_kink = found.slopes.is_kink & (np.abs(left - right) > 1e-6)
+        is_kink = found.slopes.is_kink & (np.abs(left - right) > _MIN_KINK)
         chosen = np.flatnonzero((is_kink | is_jump) & is_judged)
         chosen = chosen[np.unique(found.x[chosen], return_index=True)[1]]
         points = dict(zip(found.x[chosen].tolist(), chosen.tolist(), strict=True))
         # Floats right beside a kink look like it too. The shortest to write stands for them.
         shown: dict[float, float] = {}
         for x in sorted([*self._kinks, *points], key=lambda x: (len(repr(x)), abs(x))):
-            shown.setdefault(round(x, 5), x)
+            shown.setdefault(round(x, _KINK_DECIMALS), x)
 
         def note(point: int) -> Finding:
             if is_jump[point]:
                 return self._finding("jump", "a jump", found, point, first)
-            slopes = " and ".join(f"{round(side[point], 9) + 0.0:.6g}" for side in (left, right))
+            slopes = " and ".join(
+                f"{round(side[point], _SLOPE_DECIMALS) + 0.0:.6g}" for side in (left, right)
+            )
             return self._finding("kink", f"a kink between slopes {slopes}", found, point, first)
 
         kept = list(shown.values())[:_MOST_KINK_NOTES]

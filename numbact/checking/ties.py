@@ -13,7 +13,7 @@ from numbact.checking import differences
 from numbact.checking.context import Context
 from numbact.checking.differences import Lines
 from numbact.checking.directions import Projection
-from numbact.checking.precision import DType, epsilon, rounded, roundings, smallest_normal
+from numbact.checking.precision import DType, epsilon, rounded, smallest_normal, summed_roundings
 from numbact.checking.tolerance import Backward, step_sizes
 from numbact.core.dtypes import Array
 
@@ -22,7 +22,8 @@ _SHIFTS = (-0.02, -0.035)
 _SUDDEN = 0.1  # a gradient that the least shake changes by this share is at a kink
 _ALLOWED = 0.05  # a share that is counted twice, or not at all, is far more than this
 _ALLOWED_NARROW = 0.25  # between the dtype under test and a finer one
-_MOST_TIES = 8
+_ALLOWED_POWER = 0.2  # in float64, eps to this power is tighter, and still far above rounding
+_MOST_TIES = 8  # only so many ties are checked one by one, because each costs many calls
 _SHAKES = 8  # any one may leave the same entry in the middle of a tie
 
 
@@ -101,12 +102,14 @@ def _is_off(backwards: list[Backward], tied: list[Array], shift: float) -> bool:
     except Exception:  # outside the domain
         return False
     if (tested := context.subject.dtype) != dtype:
-        rounding = 2 * roundings(tested) * epsilon(tested) * projection.magnitude
+        rounding = summed_roundings(tested) * epsilon(tested) * projection.magnitude
         rounding += smallest_normal(tested)
         if abs((terms_in(tested) - terms).sum()) > _ALLOWED_NARROW * np.abs(terms).sum() + rounding:
             return True
-    noise = 2 * roundings(dtype) * epsilon(backwards[0].precision) * projection.magnitude
-    allowed = min(_ALLOWED, epsilon(backwards[0].precision) ** 0.2) * np.linalg.norm(terms)
+    noise = summed_roundings(dtype) * epsilon(backwards[0].precision) * projection.magnitude
+    allowed = min(_ALLOWED, epsilon(backwards[0].precision) ** _ALLOWED_POWER) * np.linalg.norm(
+        terms
+    )
     claimed, slack = np.array([terms.sum()]), np.array([allowed + noise])
 
     def along(_: Array, factors: Array) -> Array:

@@ -12,11 +12,20 @@ from itertools import chain, islice
 import numpy as np
 
 from numbact.checking.context import Context, signed_grad
-from numbact.checking.precision import DType, epsilon, rounded, roundings, smallest_normal
+from numbact.checking.precision import DType, epsilon, rounded, smallest_normal, summed_roundings
 from numbact.core.dtypes import FLOAT64, FORMATS, Array, format_for
 
-_SHAKES, _HALVINGS = 3, 6
+_SHAKES = 3  # the largest effect of several is taken, because one can be small by chance
+_SHAKE_SIZE = 2  # in eps: a smaller shake would often be rounded away
+_HALVINGS = 6  # at 1/64 of the inputs, the usual activations are no longer saturated
 SHAKE_MARGIN = 8  # one shake can show much less than the worst that rounding does
+# A shake of this fraction, or of so many eps if that is more, survives the function's rounding.
+_TIE_BREAK, _TIE_BREAK_EPS = 1e-9, 4
+_BELOW_ROUNDING = 1 / 4  # in eps: a shake this small fills only bits that the dtype lacks
+# A zero gradient has no relative error, so it is compared with the largest of these: a fraction of
+# the typical entry, a fraction of the forward's scale, and a floor for when both are 0.
+_ZERO_VS_TYPICAL, _ZERO_VS_FORWARD, _ZERO_FLOOR = 0.1, 1e-3, 1e-7
+_STEP_AT_ZERO = -1e-2  # a relative step would leave a 0 where it is
 
 
 @dataclass
@@ -74,7 +83,7 @@ class Backward:
     @property
     def least_share(self) -> float:
         """The smallest shake that still breaks ties."""
-        return max(1e-9, 4 * epsilon(self.precision))
+        return max(_TIE_BREAK, _TIE_BREAK_EPS * epsilon(self.precision))
 
     @cached_property
     def precision(self) -> DType:
@@ -83,7 +92,8 @@ class Backward:
         if tested == FLOAT64.dtype or self.context.precision != FLOAT64.dtype:
             return tested
         # A backward that casts its arguments down gives short numbers for long ones.
-        gradient = self(self.shaken(self.arguments, epsilon(tested) / 4), FLOAT64.dtype)
+        shaken = self.shaken(self.arguments, _BELOW_ROUNDING * epsilon(tested))
+        gradient = self(shaken, FLOAT64.dtype)
         if not np.isfinite(gradient).any():
             return tested
         for dtype in sorted((each.dtype for each in FORMATS.values()), key=lambda d: d.itemsize):
@@ -131,11 +141,15 @@ class Tolerance:
         # The slope at which a step of the input's usual size changes the result by its own size.
         self._forward_scale = float(_sizes(context.grad * context.y).max()) / scale
         # A gradient that is 0 is confirmed by differences whose error is below this.
-        self.negligible = max(0.1 * self.typical, 1e-3 * min(self._forward_scale, 1), 1e-7)
+        self.negligible = max(
+            _ZERO_VS_TYPICAL * self.typical,
+            _ZERO_VS_FORWARD * min(self._forward_scale, 1),
+            _ZERO_FLOOR,
+        )
 
-        terms = np.zeros(gradient.size)
+        terms, size = np.zeros(gradient.size), _SHAKE_SIZE * eps
         for _ in range(_SHAKES):
-            np.fmax(terms, backward.change(backward.arguments, gradient, 2 * eps), out=terms)
+            np.fmax(terms, backward.change(backward.arguments, gradient, size), out=terms)
         # A shake that crosses a kink shows a change that is no rounding error.
         terms = np.minimum(SHAKE_MARGIN / eps * terms, self.most_cancelled(FLOAT64.dtype))
         compute = format_for(context.subject.dtype).compute  # to save memory
@@ -144,7 +158,7 @@ class Tolerance:
 
     def most_cancelled(self, dtype: DType) -> float:
         """In eps, the largest error that is put down to terms that cancel."""
-        return 2 * roundings(dtype) * (self.typical + self._forward_scale)
+        return summed_roundings(dtype) * (self.typical + self._forward_scale)
 
     def slack(self, dtype: DType, entries: slice = slice(None)) -> Array:
         """The error that a right formula may have in `dtype`."""
@@ -154,14 +168,14 @@ class Tolerance:
     def excuse(self, entries: slice = slice(None), noise: Array | float = 0.0) -> Array:
         """A further error that is only noted, because the forward has lost as much."""
         dtype = self.backward.context.subject.dtype
-        share = 2 * roundings(dtype) * epsilon(dtype)
+        share = summed_roundings(dtype) * epsilon(dtype)
         lost = share * self._unsaturated[entries].astype(np.float64)
         return np.minimum(lost + noise, share * self._forward_scale)
 
 
 def step_sizes(x: Array) -> Array:
     """Steps that keep equal entries equal, and opposite ones opposite. Zeros have one too."""
-    return np.where(x == 0, -1e-2, x)
+    return np.where(x == 0, _STEP_AT_ZERO, x)
 
 
 def _shifted(x: Array, rng: np.random.Generator, share: float) -> Array:
@@ -173,7 +187,7 @@ def _shifted(x: Array, rng: np.random.Generator, share: float) -> Array:
 
 def own_rounding(gradient: Array, dtype: DType) -> Array:
     """The error of entries in which nothing cancels. No digit of a subnormal is asked for."""
-    return 2 * roundings(dtype) * epsilon(dtype) * _sizes(gradient) + smallest_normal(dtype)
+    return summed_roundings(dtype) * epsilon(dtype) * _sizes(gradient) + smallest_normal(dtype)
 
 
 def _sizes(values: Array) -> Array:
