@@ -25,7 +25,7 @@ from numbact.core.dtypes import Array
 Mask = NDArray[np.bool]
 
 
-def _power_by_base(g: Value, a: Value, b: Operand) -> Value | None:
+def _power_base_gradient(g: Value, a: Value, b: Operand) -> Value | None:
     # a⁰ is constant, even at 0, where b·aᵇ⁻¹ would be 0·inf.
     if isinstance(b, int | float):
         return None if b == 0 else g * (b * a ** (b - 1))
@@ -33,9 +33,9 @@ def _power_by_base(g: Value, a: Value, b: Operand) -> Value | None:
     return g * (b * a**exponent)
 
 
-def _times_growth(g: Value, growth: Value) -> Value:
+def _times_exp(g: Value, exp_x: Value) -> Value:
     # An exponential that overflowed where nothing depends on it, as in 1/(1 + exp(−x)), is no NaN.
-    return g * np.where((g == 0) & np.isinf(growth), 0, growth)
+    return g * np.where((g == 0) & np.isinf(exp_x), 0, exp_x)
 
 
 def nan_where(is_nan: Mask, g: Value) -> Value:
@@ -43,9 +43,9 @@ def nan_where(is_nan: Mask, g: Value) -> Value:
     return g * np.where(is_nan & (g != 0), np.nan, 1).astype(g.dtype)
 
 
-def _share(g: Value, is_ahead: Mask, is_beaten: Mask, is_tied: Mask) -> Value:
-    g = nan_where(~(is_ahead | is_beaten | is_tied), g)
-    return np.where(is_beaten, 0, np.where(is_tied, g / 2, g))
+def _extremum_gradient(g: Value, is_selected: Mask, is_rejected: Mask, is_tied: Mask) -> Value:
+    g = nan_where(~(is_selected | is_rejected | is_tied), g)
+    return np.where(is_rejected, 0, np.where(is_tied, g / 2, g))
 
 
 _RULES: dict[np.ufunc, tuple[Callable[..., Value | None], ...]] = {
@@ -53,20 +53,20 @@ _RULES: dict[np.ufunc, tuple[Callable[..., Value | None], ...]] = {
     np.subtract: (lambda g: g, lambda g: -g),
     np.multiply: (lambda g, b: g * b, lambda g, a: g * a),
     np.divide: (lambda g, b: g / b, lambda g, y, b: -(g / b) * y),
-    np.power: (_power_by_base, lambda g, y, a: g * y * np.log(np.where(a == 0, 1.0, a))),
+    np.power: (_power_base_gradient, lambda g, y, a: g * y * np.log(np.where(a == 0, 1.0, a))),
     np.maximum: (
-        lambda g, a, b: _share(g, a > b, a < b, a == b),
-        lambda g, a, b: _share(g, b > a, b < a, a == b),
+        lambda g, a, b: _extremum_gradient(g, a > b, a < b, a == b),
+        lambda g, a, b: _extremum_gradient(g, b > a, b < a, a == b),
     ),
     np.minimum: (
-        lambda g, a, b: _share(g, a < b, a > b, a == b),
-        lambda g, a, b: _share(g, b < a, b > a, a == b),
+        lambda g, a, b: _extremum_gradient(g, a < b, a > b, a == b),
+        lambda g, a, b: _extremum_gradient(g, b < a, b > a, a == b),
     ),
     np.positive: (lambda g: g,),
     np.negative: (lambda g: -g,),
     np.absolute: (lambda g, x: g * np.sign(plain(x)),),
-    np.exp: (lambda g, y: _times_growth(g, y),),
-    np.expm1: (lambda g, x: _times_growth(g, np.exp(x)),),
+    np.exp: (lambda g, y: _times_exp(g, y),),
+    np.expm1: (lambda g, x: _times_exp(g, np.exp(x)),),
     np.log: (lambda g, x: g / x,),
     np.log1p: (lambda g, x: g / (1 + x),),
     np.sqrt: (lambda g, y: g / (2 * y),),
@@ -77,20 +77,20 @@ _RULES: dict[np.ufunc, tuple[Callable[..., Value | None], ...]] = {
 }
 
 
-def _teach(ufunc: np.ufunc) -> None:
+def _register_ufunc(ufunc: np.ufunc) -> None:
     rule = each(*_RULES[ufunc])
     implements(ufunc)(lambda *operands: apply(ufunc, rule, *map(as_operand, operands)))
 
 
-def _let_look(function: Callable[..., object]) -> None:
-    def look(*values: object, **options: object) -> object:
+def _register_nondifferentiable(function: Callable[..., object]) -> None:
+    def call_on_plain(*values: object, **options: object) -> object:
         return function(*map(plain, values), **{key: plain(options[key]) for key in options})
 
-    implements(function)(look)
+    implements(function)(call_on_plain)
 
 
 for _ufunc in _RULES:
-    _teach(_ufunc)
+    _register_ufunc(_ufunc)
 
 # These only look at a value. Their results have no gradient to lose.
 for _function in (
@@ -98,7 +98,7 @@ for _function in (
     *(np.isnan, np.isinf, np.isfinite, np.argmax, np.argmin),
     *(np.shape, np.ndim, np.size, np.zeros_like, np.ones_like),
 ):
-    _let_look(_function)
+    _register_nondifferentiable(_function)
 
 
 @implements(np.where)

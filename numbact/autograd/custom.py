@@ -14,7 +14,7 @@ from numbact.autograd.rules import cast
 from numbact.autograd.trace import Rule, Traced, apply, current, overlap, plain, snapshot
 from numbact.autograd.trees import leaves
 from numbact.autograd.types import Gradients, Tree, Value
-from numbact.autograd.views import is_number, share
+from numbact.autograd.views import is_number, mark_aliased
 from numbact.core.operands import broadcasts_to, namespace
 
 
@@ -47,11 +47,11 @@ def primitive(
 
         # Before the forward runs, because it may write to its own inputs.
         checksums = _checksums([each for each in inputs if _is_watched(each)])
-        model = None
+        raw_result = None
 
         def run(*arrays: object) -> Value:
-            nonlocal model
-            model = result = forward(*arrays, **keywords)
+            nonlocal raw_result
+            raw_result = result = forward(*arrays, **keywords)
             if isinstance(result, tuple):
                 raise TypeError(f"{name} must return one array; got a tuple")
             if _is_watched(result):
@@ -65,10 +65,10 @@ def primitive(
         ) -> Gradients:
             for value, expected in checksums:
                 verify(value, expected)
-            own = (constants.get(n, snapshot(current(each))) for n, each in enumerate(operands))
-            given = backward(_dense(cast(g, dtype)), *own, **options)
-            parts = _one_for_each(name, given, len(operands))
-            return [_fitting(name, parts[each], operands[each], g) for each in positions]
+            copied = (constants.get(n, snapshot(current(each))) for n, each in enumerate(operands))
+            given = backward(_contiguous_copy(cast(g, dtype)), *copied, **options)
+            parts = _gradient_per_input(name, given, len(operands))
+            return [_checked_gradient(name, parts[each], operands[each], g) for each in positions]
 
         y = apply(run, Rule(pullback), *inputs)
         assert isinstance(y, Traced)  # because an input is
@@ -76,12 +76,15 @@ def primitive(
         constants = {n: _copied(v) for n, v in enumerate(inputs) if not isinstance(v, Traced)}
         checksums += _checksums([constants, options])
         # A forward that was given plain arrays might have passed their labels on.
-        alike = [each for each in inputs if _is_watched(each) and each.shape == y.shape]
-        label(y, next((each for each in (model, *alike) if labels_of(each) is not None), None))
-        model = None
+        same_shape = [each for each in inputs if _is_watched(each) and each.shape == y.shape]
+        label(
+            y,
+            next((each for each in (raw_result, *same_shape) if labels_of(each) is not None), None),
+        )
+        raw_result = None
         for each in inputs:
             if overlap(plain(y), plain(each)):  # the forward returned an input, or a view of one
-                share(y._trace, y, each)
+                mark_aliased(y._trace, y, each)
         return y
 
     return differentiable
@@ -91,11 +94,11 @@ def _copied(value: Tree) -> Tree:
     """Lists, dicts and sets as they are now, with the same arrays in them."""
     if not isinstance(value, list | dict | set):
         return tuple(map(_copied, value)) if type(value) is tuple else value
-    own = copy.copy(value)
-    if not isinstance(own, set):
-        for key in own if isinstance(own, dict) else range(len(own)):
-            own[key] = _copied(own[key])
-    return own
+    copied = copy.copy(value)
+    if not isinstance(copied, set):
+        for key in copied if isinstance(copied, dict) else range(len(copied)):
+            copied[key] = _copied(copied[key])
+    return copied
 
 
 def _checksums(tree: Tree) -> list[tuple[object, int]]:
@@ -112,12 +115,12 @@ def _is_watched(value: object) -> bool:
     return isinstance(current(value), Traced)
 
 
-def _dense(grad: Value) -> Value:
+def _contiguous_copy(grad: Value) -> Value:
     """The sweep shares gradients and passes broadcast views. A user's code gets one of its own."""
     return grad.copy() if _is_watched(grad) else namespace(grad).array(grad, order="C")
 
 
-def _one_for_each(name: str, given: object, count: int) -> Sequence[object]:
+def _gradient_per_input(name: str, given: object, count: int) -> Sequence[object]:
     parts = given if isinstance(given, tuple) else (given,)
     if len(parts) != count:
         raise ValueError(
@@ -129,7 +132,7 @@ def _one_for_each(name: str, given: object, count: int) -> Sequence[object]:
     return parts
 
 
-def _fitting(name: str, part: object, operand: Value, y: Value) -> Value | None:
+def _checked_gradient(name: str, part: object, operand: Value, y: Value) -> Value | None:
     if part is None:
         return None
     part = as_real(f"a gradient from the backward of {name}", part)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.autograd.rules import frozen, linear
-from numbact.autograd.summation import SHORT, sum_at
+from numbact.autograd.summation import MAX_SEQUENTIAL_TERMS, sum_at
 from numbact.autograd.trace import Traced, apply, implements
 from numbact.autograd.types import Index, IndexPart, Operand, Value
 from numbact.autograd.views import apply_view
@@ -60,9 +60,10 @@ def _has_few_repeats(index: Index) -> bool:
     """Whether it is cheap to see that no place is named more than a few times."""
     arrays = [part for part in index if _has_axes(part) and part.dtype != bool]
     count = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
-    return count <= SHORT or any(
+    return count <= MAX_SEQUENTIAL_TERMS or any(
         namespace(array) is np
-        and np.unique(array, return_counts=True)[1].max() * count <= SHORT * array.size
+        and np.unique(array, return_counts=True)[1].max() * count
+        <= MAX_SEQUENTIAL_TERMS * array.size
         for array in arrays
     )
 
@@ -72,7 +73,7 @@ def _scatter(values: Value, index: Index, shape: Shape) -> Value:
 
     def scatter(array: Array) -> Array:
         if not _is_basic(index):
-            return sum_at(array, index, shape, is_short=_has_few_repeats(index))
+            return sum_at(array, index, shape, has_few_terms=_has_few_repeats(index))
         result: Array = namespace(array).zeros(shape, array.dtype)
         result[index] = array
         return result

@@ -4,9 +4,9 @@ from typing import cast
 
 import numpy as np
 
+from numbact.autograd.backward_pass import backward_pass
 from numbact.autograd.constants import refuse_unknown
 from numbact.autograd.labels import label
-from numbact.autograd.sweep import sweep
 from numbact.autograd.trace import (
     Node,
     Trace,
@@ -20,7 +20,7 @@ from numbact.autograd.trace import (
 from numbact.autograd.trees import leaves, map_leaves, with_leaves
 from numbact.autograd.types import Tree, Value
 from numbact.autograd.variable import Variable
-from numbact.autograd.views import is_number, share
+from numbact.autograd.views import is_number, mark_aliased
 from numbact.core.dtypes import Array
 from numbact.core.operands import check_broadcast, check_real, format_of, namespace, real_array
 
@@ -45,13 +45,13 @@ def watch(trace: Trace, tree: Tree) -> Tree:
         watched = Variable(snapshot(value), trace, Node(value))
         watched._is_number = is_number(leaf)
         label(watched, leaf)
-        share(trace, watched, leaf)
+        mark_aliased(trace, watched, leaf)
         return watched
 
     return map_leaves(watch_leaf, tree)
 
 
-def locate(trace: Trace, y: object) -> tuple[Value, Node | None]:
+def unwrap_output(trace: Trace, y: object) -> tuple[Value, Node | None]:
     """y as earlier tapes see it, and its place on this one, if it has any."""
     y = latest(y)
     refuse_stale(trace, [y])
@@ -85,9 +85,9 @@ def seed_for(y: Value, grad: object) -> Value:
     return np.broadcast_to(seed, y.shape)
 
 
-def gradients(end: Node | None, seed: Value, sources: Tree, *, release: bool) -> Tree:
+def gradients(output: Node | None, seed: Value, sources: Tree, *, release: bool) -> Tree:
     watched = leaves(sources)
-    found = sweep(end, seed, [source._node for source in watched], release=release)
+    found = backward_pass(output, seed, [source._node for source in watched], release=release)
     for number, source in enumerate(watched):
         if found[number] is None:
             found[number] = namespace(plain(source)).zeros(source.shape, source.dtype)[()]

@@ -25,17 +25,17 @@ def _axes(x: Value, axis: Axis) -> tuple[Shape, Shape]:
     return axes, tuple(1 if each in axes else length for each, length in enumerate(x.shape))
 
 
-def _wide_sum(x: Value, axes: Shape, kept: Shape, keepdims: bool) -> Value:
+def _wide_sum(x: Value, axes: Shape, kept_shape: Shape, keepdims: bool) -> Value:
     shape = x.shape
     return apply(
         lambda array: array.sum(axes, keepdims=keepdims),
-        linear(lambda g, _: np.broadcast_to(g.reshape(kept), shape)),
+        linear(lambda g, _: np.broadcast_to(g.reshape(kept_shape), shape)),
         widened(x),
     )
 
 
 @implements(np.sum)
-def total(
+def reduce_sum(
     a: Value,
     axis: Axis = None,
     dtype: DTypeLike | None = None,
@@ -60,32 +60,32 @@ def mean(
 ) -> Value:
     refuse("mean", out=out, **rest)
     a = a if dtype is None else cast(a, dtype)
-    axes, kept = _axes(a, axis)
+    axes, kept_shape = _axes(a, axis)
     count = math.prod(a.shape[each] for each in axes)
-    result: Value = cast(_wide_sum(a, axes, kept, keepdims) / count, a.dtype)
+    result: Value = cast(_wide_sum(a, axes, kept_shape, keepdims) / count, a.dtype)
     return result
 
 
-def _extreme(function: Callable[..., Array]) -> Callable[..., Value]:
-    def extreme(
+def _extremum_rule(function: Callable[..., Array]) -> Callable[..., Value]:
+    def extremum(
         a: Value, axis: Axis = None, out: object = None, keepdims: bool = False, **rest: object
     ) -> Value:
         refuse(function.__name__, out=out, **rest)
-        axes, kept = _axes(a, axis)
+        axes, kept_shape = _axes(a, axis)
 
         def share_among_ties(
             g: Value, y: Value, operands: Sequence[Value], _: Sequence[int]
         ) -> Gradients:
-            x, y = widened(plain(operands[0])), widened(plain(y)).reshape(kept)
-            wins = (x == y) | np.isnan(y)
-            count = wins.sum(axes, keepdims=True).astype(g.dtype)
-            return [np.where(wins, nan_where(np.isnan(y), g.reshape(kept)) / count, 0)]
+            x, y = widened(plain(operands[0])), widened(plain(y)).reshape(kept_shape)
+            is_extremum = (x == y) | np.isnan(y)
+            count = is_extremum.sum(axes, keepdims=True).astype(g.dtype)
+            return [np.where(is_extremum, nan_where(np.isnan(y), g.reshape(kept_shape)) / count, 0)]
 
         rule = Rule(share_among_ties, lambda _: (0, RESULT))
         return apply(lambda x: function(x, axes, keepdims=keepdims), rule, a)
 
-    return extreme
+    return extremum
 
 
-implements(np.max, np.amax)(_extreme(np.max))
-implements(np.min, np.amin)(_extreme(np.min))
+implements(np.max, np.amax)(_extremum_rule(np.max))
+implements(np.min, np.amin)(_extremum_rule(np.min))

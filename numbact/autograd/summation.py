@@ -9,10 +9,10 @@ from numbact.core.dtypes import Array, Shape
 from numbact.core.operands import namespace
 
 # So few terms may be added one after another.
-SHORT = 8
+MAX_SEQUENTIAL_TERMS = 8
 
 
-class RunningSum:
+class PairwiseSum:
     """Pairwise summation of terms that come one at a time, with log₂(count) partial sums."""
 
     __slots__ = ("_count", "_partials")
@@ -40,7 +40,7 @@ def _accurate_sum(array: Array, axes: Shape) -> Array:
         return wide.astype(array.dtype)
     for axis in axes:
         before = (slice(None),) * axis
-        while (length := array.shape[axis]) > SHORT:
+        while (length := array.shape[axis]) > MAX_SEQUENTIAL_TERMS:
             half = length // 2
             folded = array[*before, :half] + array[*before, half : 2 * half]
             if length % 2:
@@ -66,7 +66,7 @@ def sum_to(value: Value, shape: Shape) -> Value:
     return sum_over(value, axes).reshape(shape)
 
 
-def sum_at(values: Array, index: Index, shape: Shape, *, is_short: bool) -> Array:
+def sum_at(values: Array, index: Index, shape: Shape, *, has_few_terms: bool) -> Array:
     """Zeros of `shape`, with plain `values` added at `index`, which may name a place many times."""
     arrays = namespace(values)
 
@@ -75,7 +75,7 @@ def sum_at(values: Array, index: Index, shape: Shape, *, is_short: bool) -> Arra
         arrays.add.at(result, index, terms)
         return result
 
-    if is_short:
+    if has_few_terms:
         return added(values)
     if values.dtype != np.float64:
         return added(values.astype(np.float64)).astype(values.dtype)

@@ -65,10 +65,10 @@ class Tape:
                     "a source is a view of a value that was updated in place afterwards: "
                     "use a copy in place of the view"
                 )
-        value, end = recording.locate(trace, y)
+        value, output = recording.unwrap_output(trace, y)
         seed = recording.seed_for(value, grad)
         trace.finish()
-        return recording.gradients(end, seed, sources, release=True)
+        return recording.gradients(output, seed, sources, release=True)
 
     def _live_trace(self) -> Trace:
         if self._trace is None:

@@ -33,7 +33,7 @@ Step = tuple[Pullback, Value, Sequence[Value], Sequence[int], Sequence[tuple[Arr
 
 RESULT = -1
 
-_clock = count()
+_counter = count()
 
 
 class Rule(NamedTuple):
@@ -49,7 +49,7 @@ class Trace:
     __slots__ = ("is_live", "is_open", "level", "stale")
 
     def __init__(self) -> None:
-        self.level = next(_clock)
+        self.level = next(_counter)
         self.is_open = True  # its with block, or the function being differentiated, is running
         self.is_live = True  # it records
         # Arrays that NumPy would have overwritten, and that the tape left as they were.
@@ -68,12 +68,12 @@ class Trace:
 class Node:
     """A result's place in the graph. It is younger than its parents, which orders the sweep."""
 
-    __slots__ = ("birth", "fmt", "parents", "shape", "step")
+    __slots__ = ("fmt", "parents", "sequence_number", "shape", "step")
 
     def __init__(
         self, value: Value, parents: Sequence["Node"] = (), step: Step | None = None
     ) -> None:
-        self.birth = next(_clock)
+        self.sequence_number = next(_counter)
         self.shape, self.fmt = value.shape, format_for(value.dtype)
         self.parents = parents
         self.step = step
@@ -154,16 +154,18 @@ def snapshot(value: object) -> object:
 
 def apply(forward: Callable[..., Value], rule: Rule, *operands: Operand | None) -> Value:
     """`forward` on the plain operands, recorded on every tape that watches one of them."""
-    values, top = list(operands), None
+    values, innermost = list(operands), None
     for position, value in enumerate(operands):
         if isinstance(value, Traced):
             if value._view is not None or not value._trace.is_live:
                 value = values[position] = current(value)
-            if isinstance(value, Traced) and (top is None or value._trace.level > top._trace.level):
-                top = value
-    if top is None:
+            if isinstance(value, Traced) and (
+                innermost is None or value._trace.level > innermost._trace.level
+            ):
+                innermost = value
+    if innermost is None:
         return forward(*values)
-    trace, positions, parents, is_nested = top._trace, [], [], False
+    trace, positions, parents, is_nested = innermost._trace, [], [], False
     for position, value in enumerate(values):
         if isinstance(value, Traced):
             if value._trace is trace:
@@ -179,7 +181,9 @@ def apply(forward: Callable[..., Value], rule: Rule, *operands: Operand | None) 
     if not is_float(dtype := getattr(result, "dtype", np.dtype(object))):
         name = getattr(forward, "__name__", "this operation")
         raise TypeError(f"{name} gave dtype {dtype}; the tape takes real floats only")
-    return type(top)(result, trace, Node(result, parents, _step(rule, result, values, positions)))
+    return type(innermost)(
+        result, trace, Node(result, parents, _step(rule, result, values, positions))
+    )
 
 
 def _step(rule: Rule, result: Value, operands: list[Operand | None], positions: list[int]) -> Step:

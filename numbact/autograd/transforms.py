@@ -23,13 +23,13 @@ def _record(f: Function, tree: Tree, others: Tree = ()) -> tuple[Value, Node | N
     try:
         watched = recording.watch(trace, tree)
         # f gets lists and dicts of its own, as it may change them.
-        y, end = recording.locate(trace, f(*map_leaves(lambda leaf: leaf, watched)))
+        y, output = recording.unwrap_output(trace, f(*map_leaves(lambda leaf: leaf, watched)))
         if trace.stale:
             refuse_stale(trace, leaves(others))
     finally:
         trace.finish()
     y = snapshot(current(y))
-    return y[()] if isinstance(plain(y), np.ndarray) and not y.shape else y, end, watched
+    return y[()] if isinstance(plain(y), np.ndarray) and not y.shape else y, output, watched
 
 
 def _differentiator(
@@ -57,13 +57,13 @@ def _differentiator(
             return f(*given.values(), **keywords)
 
         others = [keywords, *(each for n, each in enumerate(arguments) if n not in positions)]
-        y, end, watched = _record(with_watched, tuple(arguments[n] for n in positions), others)
+        y, output, watched = _record(with_watched, tuple(arguments[n] for n in positions), others)
         if grad is None and y.shape:
             raise ValueError(
                 f"f must return a scalar; got shape {y.shape}: "
                 "sum it, or use elementwise_grad or vjp"
             )
-        gradients = recording.gradients(end, recording.seed_for(y, grad), watched, release=True)
+        gradients = recording.gradients(output, recording.seed_for(y, grad), watched, release=True)
         return y, gradients if several else gradients[0]
 
     return value_and_gradient
@@ -112,10 +112,10 @@ def vjp(f: Function, *arguments: object) -> tuple[Tree, Callable[..., Tree]]:
     >>> pullback(np.array([5.0, 7.0]))
     (array([0., 7.]),)
     """
-    y, end, watched = _record(f, arguments)
+    y, output, watched = _record(f, arguments)
 
     def pullback(grad: object = None) -> Tree:
-        return recording.gradients(end, recording.seed_for(y, grad), watched, release=False)
+        return recording.gradients(output, recording.seed_for(y, grad), watched, release=False)
 
     # The record needs y as it is, whatever the caller does with it.
     return y.copy() if y.shape else y, pullback

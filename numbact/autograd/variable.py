@@ -35,7 +35,7 @@ def _comparison(ufunc: np.ufunc) -> Callable[..., NDArray[np.bool]]:
     return lambda *operands: operate(ufunc, *operands)
 
 
-def _refused(ufunc: np.ufunc) -> Callable[..., object]:
+def _without_rule(ufunc: np.ufunc) -> Callable[..., object]:
     return lambda *operands: _off_tape(ufunc.__name__, ufunc, operands, {})
 
 
@@ -44,12 +44,12 @@ def _in_place(binary: Callable[[Value, object], "Variable"]) -> Callable[..., Va
     return lambda self, other: NotImplemented if is_number(self) else update(self, binary, other)
 
 
-def _spelled(name: str) -> Callable[..., object]:
+def _method_caller(name: str) -> Callable[..., object]:
     return lambda value, *arguments, **keywords: getattr(value, name)(*arguments, **keywords)
 
 
 def _method(function: Callable[..., object]) -> Callable[..., Value]:
-    spelling = _spelled(function.__name__)
+    spelling = _method_caller(function.__name__)
     return lambda *arguments, **keywords: _operate(
         function, *arguments, spelling=spelling, **keywords
     )
@@ -109,7 +109,7 @@ class Variable(Traced):
     __pow__, __rpow__ = _operator(np.power), _reflected(np.power)
     __matmul__ = _operator(np.matmul, operator.matmul)  # xarray's @ is not its np.matmul
     __rmatmul__ = _reflected(np.matmul, operator.matmul)
-    __floordiv__, __mod__ = map(_refused, (np.floor_divide, np.remainder))
+    __floordiv__, __mod__ = map(_without_rule, (np.floor_divide, np.remainder))
     __iadd__, __isub__, __imul__ = map(_in_place, (operator.add, operator.sub, operator.mul))
     __itruediv__, __ipow__ = map(_in_place, (operator.truediv, operator.pow))
     __imatmul__, __imod__ = map(_in_place, (operator.matmul, operator.mod))
@@ -166,7 +166,7 @@ class Variable(Traced):
     def __deepcopy__(self, memo: object) -> Value:
         return self.copy("K")  # a copy of its graph would receive no gradient
 
-    def _released(self, conversion: str) -> Array:
+    def _detached(self, conversion: str) -> Array:
         if isinstance(current(self), Traced):
             raise TypeError(
                 f"{conversion} would drop a watched value's gradient: use .value if that is meant, "
@@ -175,19 +175,19 @@ class Variable(Traced):
         return self.value
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.array(self._released("conversion to a NumPy array"), dtype, copy=copy)
+        return np.array(self._detached("conversion to a NumPy array"), dtype, copy=copy)
 
     def __float__(self) -> float:
-        return float(self._released("float()"))
+        return float(self._detached("float()"))
 
     def __int__(self) -> int:
-        return int(self._released("int()"))
+        return int(self._detached("int()"))
 
     def __round__(self, digits: int | None = None) -> float:
-        return round(float(self._released("round()")), digits)
+        return round(float(self._detached("round()")), digits)
 
     def __reduce__(self) -> str | tuple[object, ...]:
-        return self._released("pickling").__reduce__()
+        return self._detached("pickling").__reduce__()
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -231,11 +231,11 @@ def _off_tape(
 ) -> object:
     """Run a function that has no rule, which only values of finished tapes may enter."""
 
-    def release(value: object) -> object:
+    def unwrap(value: object) -> object:
         if isinstance(value, list | tuple):
-            return (list if isinstance(value, list) else tuple)(map(release, value))
+            return (list if isinstance(value, list) else tuple)(map(unwrap, value))
         if isinstance(value := current(value), Traced):
             raise TypeError(_unsupported(name))
         return value
 
-    return function(*map(release, arguments), **{key: release(keywords[key]) for key in keywords})
+    return function(*map(unwrap, arguments), **{key: unwrap(keywords[key]) for key in keywords})

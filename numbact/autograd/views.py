@@ -16,16 +16,16 @@ from numbact.core.dtypes import Array
 class Storage:
     """The array that owns the memory."""
 
-    __slots__ = ("shared_on", "value", "version")
+    __slots__ = ("aliased_on", "value", "version")
 
     def __init__(self, value: Value) -> None:
         self.value, self.version = value, 0
         # The tapes that may meet this memory in an array that is not one of its views.
-        self.shared_on: set[Trace] = set()
+        self.aliased_on: set[Trace] = set()
 
     def write(self, value: Value) -> None:
-        while self.shared_on:
-            self.shared_on.pop().add_stale(plain(self.value))
+        while self.aliased_on:
+            self.aliased_on.pop().add_stale(plain(self.value))
         self.value, self.version = value, self.version + 1
 
 
@@ -38,10 +38,10 @@ class View:
         self.storage, self.origin, self.is_writable = storage, origin, True
         # An array with the strides that NumPy's would have: they decide whether a reshape copies.
         self.layout = layout
-        self.value: Value  # set by `remember`, and valid while `version` is the storage's
+        self.value: Value  # set by `cache`, and valid while `version` is the storage's
         self.version = -1
 
-    def remember(self, value: Value) -> None:
+    def cache(self, value: Value) -> None:
         self.value, self.version = value, self.storage.version
 
     def read(self) -> Value:
@@ -51,7 +51,7 @@ class View:
             view = view.origin[0]
         value = self.storage.value if view.origin is None else view.value
         for view, (_, forward, rule) in reversed(outdated):
-            view.remember(value := apply(forward, rule, value))
+            view.cache(value := apply(forward, rule, value))
         return value
 
     def index(self) -> tuple[Array, ...]:
@@ -91,13 +91,13 @@ def is_number(value: object) -> bool:
     return isinstance(value, float | int | np.generic)
 
 
-def share(trace: Trace, *values: object) -> None:
+def mark_aliased(trace: Trace, *values: object) -> None:
     """Note that these have the same memory, so that after an update of one the others raise."""
     for value in values:
         if isinstance(value, Traced) and not is_number(value):
-            shared_on = view_of(value).storage.shared_on
-            shared_on -= {each for each in shared_on if not each.is_live}
-            shared_on.add(trace)
+            aliased_on = view_of(value).storage.aliased_on
+            aliased_on -= {each for each in aliased_on if not each.is_live}
+            aliased_on.add(trace)
 
 
 def apply_view(
@@ -117,6 +117,6 @@ def apply_view(
         view = View(parent.storage, layout, (parent, forward, rule))
         view.is_writable = writable and parent.is_writable
         if is_updated:
-            view.remember(snapshot(result))
+            view.cache(snapshot(result))
         result._view = view
     return result

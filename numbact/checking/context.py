@@ -45,7 +45,7 @@ class Context:
     grad: Array
     y: Array  # in the dtype that the forward gave
     gradients: list[Array | None]
-    calling: DType  # the forward is differenced on inputs of this dtype
+    call_dtype: DType  # the forward is differenced on inputs of this dtype
     precision: DType  # and then computes in this one
     kinks: list[float] = field(default_factory=list)
     expected: dict[float, float] = field(default_factory=dict)
@@ -56,56 +56,63 @@ class Context:
     def note(self, finding: Finding) -> None:
         self.report.notes.append(replace(finding, message=self.prefix + finding.message))
 
-    def doubt(self, finding: Finding) -> None:
+    def warn(self, finding: Finding) -> None:
         """A note that `strict` makes a failure."""
         (self.fail if self.is_strict else self.note)(finding)
 
-    def index(self, number: int, entry: int) -> tuple[int, ...]:
+    def index(self, input_index: int, entry: int) -> tuple[int, ...]:
         """The index of an entry of the flattened input."""
-        return tuple(map(int, np.unravel_index(entry, self.subject.inputs[number].shape)))
+        return tuple(map(int, np.unravel_index(entry, self.subject.inputs[input_index].shape)))
 
-    def finding(self, number: int, kind: str, message: str, entries: Array, got: float) -> Finding:
+    def finding(
+        self, input_index: int, kind: str, message: str, entries: Array, got: float
+    ) -> Finding:
         """A finding at some entries of the flattened input, with the details of the first."""
-        index, position = self.index(number, entries[0]), self.subject.positions[number]
-        x = float(self.subject.inputs[number][index])
+        index, position = self.index(input_index, entries[0]), self.subject.positions[input_index]
+        x = float(self.subject.inputs[input_index][index])
         return Finding(kind, message, position, index, x, float(got), count=entries.size)
 
     def record(
-        self, number: int, is_wrong: bool, entries: Array, got: Array, expected: Array
+        self, input_index: int, is_wrong: bool, entries: Array, got: Array, expected: Array
     ) -> None:
         """Report entries of a gradient as wrong, or as merely imprecise."""
-        finding = self.finding(number, "slope", "the gradient is wrong", entries, got[0])
+        finding = self.finding(input_index, "slope", "the gradient is wrong", entries, got[0])
         finding = replace(finding, expected=float(expected[0]))
         if is_wrong:
-            self.fail(replace(finding, cause=self.cause(number, got, expected)))
+            self.fail(replace(finding, cause=self.cause(input_index, got, expected)))
         else:
             message = "the gradient loses what the forward has lost too"
-            self.doubt(replace(finding, kind="precision", message=message))
+            self.warn(replace(finding, kind="precision", message=message))
 
-    def count(self, visible: Array, skipped: int, probes: int = 0, rough_probes: int = 0) -> None:
+    def count(
+        self, detectable: Array, skipped: int, probes: int = 0, unresolved_probes: int = 0
+    ) -> None:
         """Add one input's points to the report.
 
-        `visible` holds, for each of the user's entries inside the domain, the relative error that
-        would have failed there: 0 where none needs to, and infinity where none might have.
+        `detectable` holds, for each of the user's entries inside the domain, the relative error
+        that would have failed there: 0 where none needs to, and infinity where none might have.
         """
-        report, is_checked = self.report, visible <= resolution.cutoff(visible, self.subject.dtype)
+        report, is_checked = (
+            self.report,
+            detectable <= resolution.cutoff(detectable, self.subject.dtype),
+        )
         checked = int(np.count_nonzero(is_checked))
         report.checked += checked + probes
         report.skipped += skipped
-        report.unresolved += visible.size - checked + rough_probes
-        report.unresolved_entries += visible.size - checked
+        report.unresolved += detectable.size - checked + unresolved_probes
+        report.unresolved_entries += detectable.size - checked
         report._is_blind |= not checked + probes
-        if coarsest := float(visible.max(where=is_checked, initial=0)):
+        if coarsest := float(detectable.max(where=is_checked, initial=0)):
             report.resolution = max(report.resolution or 0, resolution.rounded_up(coarsest))
 
-    def cause(self, number: int, got: Array, expected: Array) -> str | None:
+    def cause(self, input_index: int, got: Array, expected: Array) -> str | None:
         """The likely cause of wrong gradients of one input, where it is plain."""
-        subject, usual = self.subject, self.gradients[number]
+        subject, usual = self.subject, self.gradients[input_index]
         assert usual is not None
 
         def scales(factor: float, by: float) -> bool:
             arguments = [factor * self.grad, *subject.inputs]
-            changed = subject.gradients(arguments, subject.dtype)[number]
+            changed = subject.gradients(arguments, subject.dtype)[input_index]
             assert changed is not None
             return bool(
                 np.allclose(changed, by * usual, rtol=_PATTERN_RTOL, atol=0, equal_nan=True)

@@ -15,7 +15,7 @@ _STENCIL_STEPS = 4  # how far from x its last point lies
 _NOISE_GAIN = 8.0  # about the factor by which that stencil amplifies noise
 
 # Steps are multiples of this and not powers of two, at which a periodic function would look flat.
-_ODD = 0.7368062997
+_STEP_SCALE = 0.7368062997
 # The first step, relative to x. Narrow dtypes need a longer one to rise above their rounding.
 _FIRST_STEP_FLOAT64, _FIRST_STEP_NARROW = 2.0**-8, 2.0**-2
 # Each step is so many times shorter than the last. 16-bit floats have few bits to step through.
@@ -61,12 +61,12 @@ class Lines:
     precision: DType  # in which the values are computed
     magnitude: float = 0.0  # of terms that were rounded, where the values do not show it
 
-    def only(self, chosen: Array, x: Array | None = None) -> "Lines":
+    def subset(self, chosen: Array, x: Array | None = None) -> "Lines":
         """Some of the lines, at their own points or at others."""
         return replace(
             self,
             x=self.x[chosen] if x is None else x,
-            values=lambda numbers, at: self.values(chosen[numbers], at),
+            values=lambda indices, at: self.values(chosen[indices], at),
         )
 
 
@@ -90,11 +90,11 @@ class Slopes:
         starts = (-np.inf, np.inf, np.nan, np.nan, np.inf, np.inf, 0.0, False, np.nan, np.inf)
         return cls(*(np.full(count, start) for start in starts))
 
-    def take(self, numbers: Array, other: "Slopes", chosen: Array | slice = slice(None)) -> None:
+    def assign(self, indices: Array, other: "Slopes", chosen: Array | slice = slice(None)) -> None:
         for each in fields(self):
-            getattr(self, each.name)[numbers[chosen]] = getattr(other, each.name)[chosen]
+            getattr(self, each.name)[indices[chosen]] = getattr(other, each.name)[chosen]
 
-    def only(self, chosen: Array) -> "Slopes":
+    def subset(self, chosen: Array) -> "Slopes":
         return Slopes(*(getattr(self, each.name)[chosen] for each in fields(self)))
 
     @property
@@ -113,15 +113,15 @@ class Slopes:
     def is_kink(self) -> Array:
         return np.asarray(np.abs(self.left - self.right) > _CLEAR_KINK * self.error)
 
-    def distance(self, claimed: Array) -> Array:
+    def distance(self, analytic: Array) -> Array:
         """How far each claimed slope is outside."""
-        return np.asarray(np.maximum(np.maximum(self.low - claimed, claimed - self.high), 0))
+        return np.asarray(np.maximum(np.maximum(self.low - analytic, analytic - self.high), 0))
 
-    def leeway(self, claimed: Array) -> Array:
+    def max_distance(self, analytic: Array) -> Array:
         """How far each claimed slope is from the further end."""
-        return np.asarray(np.maximum(self.high - claimed, claimed - self.low))
+        return np.asarray(np.maximum(self.high - analytic, analytic - self.low))
 
-    def widening(self, noise: Array | float) -> Array:
+    def noise_error(self, noise: Array | float) -> Array:
         """What so much more noise in the forward would add to each error."""
         return np.asarray(_NOISE_GAIN * noise / self.step)
 
@@ -134,19 +134,24 @@ class Slopes:
 
 
 def estimate(
-    lines: Lines, claimed: Array, slack: Array, noise: Array | None = None, *, hasty: bool = False
+    lines: Lines,
+    analytic: Array,
+    slack: Array,
+    noise: Array | None = None,
+    *,
+    stop_early: bool = False,
 ) -> Slopes:
-    """The slopes, refined until they confirm `claimed` to within `slack`, or can get no better.
+    """The slopes, refined until they confirm `analytic` to within `slack`, or can get no better.
 
-    `noise` is the forward's, where it has been measured. `hasty` also stops at the first estimate
-    that refutes the claim, which is enough for a search.
+    `noise` is the forward's, where it has been measured. `stop_early` also stops at the first
+    estimate that refutes the claim, which is enough for a search.
     """
     x, precision = lines.x, lines.precision
     active, best = np.arange(x.size), Slopes.unknown(x.size)
-    centre, unit = lines.values(active, x), spacing(x, precision)
+    centre, ulp = lines.values(active, x), spacing(x, precision)
     # What one rounding of x does, over two, since a product can round one away. The smaller side,
     # because the other may hold a jump.
-    beside = (lines.values(active, x + way * unit) for way in (-2, 2))
+    beside = (lines.values(active, x + sign * ulp) for sign in (-2, 2))
     jitter = np.fmin(*(np.abs(value - centre) for value in beside)) / 2
     floor = np.full(x.size, epsilon(precision) * lines.magnitude + smallest(precision))
     floor += 0 if noise is None else noise
@@ -154,43 +159,43 @@ def estimate(
 
     first = _FIRST_STEP_FLOAT64 if precision.itemsize == 8 else _FIRST_STEP_NARROW
     ratio = _STEP_RATIO_16_BIT if precision.itemsize == 2 else _STEP_RATIO
-    step = _ODD * first * np.maximum(np.abs(x), 1)
-    is_seconded = np.zeros(x.size, bool)  # two steps smaller than x have agreed
+    step = _STEP_SCALE * first * np.maximum(np.abs(x), 1)
+    is_corroborated = np.zeros(x.size, bool)  # two steps smaller than x have agreed
     for level in range(_LEVELS):
         if level == _LEVELS_AT_UNIT_SCALE:  # what is still open has features as small as x
-            step = np.where(x == 0, step, np.minimum(step, _ODD * first * np.abs(x)))
-        active = active[(step[active] >= unit[active]) & np.isfinite(centre[active])]
+            step = np.where(x == 0, step, np.minimum(step, _STEP_SCALE * first * np.abs(x)))
+        active = active[(step[active] >= ulp[active]) & np.isfinite(centre[active])]
         if not active.size:
             break
-        exact_step = np.round(step[active] / unit[active]) * unit[active]
+        exact_step = np.round(step[active] / ulp[active]) * ulp[active]
         exact_step = np.where(np.isfinite(exact_step), exact_step, step[active])
-        size, old = np.abs(x[active]), best.only(active)
+        size, old = np.abs(x[active]), best.subset(active)
         new = _at_step(
-            lines.only(active), exact_step, centre[active], jitter[active], floor[active]
+            lines.subset(active), exact_step, centre[active], jitter[active], floor[active]
         )
         gap = new.gap(old)
         # Where two steps disagree the smaller is right: the larger one stepped over something.
         # Unless the smaller has only found a flat stretch between two roundings, as in log(1 + t).
         stair = _STAIR * epsilon(precision) * np.maximum(size, 1)
-        is_on_stair = is_seconded[active] & (gap > 0) & (gap * exact_step <= stair)
+        is_on_stair = is_corroborated[active] & (gap > 0) & (gap * exact_step <= stair)
         is_on_stair &= size < _FAR
         # A smooth function looks smoother from closer. If not, that is noise or missed detail.
         is_rougher = new.residual > _CLEAR_DETAIL * (old.residual + rounding[active])
         is_refuted = (gap > 0) | (is_rougher & (noise is not None))
         is_better = ((new.width < old.width) | is_refuted) & ~is_on_stair
         is_close = np.maximum(new.width, old.width) < _AGREEMENT * np.abs(new.middle)
-        is_seconded[active] |= is_close & (_STENCIL_STEPS * exact_step < size)
-        is_seconded[active] &= ~(is_refuted | is_rougher)
+        is_corroborated[active] |= is_close & (_STENCIL_STEPS * exact_step < size)
+        is_corroborated[active] &= ~(is_refuted | is_rougher)
         _extend_trend(new, old, is_better & (new.residual > _CLEAR_DETAIL * rounding[active]))
-        best.take(active, new, is_better)
-        is_sharp = best.width[active] <= np.maximum(slack, _SHARP * abs(claimed))[active]
+        best.assign(active, new, is_better)
+        is_sharp = best.width[active] <= np.maximum(slack, _SHARP * abs(analytic))[active]
         # A sudden bend within the step looks like a slight kink, until the step is shorter.
         is_kink = best.is_kink[active]
-        is_sharp &= ~is_kink | (best.width[active] <= _SHARP * abs(claimed[active]))
+        is_sharp &= ~is_kink | (best.width[active] <= _SHARP * abs(analytic[active]))
         is_at_limit = ~is_better & np.isfinite(new.width) & ~is_kink
-        distance = best.distance(claimed)[active]
+        distance = best.distance(analytic)[active]
         is_done = ((distance <= slack[active]) & (is_sharp | is_at_limit)) | is_on_stair
-        if hasty:
+        if stop_early:
             is_done |= is_at_limit | (distance > slack[active] + _CLEAR_MISS * new.width)
         active = active[~is_done]
         step = step / ratio
@@ -205,37 +210,37 @@ def _extend_trend(new: Slopes, old: Slopes, chosen: Array) -> None:
     for side in ("left", "right"):
         slope, error = getattr(new, side), getattr(new, f"{side}_error")
         rate = np.nan_to_num(error / getattr(old, f"{side}_error"), nan=1)
-        rest = _TREND_MARGIN * (slope - getattr(old, side)) * rate / (1 - rate)
-        is_converging = chosen & (rate < 1) & np.isfinite(rest)
-        new.low = np.where(is_converging, np.minimum(new.low, slope + rest), new.low)
-        new.high = np.where(is_converging, np.maximum(new.high, slope + rest), new.high)
+        remaining = _TREND_MARGIN * (slope - getattr(old, side)) * rate / (1 - rate)
+        is_converging = chosen & (rate < 1) & np.isfinite(remaining)
+        new.low = np.where(is_converging, np.minimum(new.low, slope + remaining), new.low)
+        new.high = np.where(is_converging, np.maximum(new.high, slope + remaining), new.high)
 
 
 def _at_step(lines: Lines, step: Array, centre: Array, jitter: Array, floor: Array) -> Slopes:
-    numbers, sides = np.arange(step.size), []
-    for way in (-1, 1):
+    indices, sides = np.arange(step.size), []
+    for sign in (-1, 1):
         further = [
-            lines.values(numbers, lines.x + way * k * step) for k in range(1, _STENCIL_STEPS + 1)
+            lines.values(indices, lines.x + sign * k * step) for k in range(1, _STENCIL_STEPS + 1)
         ]
         rises = np.array([centre, *further]) - centre
-        reach = np.abs(rises).max(axis=0)
-        rounding = floor + epsilon(lines.precision) * (np.abs(centre) + reach)
+        max_rise = np.abs(rises).max(axis=0)
+        rounding = floor + epsilon(lines.precision) * (np.abs(centre) + max_rise)
         residual = np.abs(np.diff(rises, 4, axis=0)[0])
         error = (
             _TRUNCATION_MARGIN * residual + _NOISE_GAIN * (rounding + np.nan_to_num(jitter))
         ) / step
-        power = np.frexp(reach)[1]  # scaled exactly, the sum neither overflows nor underflows
-        slope = way * (_ONE_SIDED @ np.ldexp(rises, -power)) / np.ldexp(step, -power)
+        power = np.frexp(max_rise)[1]  # scaled exactly, the sum neither overflows nor underflows
+        slope = sign * (_ONE_SIDED @ np.ldexp(rises, -power)) / np.ldexp(step, -power)
         # A step as small as x's own rounding is noise, as in x − tanh x.
         beyond = np.abs(np.diff(rises[1:], axis=0)).max(0) + epsilon(lines.precision) * abs(lines.x)
         is_jump = np.abs(rises[1]) > _CLEAR_JUMP * (beyond + rounding)
-        is_missing = is_jump | ~np.isfinite(reach)
+        is_missing = is_jump | ~np.isfinite(max_rise)
         if (sudden := np.flatnonzero(is_jump)).size:
-            is_jump[sudden] = _is_jump(lines.only(sudden), way * step[sudden], centre[sudden])
+            is_jump[sudden] = _is_jump(lines.subset(sudden), sign * step[sudden], centre[sudden])
         # Five points say nothing of a function that swings between them.
         is_rough = (
             np.fmax(_ROUGH_RESIDUAL * residual, _ROUGH_JITTER * jitter)
-            > reach + _ROUGH_FLOOR * rounding
+            > max_rise + _ROUGH_FLOOR * rounding
         )
         error = np.where(is_rough | ~np.isfinite(slope), np.inf, error)
         bend = np.abs(rises[2] - 2 * rises[1])
@@ -265,12 +270,12 @@ def _is_jump(lines: Lines, step: Array, centre: Array) -> Array:
 
     Most of a jump is made at once, and far more than the slope on the other side would make.
     """
-    numbers, close = np.arange(step.size), step / _JUMP_ZOOM
+    indices, close = np.arange(step.size), step / _JUMP_ZOOM
     whole, at_once, behind, further_behind = (
-        lines.values(numbers, lines.x + way) - centre for way in (step, close, -close, -2 * close)
+        lines.values(indices, lines.x + sign) - centre for sign in (step, close, -close, -2 * close)
     )
-    least = np.fmax(np.abs(whole) / 2, 2 * np.abs(further_behind - behind))
-    return np.asarray(np.abs(at_once) > least)
+    threshold = np.fmax(np.abs(whole) / 2, 2 * np.abs(further_behind - behind))
+    return np.asarray(np.abs(at_once) > threshold)
 
 
 def window(x: Array) -> Array:
@@ -289,13 +294,13 @@ def measured_noise(lines: Lines) -> Array:
     Sixth differences over a window show noise where they do not shrink with the window, or are
     as small as the rounding of terms near 1. The quieter side counts, which leaves out kinks.
     """
-    numbers, noise = np.arange(lines.x.size), np.zeros(lines.x.size)
+    indices, noise = np.arange(lines.x.size), np.zeros(lines.x.size)
     plausible = _plausible_noise(lines)
-    step, wider = _ODD * _WINDOW_OVERSHOOT * window(lines.x) / _WINDOW_POINTS, np.inf
+    step, wider = _STEP_SCALE * _WINDOW_OVERSHOOT * window(lines.x) / _WINDOW_POINTS, np.inf
     for _ in range(_WINDOWS):
         sides, swings = [], []
-        for way in (-step, step):
-            run = [lines.values(numbers, lines.x + k * way) for k in range(_WINDOW_POINTS + 7)]
+        for sign in (-step, step):
+            run = [lines.values(indices, lines.x + k * sign) for k in range(_WINDOW_POINTS + 7)]
             sides.append(np.abs(np.diff(run, 6, axis=0)).max(axis=0) / _SIXTH_DIFFERENCE_GAIN)
             swings.append(np.ptp(run, axis=0))
         found = np.nan_to_num(np.fmin(*sides), posinf=0)
@@ -307,21 +312,25 @@ def measured_noise(lines: Lines) -> Array:
     return noise
 
 
-def confirmed(
-    lines: Lines, claimed: Array, slack: Array, drift: Array | float, is_rated: bool
+def estimate_with_noise(
+    lines: Lines, analytic: Array, slack: Array, x_error: Array | float, needs_resolution: bool
 ) -> tuple[Slopes, Array]:
-    """`estimate`, with a second look, in the light of measured noise, where `claimed` is off.
+    """`estimate`, with a second look, in the light of measured noise, where `analytic` is off.
 
-    A slope that belongs to a point within `drift` of x is not off. Also returns how much wider a
-    second look could make each estimate. Where `is_rated`, it is taken if that would matter.
+    A slope that belongs to a point within `x_error` of x is not off. Also returns how much wider a
+    second look could make each estimate. Where `needs_resolution`, it is taken if it matters.
     """
-    slopes = estimate(lines, claimed, slack)
-    widening = slopes.widening(_plausible_noise(lines))
-    matters = is_rated & (claimed != 0) & (widening > np.maximum(slack, _SHARP * np.abs(claimed)))
-    is_off = slopes.distance(claimed) > slack + drift * slopes.curvature
+    slopes = estimate(lines, analytic, slack)
+    noise_error = slopes.noise_error(_plausible_noise(lines))
+    matters = (
+        needs_resolution
+        & (analytic != 0)
+        & (noise_error > np.maximum(slack, _SHARP * np.abs(analytic)))
+    )
+    is_off = slopes.distance(analytic) > slack + x_error * slopes.curvature
     if (doubtful := np.flatnonzero(is_off | matters)).size:
-        again = lines.only(doubtful)
+        again = lines.subset(doubtful)
         noise = measured_noise(again)
-        slopes.take(doubtful, estimate(again, claimed[doubtful], slack[doubtful], noise))
-        widening[doubtful] = 0
-    return slopes, widening
+        slopes.assign(doubtful, estimate(again, analytic[doubtful], slack[doubtful], noise))
+        noise_error[doubtful] = 0
+    return slopes, noise_error

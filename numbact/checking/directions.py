@@ -21,13 +21,13 @@ class Projection:
     """grad·(f(inputs) − f(start)), over the results that are finite at the start."""
 
     def __init__(self, context: Context, start: Sequence[Array]) -> None:
-        self.context, self.y = context, context.subject.values(start, context.calling)
+        self.context, self.y = context, context.subject.values(start, context.call_dtype)
         self.is_finite = np.isfinite(context.y) & np.isfinite(self.y)
         self.magnitude = float(np.linalg.norm((context.grad * self.y)[self.is_finite]))
 
     def __call__(self, inputs: Sequence[Array]) -> float:
         try:
-            change = self.context.subject.values(inputs, self.context.calling)
+            change = self.context.subject.values(inputs, self.context.call_dtype)
             change -= self.y
         except Exception:  # outside the domain
             return np.nan
@@ -40,45 +40,52 @@ class Comparison:
     """For each of some groups: the true slope along its direction, and the claimed one."""
 
     slopes: Slopes
-    claimed: Array
+    analytic: Array
     slack: Array
 
     @property
     def excess(self) -> Array:
-        return self.slopes.distance(self.claimed) - self.slack
+        return self.slopes.distance(self.analytic) - self.slack
 
 
 class Directions:
     """A group is a slice of the flattened input. One of a single entry moves along its axis."""
 
     def __init__(
-        self, context: Context, number: int, claimed: Array, slack: Array, usable: Array
+        self, context: Context, input_index: int, analytic: Array, slack: Array, usable: Array
     ) -> None:
-        self.context, self.number, self.claimed, self.slack = context, number, claimed, slack
-        self.x, self.usable = context.subject.inputs[number].ravel(), usable
+        self.context, self.input_index, self.analytic, self.slack = (
+            context,
+            input_index,
+            analytic,
+            slack,
+        )
+        self.x, self.usable = context.subject.inputs[input_index].ravel(), usable
         self.projection = Projection(context, context.subject.inputs)
-        ways = np.where(usable, np.abs(self.x.astype(np.float64, copy=False)), 0)
-        np.maximum(ways, _MIN_MOVE * ways.mean() or 1, out=ways, where=usable)
-        ways *= random_signs(ways.shape, context.rng) * (1 - context.rng.random(ways.size, "f") / 2)
-        self.ways = ways
+        components = np.where(usable, np.abs(self.x.astype(np.float64, copy=False)), 0)
+        np.maximum(components, _MIN_MOVE * components.mean() or 1, out=components, where=usable)
+        components *= random_signs(components.shape, context.rng) * (
+            1 - context.rng.random(components.size, "f") / 2
+        )
+        self.components = components
 
-    def way(self, group: slice) -> Array:
+    def direction(self, group: slice) -> Array:
         """How far each entry moves for a unit step. Those that cannot be judged stay."""
-        return self.ways[group] if size(group) > 1 else self.usable[group].astype(np.float64)
+        return self.components[group] if size(group) > 1 else self.usable[group].astype(np.float64)
 
     def _value(self, group: slice, at: float) -> float:
         """A single entry is set to `at`. A group is at its start where `at` is 1."""
         moved, inputs = self.x.astype(np.float64), list(self.context.subject.inputs)
         if size(group) > 1:
-            moved[group] += (at - 1) * self.ways[group]
+            moved[group] += (at - 1) * self.components[group]
         elif self.usable[group.start]:
             moved[group] = at
-        inputs[self.number] = moved.reshape(inputs[self.number].shape)
+        inputs[self.input_index] = moved.reshape(inputs[self.input_index].shape)
         return self.projection(inputs)
 
     def lines(self, groups: Sequence[slice]) -> Lines:
-        def values(numbers: Array, at: Array) -> Array:
-            return np.array([self._value(groups[n], t) for n, t in zip(numbers, at, strict=True)])
+        def values(indices: Array, at: Array) -> Array:
+            return np.array([self._value(groups[n], t) for n, t in zip(indices, at, strict=True)])
 
         starts = np.array(
             [float(self.x[group.start]) if size(group) == 1 else 1 for group in groups]
@@ -87,29 +94,31 @@ class Directions:
             starts.astype(float), values, self.context.precision, self.projection.magnitude
         )
 
-    def compare(self, groups: Sequence[slice], *, is_last_word: bool = False) -> Comparison:
+    def compare(self, groups: Sequence[slice], *, measure_noise: bool = False) -> Comparison:
         def terms(of: Array, group: slice) -> Array:
-            return np.where(self.usable[group], of[group], 0) * self.way(group)
+            return np.where(self.usable[group], of[group], 0) * self.direction(group)
 
-        claimed = np.array([terms(self.claimed, group).sum() for group in groups])
+        analytic = np.array([terms(self.analytic, group).sum() for group in groups])
         # The directions' signs are random, so the entries' errors add up in squares.
         slack = np.array([np.linalg.norm(terms(self.slack, group)) for group in groups])
-        if is_last_word:
-            slopes = differences.confirmed(self.lines(groups), claimed, slack, 0, False)[0]
+        if measure_noise:
+            slopes = differences.estimate_with_noise(self.lines(groups), analytic, slack, 0, False)[
+                0
+            ]
         else:
-            slopes = differences.estimate(self.lines(groups), claimed, slack, hasty=True)
-        return Comparison(slopes, claimed, slack)
+            slopes = differences.estimate(self.lines(groups), analytic, slack, stop_early=True)
+        return Comparison(slopes, analytic, slack)
 
-    def culprit(self, group: slice) -> int | None:
+    def bisect(self, group: slice) -> int | None:
         """An entry that disagrees, found by halving a group that does."""
         while size(group) > 1:
             halves, excesses = split(group, 2), []
             for half in halves:
                 found = self.compare([half])
                 # A single entry moves by a unit and not by its way, so it is put on that scale.
-                scale = abs(self.ways[half.start]) if size(half) == 1 else 1
+                scale = abs(self.components[half.start]) if size(half) == 1 else 1
                 excesses.append(np.nan_to_num(found.excess[0] * scale))
-                if found.excess[0] > _CLEARLY_WRONG * abs(found.claimed[0]):
+                if found.excess[0] > _CLEARLY_WRONG * abs(found.analytic[0]):
                     break
             if not max(excesses) > 0:
                 return None
@@ -121,7 +130,7 @@ def size(group: slice) -> int:
     return int(group.stop - group.start)
 
 
-def alone(entry: int) -> slice:
+def single_entry(entry: int) -> slice:
     return slice(entry, entry + 1)
 
 

@@ -7,11 +7,11 @@ from itertools import chain
 import numpy as np
 
 from numbact.checking import pointwise
+from numbact.checking.chunks import chunks
 from numbact.checking.context import Context
-from numbact.checking.pieces import pieces
-from numbact.checking.points import Points, around_errors, inputs_at
+from numbact.checking.points import Points, inputs_at, map_skipping_errors
 from numbact.checking.pointwise import Verdicts
-from numbact.checking.precision import epsilon, largest, rounded, roundings, smallest
+from numbact.checking.precision import epsilon, largest, rounded, rounding_budget, smallest
 from numbact.checking.probes import find_kinks, probes
 from numbact.checking.report import Finding
 from numbact.checking.summary import Summary
@@ -30,19 +30,19 @@ _ORDINARY_POINT = 0.75  # inside most domains, as a contrast to the extreme poin
 _CONSTANT_RTOL, _CONSTANT_SUBNORMALS = 0.05, 4
 
 
-def is_elementwise(context: Context, number: int) -> bool:
+def is_elementwise(context: Context, input_index: int) -> bool:
     """Whether each result depends on its own element of this input alone, wherever that is."""
-    subject, y, dtype = context.subject, context.y, context.calling
-    if subject.inputs[number].shape != y.shape or not y.size:
+    subject, y, dtype = context.subject, context.y, context.call_dtype
+    if subject.inputs[input_index].shape != y.shape or not y.size:
         return False
     rows = context.rng.integers(y.size, size=_SAMPLE_SIZE)
     try:
         expected = subject.values(subject.inputs, dtype).flat[rows[::2]]
         inputs = inputs_at(subject, y.shape, rows)
         # Strangers in between show what the user's own values, all alike perhaps, would not.
-        inputs[number] = inputs[number].astype(np.float64)
-        inputs[number][..., 1::2] *= context.rng.uniform(*_DECOY_FACTORS, _SAMPLE_SIZE // 2)
-        inputs[number][..., 1::2] += _DECOY_FOR_ZERO * (inputs[number][..., 1::2] == 0)
+        inputs[input_index] = inputs[input_index].astype(np.float64)
+        inputs[input_index][..., 1::2] *= context.rng.uniform(*_DECOY_FACTORS, _SAMPLE_SIZE // 2)
+        inputs[input_index][..., 1::2] += _DECOY_FOR_ZERO * (inputs[input_index][..., 1::2] == 0)
         got = subject.values(inputs, dtype).reshape(_SAMPLE_SIZE)[::2]
     except Exception:
         return False
@@ -50,53 +50,60 @@ def is_elementwise(context: Context, number: int) -> bool:
     return bool(np.allclose(got, expected, rtol, 0, equal_nan=True))
 
 
-def check(context: Context, number: int) -> None:
-    summary = Summary(context, number)
-    for verdicts, first in chain(_own_verdicts(context, number), _probe_verdicts(summary)):
+def check(context: Context, input_index: int) -> None:
+    summary = Summary(context, input_index)
+    for verdicts, first in chain(_user_verdicts(context, input_index), _probe_verdicts(summary)):
         summary.add(verdicts, first)
         if summary.counts[pointwise.WRONG] > _ENOUGH_FAILURES:
             break
     summary.write()
-    if number == 0:
+    if input_index == 0:
         _check_conventions(context)
     if not context.prefix:
         with suppress(Exception):  # a function may refuse what is not finite
-            _check_non_finite(context, number)
+            _check_non_finite(context, input_index)
 
 
-def _own_verdicts(context: Context, number: int) -> Iterator[tuple[Verdicts, int | None]]:
+def _user_verdicts(context: Context, input_index: int) -> Iterator[tuple[Verdicts, int | None]]:
     """The verdicts at the user's points, in pieces, each with the place of its first."""
-    x, gradient = context.subject.inputs[number], context.gradients[number]
+    x, gradient = context.subject.inputs[input_index], context.gradients[input_index]
     assert gradient is not None
-    for part in pieces(x.size):
+    for part in chunks(x.size):
         rows = np.arange(part.start, part.stop)
-        points = Points(context, number, x.flat[part].astype(np.float64), rows)
-        yield points.judge(gradient.flat[part] / context.grad.flat[part], is_own=True), part.start
+        points = Points(context, input_index, x.flat[part].astype(np.float64), rows)
+        yield (
+            points.judge(gradient.flat[part] / context.grad.flat[part], is_user_data=True),
+            part.start,
+        )
 
 
 def _probe_verdicts(summary: Summary) -> Iterator[tuple[Verdicts, int | None]]:
-    context, number = summary.context, summary.number
+    context, input_index = summary.context, summary.input_index
     subject = context.subject
-    first = Points(context, number, np.zeros(1), np.zeros(1, int)).values_in(context.calling)
+    first = Points(context, input_index, np.zeros(1), np.zeros(1, int)).values_in(
+        context.call_dtype
+    )
     kinks = find_kinks(lambda at: first(np.zeros(at.size, int), at))
-    if number == 0:
+    if input_index == 0:
         kinks += [*context.kinks, *context.expected]
     x = probes(subject.dtype, kinks, context.rng)
     rows = np.zeros(x.size, int)  # the other inputs' first elements, as for the kinks
     if len(subject.inputs) > 1:
         x, rows = np.tile(x, 2), np.append(rows, context.rng.integers(context.y.size, size=x.size))
-    points = Points(context, number, x, rows)
+    points = Points(context, input_index, x, rows)
 
     # The backward is not asked about probes outside the domain.
     inside = np.flatnonzero(np.isfinite(points.values_in(subject.dtype)(np.arange(x.size), x)))
     summary.counts[pointwise.OUTSIDE] += x.size - inside.size
-    claimed, is_answered = around_errors(lambda part: points.claimed(inside[part]), inside.size)
+    analytic, is_answered = map_skipping_errors(
+        lambda part: points.analytic(inside[part]), inside.size
+    )
     if refused := int(np.sum(~is_answered)):
         context.note(Finding("probes", f"the backward raised on {refused} of the added probes"))
-    inside, claimed = inside[is_answered], claimed[is_answered]
-    for part in pieces(inside.size):
-        points = Points(context, number, x[inside[part]], rows[inside[part]])
-        yield points.judge(claimed[part]), None
+    inside, analytic = inside[is_answered], analytic[is_answered]
+    for part in chunks(inside.size):
+        points = Points(context, input_index, x[inside[part]], rows[inside[part]])
+        yield points.judge(analytic[part]), None
 
 
 def _check_conventions(context: Context) -> None:
@@ -111,20 +118,20 @@ def _check_conventions(context: Context) -> None:
         copies = Points(
             context, 0, at.repeat(_CONVENTION_COPIES), np.zeros(_CONVENTION_COPIES, int)
         )
-        got = copies.claimed(np.arange(_CONVENTION_COPIES))
+        got = copies.analytic(np.arange(_CONVENTION_COPIES))
         worst = float(got[np.argmax(np.abs(got - slope))])
-        if not abs(worst - slope) <= roundings(dtype) * (
+        if not abs(worst - slope) <= rounding_budget(dtype) * (
             epsilon(dtype) * abs(slope) + smallest(dtype)
         ):
             message = "the slope breaks the convention"
             context.fail(Finding("convention", message, position, None, x, worst, slope))
 
 
-def _check_non_finite(context: Context, number: int) -> None:
-    dtype, position = context.subject.dtype, context.subject.positions[number]
+def _check_non_finite(context: Context, input_index: int) -> None:
+    dtype, position = context.subject.dtype, context.subject.positions[input_index]
     x = np.array([np.nan, -np.inf, np.inf, -largest(dtype), largest(dtype), _ORDINARY_POINT])
-    points, every = Points(context, number, x, np.zeros(x.size, int)), np.arange(x.size)
-    y, slope = points.values_in(dtype)(every, x), points.claimed(every)
+    points, every = Points(context, input_index, x, np.zeros(x.size, int)), np.arange(x.size)
+    y, slope = points.values_in(dtype)(every, x), points.analytic(every)
     has_others = len(context.subject.inputs) > 1
     # In a·b the slope in b is a, and has no use for b. And 0·inf is rightly NaN.
     atol = _CONSTANT_SUBNORMALS * smallest(dtype)
@@ -133,7 +140,7 @@ def _check_non_finite(context: Context, number: int) -> None:
     for name, results in (("forward", y), ("backward", slope)):
         if not np.isnan(results[0]) and not (is_linear and results is slope):
             message = f"the {name} swallows NaN"
-            context.doubt(
+            context.warn(
                 Finding("swallowed-nan", message, position, None, np.nan, float(results[0]))
             )
         # Where the largest float gives NaN as well, that end is outside the domain.
@@ -141,4 +148,4 @@ def _check_non_finite(context: Context, number: int) -> None:
             :1
         ]:
             message = f"the {name} is NaN"
-            context.doubt(Finding("nan-at-infinity", message, position, None, float(x[1 + end])))
+            context.warn(Finding("nan-at-infinity", message, position, None, float(x[1 + end])))

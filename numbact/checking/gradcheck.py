@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numbact.checking import constants, elementwise, general, ties
+from numbact.checking import elementwise, general, ties, unchecked
 from numbact.checking.built_ins import built_in, conventions
 from numbact.checking.context import Context, signed_grad
 from numbact.checking.precision import DType
@@ -56,7 +56,7 @@ def gradcheck(
     inputs = _as_arguments(inputs)
     expected = _numbers_by_point(expect_slope or {})
     points = real_array("kinks", list(kinks)).astype(float).ravel().tolist()
-    with quietly():
+    with suppressed_warnings():
         subject = subject_of(func, inputs, backward, checked_dtype(dtype))
         if found := built_in(func, inputs):
             expected = conventions(*found) | expected
@@ -66,7 +66,7 @@ def gradcheck(
         rng = np.random.default_rng(checked_integer("seed", seed))
         context = prepare(subject, report, rng, strict)
         if context is not None:
-            constants.check(context, inputs)
+            unchecked.check(context, inputs)
         is_single = _check(context, points, expected)
         if order == 2 and context is not None and report:
             subject = second_order(subject, None if is_single else context.grad)
@@ -80,7 +80,7 @@ def gradcheck(
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def suppressed_warnings() -> Iterator[None]:
     """Probes overflow and leave domains on purpose."""
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
@@ -127,7 +127,7 @@ def prepare(
     grad = signed_grad(y.shape, subject.dtype, rng)
     parts = _run_twice(
         "backward",
-        subject.pull,
+        subject.pullback,
         [grad.astype(subject.dtype, copy=False), *subject.inputs],
         problems,
     )
@@ -186,10 +186,10 @@ def _check(context: Context | None, kinks: list[float], expected: dict[float, fl
         message = f"the forward cannot run in float64: checked at {context.precision} resolution"
         context.note(Finding("resolution", message))
     kinds = []
-    for number, gradient in enumerate(context.gradients):
+    for input_index, gradient in enumerate(context.gradients):
         if gradient is not None and gradient.size and context.y.size:
-            kinds.append(elementwise.is_elementwise(context, number))
-            (elementwise if kinds[-1] else general).check(context, number)
+            kinds.append(elementwise.is_elementwise(context, input_index))
+            (elementwise if kinds[-1] else general).check(context, input_index)
     if expected and kinds[:1] != [True]:
         context.note(Finding("convention", "the function is not elementwise: no slope is required"))
         context.report._is_blind = True

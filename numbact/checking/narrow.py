@@ -10,17 +10,19 @@ from itertools import islice
 
 import numpy as np
 
+from numbact.checking.chunks import chunks
 from numbact.checking.context import signed_grad
-from numbact.checking.pieces import pieces
-from numbact.checking.precision import epsilon, largest, summed_roundings
+from numbact.checking.precision import epsilon, largest, reduction_budget
 from numbact.checking.resolution import relative
-from numbact.checking.tolerance import SHAKE_MARGIN, Tolerance, own_rounding
+from numbact.checking.tolerance import PERTURBATION_MARGIN, Tolerance, rounding_slack
 from numbact.core.dtypes import BFLOAT16, Array
 
 _TRIALS, _MAY_AGREE = 12, 2  # an entry that agrees in more trials than this is not wrong
 _JITTER = 1.5  # how far from the user's inputs the other trials are, in eps
-_REACH, _MOST_SHAKES = 4, 64  # a kink within so many eps is looked for so many times
-_TIE_SHAKE = 64  # in eps of the finer dtype: enough to break a tie, too little to change the rest
+_KINK_RADIUS, _MAX_PERTURBATIONS = 4, 64  # a kink within so many eps is looked for so many times
+_TIE_PERTURBATION = (
+    64  # in eps of the finer dtype: enough to break a tie, too little to change the rest
+)
 _TIE_CHANGE = 1 / 4  # a gradient that so small a shake changes by this fraction is at a tie
 _NOISE_CHANGE = 1 / 2  # an entry that a shake changes by this fraction has no correct digit
 
@@ -42,9 +44,9 @@ class _Tally:
             error = _error(got[part], expected[part], largest(dtype))
             self.off[part] += error > slack
             self.wrong[part] += error > allowed
-            visible = relative(allowed + error, expected[part]).astype(BFLOAT16.dtype)
+            detectable = relative(allowed + error, expected[part]).astype(BFLOAT16.dtype)
             for row in self.coarsest[:, part]:
-                row[:], visible = np.maximum(row, visible), np.minimum(row, visible)
+                row[:], detectable = np.maximum(row, detectable), np.minimum(row, detectable)
 
 
 def check(tolerance: Tolerance, tested: Array, is_zero: Array) -> Array:
@@ -52,26 +54,34 @@ def check(tolerance: Tolerance, tested: Array, is_zero: Array) -> Array:
     backward, precise = tolerance.backward, tolerance.gradient
     context, tally = backward.context, _Tally(tolerance)
     tally.add(backward.arguments, precise)
-    is_odd = tally.wrong > 0  # at the user's own point
+    is_wrong_at_inputs = tally.wrong > 0  # at the user's own point
     for _ in range(_TRIALS - 1):
         tally.add(*_nearby(tolerance))
 
     has_failed = tally.wrong >= _TRIALS - _MAY_AGREE
     if not has_failed.any():
-        has_failed[_unexplained(tolerance, tested, np.flatnonzero(is_odd))] = True
+        has_failed[_unexplained(tolerance, tested, np.flatnonzero(is_wrong_at_inputs))] = True
     for is_wrong, is_off in ((True, has_failed), (False, tally.off >= _TRIALS - _MAY_AGREE)):
         if (entries := np.flatnonzero(is_off)).size:
             entries = entries[np.argsort(-np.abs(tested - precise)[entries])]
-            context.record(backward.number, is_wrong, entries, tested[entries], precise[entries])
+            context.record(
+                backward.input_index, is_wrong, entries, tested[entries], precise[entries]
+            )
             break
     result, dtype = np.array(tally.coarsest[-1], np.float32), context.subject.dtype
     # At a tie a shake changes the gradient wholly. If both runs chose alike, all is well.
-    change = backward.change(backward.arguments, precise, epsilon(backward.precision) * _TIE_SHAKE)
-    for part in pieces(precise.size):
-        own = precise[part]
-        is_exact = _error(tested[part], own, largest(dtype)) <= own_rounding(own, dtype)
-        result[part][is_zero[part] | (is_exact & (change[part] > _TIE_CHANGE * np.abs(own)))] = 0
-    result[is_odd] = np.inf
+    change = backward.sensitivity(
+        backward.arguments, precise, epsilon(backward.precision) * _TIE_PERTURBATION
+    )
+    for part in chunks(precise.size):
+        reference = precise[part]
+        is_exact = _error(tested[part], reference, largest(dtype)) <= rounding_slack(
+            reference, dtype
+        )
+        result[part][
+            is_zero[part] | (is_exact & (change[part] > _TIE_CHANGE * np.abs(reference)))
+        ] = 0
+    result[is_wrong_at_inputs] = np.inf
     result[has_failed] = 0
     return result
 
@@ -82,13 +92,15 @@ def _unexplained(tolerance: Tolerance, tested: Array, entries: Array) -> Array:
     dtype = backward.context.subject.dtype
     eps, error = epsilon(dtype), _error(tested[entries], precise[entries], largest(dtype))
     # An entry that is a small difference of terms can be off by the rounding of those.
-    is_open = error > summed_roundings(dtype) * eps * tolerance.typical
-    shaken = islice(backward.around(_REACH * eps), _MOST_SHAKES)
-    while is_open.any() and (gradient := next(shaken, None)) is not None:
+    is_open = error > reduction_budget(dtype) * eps * tolerance.typical
+    perturbed = islice(backward.perturbed_gradients(_KINK_RADIUS * eps), _MAX_PERTURBATIONS)
+    while is_open.any() and (gradient := next(perturbed, None)) is not None:
         change = np.abs(gradient[entries] - precise[entries])
         # Where terms cancel wholly, the entry is noise, and says nothing of their size.
         is_noise = change >= _NOISE_CHANGE * np.abs(precise[entries])
-        is_open &= error > _REACH * change + is_noise * eps * tolerance.most_cancelled(dtype)
+        is_open &= error > _KINK_RADIUS * change + is_noise * eps * tolerance.max_cancellation(
+            dtype
+        )
     return np.asarray(entries[is_open])
 
 
@@ -97,18 +109,18 @@ def _nearby(tolerance: Tolerance) -> tuple[Sequence[Array], Array]:
     backward, context = tolerance.backward, tolerance.backward.context
     dtype = context.subject.dtype
     grad = signed_grad(context.y.shape, dtype, context.rng).astype(dtype)
-    shaken = backward.shaken(backward.arguments, _JITTER * epsilon(dtype))
-    _, *jittered = (each.astype(dtype) for each in shaken)
-    expected = backward([grad, *jittered], backward.calling)
+    perturbed = backward.perturbed(backward.arguments, _JITTER * epsilon(dtype))
+    _, *jittered = (each.astype(dtype) for each in perturbed)
+    expected = backward([grad, *jittered], backward.call_dtype)
     if (np.isfinite(expected) | ~np.isfinite(tolerance.gradient)).all():
         return [grad, *jittered], expected
     arguments = [grad, *context.subject.inputs]  # the jitter has left the domain
-    return arguments, backward(arguments, backward.calling)
+    return arguments, backward(arguments, backward.call_dtype)
 
 
-def _error(got: Array, expected: Array, most: float) -> Array:
+def _error(got: Array, expected: Array, limit: float) -> Array:
     """An infinity counts as the largest float. NaN is reported elsewhere."""
-    error = np.abs(np.clip(got, -most, most) - np.clip(expected, -most, most))
+    error = np.abs(np.clip(got, -limit, limit) - np.clip(expected, -limit, limit))
     return np.asarray(np.nan_to_num(error, copy=False))
 
 
@@ -120,17 +132,19 @@ def _limits(
     dtype = backward.context.subject.dtype
     eps, fine = epsilon(dtype), epsilon(backward.precision)
     # Rounding inside the function is like shaking its arguments, and may cross kinks as that does.
-    shaken = backward.change(arguments, expected, eps / 2).astype(np.float32)
+    perturbed = backward.sensitivity(arguments, expected, eps / 2).astype(np.float32)
     # A long sum in the narrow dtype loses as many of its digits as the finer run does of its own.
-    noise = backward.change(arguments, expected, fine)
-    noise *= SHAKE_MARGIN / 2 * eps / fine
+    noise = backward.sensitivity(arguments, expected, fine)
+    noise *= PERTURBATION_MARGIN / 2 * eps / fine
     # A gradient that is all noise, as that of a sum of shares, may show none in one run.
-    cancelled = tolerance.most_cancelled(dtype)
+    cancelled = tolerance.max_cancellation(dtype)
     floor = eps * cancelled if tolerance.typical <= fine * cancelled else 0.0
 
     def of(part: slice) -> tuple[slice, Array, Array]:
-        slack = SHAKE_MARGIN * shaken[part].astype(np.float64) + own_rounding(expected[part], dtype)
-        slack += np.minimum(noise[part], summed_roundings(dtype) * eps * tolerance.typical) + floor
-        return part, slack, slack + tolerance.excuse(part, noise[part])
+        slack = PERTURBATION_MARGIN * perturbed[part].astype(np.float64) + rounding_slack(
+            expected[part], dtype
+        )
+        slack += np.minimum(noise[part], reduction_budget(dtype) * eps * tolerance.typical) + floor
+        return part, slack, slack + tolerance.allowance(part, noise[part])
 
-    return map(of, pieces(expected.size))
+    return map(of, chunks(expected.size))

@@ -9,11 +9,11 @@ from numbact.checking import pointwise
 from numbact.checking.context import Context, signed_grad
 from numbact.checking.differences import Lines
 from numbact.checking.pointwise import Trial, Verdicts
-from numbact.checking.precision import DType, epsilon, roundings, smallest_normal
+from numbact.checking.precision import DType, epsilon, rounding_budget, smallest_normal
 from numbact.checking.subject import Subject
 from numbact.core.dtypes import Array, format_for
 
-_MOST_RETRIES = 4096  # bounds the time spent on a function that raises at most points
+_MAX_RETRIES = 4096  # bounds the time spent on a function that raises at most points
 # A chain rule that squares a reciprocal, as for 1/(1 + exp(−x)), underflows for slopes below
 # about the root of the smallest normal float. This factor allows for the rule's other terms.
 _UNDERFLOW_MARGIN = 4
@@ -35,17 +35,17 @@ class Points:
     """Values of one input, each beside the other inputs' elements at a row of the user's data."""
 
     context: Context
-    number: int
+    input_index: int
     x: Array
     rows: Array
 
-    def _inputs(self, numbers: Array, at: Array) -> list[Array]:
+    def _inputs(self, indices: Array, at: Array) -> list[Array]:
         subject = self.context.subject
-        shape = (1,) * (subject.inputs[self.number].ndim - 1) + (-1,)
+        shape = (1,) * (subject.inputs[self.input_index].ndim - 1) + (-1,)
         if len(subject.inputs) == 1:
             return [at.reshape(shape)]
-        inputs = inputs_at(subject, self.context.y.shape, self.rows[numbers])
-        inputs[self.number] = at.reshape(shape)
+        inputs = inputs_at(subject, self.context.y.shape, self.rows[indices])
+        inputs[self.input_index] = at.reshape(shape)
         return inputs
 
     def values_in(
@@ -56,49 +56,53 @@ class Points:
         `factors` scales some of the other inputs.
         """
 
-        def values(numbers: Array, at: Array) -> Array:
+        def values(indices: Array, at: Array) -> Array:
             def run(part: slice) -> Array:
-                inputs = self._inputs(numbers[part], at[part])
-                for number, factor in (factors or {}).items():
-                    inputs[number] = np.asarray(inputs[number].astype(np.float64) * factor)
+                inputs = self._inputs(indices[part], at[part])
+                for input_index, factor in (factors or {}).items():
+                    inputs[input_index] = np.asarray(
+                        inputs[input_index].astype(np.float64) * factor
+                    )
                 return self.context.subject.values(inputs, dtype)
 
-            return around_errors(run, at.size)[0]
+            return map_skipping_errors(run, at.size)[0]
 
         return values
 
-    def claimed(self, chosen: Array) -> Array:
+    def analytic(self, chosen: Array) -> Array:
         subject, inputs = self.context.subject, self._inputs(chosen, self.x[chosen])
-        grad = signed_grad(inputs[self.number].shape, subject.dtype, self.context.rng)
-        gradient = subject.gradients([grad, *inputs], subject.dtype)[self.number]
+        grad = signed_grad(inputs[self.input_index].shape, subject.dtype, self.context.rng)
+        gradient = subject.gradients([grad, *inputs], subject.dtype)[self.input_index]
         return np.asarray(gradient / grad).reshape(chosen.size)
 
-    def judge(self, claimed: Array, *, is_own: bool = False) -> Verdicts:
-        """`is_own` says that these are the user's points, and not probes."""
+    def judge(self, analytic: Array, *, is_user_data: bool = False) -> Verdicts:
+        """`is_user_data` says that these are the user's points, and not probes."""
         context, dtype = self.context, self.context.subject.dtype
-        lines = Lines(self.x, self.values_in(context.calling), context.precision)
+        lines = Lines(self.x, self.values_in(context.call_dtype), context.precision)
         root = np.sqrt(smallest_normal(format_for(dtype).compute))
-        least = _UNDERFLOW_MARGIN * root * context.subject.is_taped
+        underflow_limit = _UNDERFLOW_MARGIN * root * context.subject.is_taped
         narrow = self.values_in(dtype)
-        trial = Trial(lines, narrow, claimed, dtype, is_own, self._others_effect, least)
+        trial = Trial(
+            lines, narrow, analytic, dtype, is_user_data, self._others_effect, underflow_limit
+        )
         return pointwise.judge(trial)
 
-    def _others_effect(self, numbers: Array, steps: Array) -> Array:
+    def _others_effect(self, indices: Array, steps: Array) -> Array:
         """How much the other inputs' roundings can change each slope, as in σ(x) − label.
 
         The forward shows this. A backward that is asked again would vouch for its own faults.
         """
-        context, x, effect = self.context, self.x[numbers], np.zeros(numbers.size)
-        others = sorted(set(range(len(context.subject.inputs))) - {self.number})
-        if not others or not numbers.size:
+        context, x, effect = self.context, self.x[indices], np.zeros(indices.size)
+        others = sorted(set(range(len(context.subject.inputs))) - {self.input_index})
+        if not others or not indices.size:
             return effect
 
         def secant(factors: Mapping[int, float]) -> Array:
-            values = self.values_in(context.calling, factors)
-            rise = values(numbers, x + steps) - values(numbers, x - steps)
+            values = self.values_in(context.call_dtype, factors)
+            rise = values(indices, x + steps) - values(indices, x - steps)
             return np.asarray(rise / (2 * steps))
 
-        rounding = roundings(context.subject.dtype) * epsilon(context.subject.dtype)
+        rounding = rounding_budget(context.subject.dtype) * epsilon(context.subject.dtype)
         # A change that differences could not see is made larger, and its effect scaled back.
         shift = max(rounding, epsilon(context.precision) ** _DIFFERENCE_STEP_POWER)
         usual = secant({})
@@ -107,10 +111,10 @@ class Points:
         return effect * (rounding / shift)
 
 
-def around_errors(run: Callable[[slice], Array], count: int) -> tuple[Array, Array]:
+def map_skipping_errors(run: Callable[[slice], Array], count: int) -> tuple[Array, Array]:
     """`run` on all of so many points, halving what raises: (results or NaN, which have one)."""
     results, is_done, parts = np.full(count, np.nan), np.zeros(count, bool), [slice(0, count)]
-    for _ in range(_MOST_RETRIES):
+    for _ in range(_MAX_RETRIES):
         if not parts:
             break
         part = parts.pop(0)

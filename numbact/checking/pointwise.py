@@ -13,7 +13,7 @@ from numbact.checking.precision import (
     epsilon,
     largest,
     rounded,
-    roundings,
+    rounding_budget,
     smallest,
     smallest_normal,
     spacing,
@@ -49,91 +49,95 @@ class Trial:
 
     lines: Lines
     narrow: Callable[[Array, Array], Array]  # `lines.values`, computed in `dtype`
-    claimed: Array
+    analytic: Array
     dtype: DType  # the one under test
-    is_own: bool  # these are the user's points, which the report's resolution speaks of
+    is_user_data: bool  # these are the user's points, which the report's resolution speaks of
     # (numbers of lines, steps) -> how much the other inputs' roundings can change each slope
     others: Callable[[Array, Array], Array]
-    least: float  # below this size a slope may be lost to underflow on its way
+    underflow_limit: float  # below this size a slope may be lost to underflow on its way
 
 
 @dataclass
 class Verdicts:
     x: Array
-    claimed: Array
+    analytic: Array
     slopes: Slopes
     verdict: Array
     allowed: Array  # how far the slope may be from the differences
-    unseen: Array  # at the user's points, the largest change to the slope that might not fail
+    undetected: Array  # at the user's points, the largest change to the slope that might not fail
 
 
 def judge(trial: Trial) -> Verdicts:
-    lines, claimed, dtype = trial.lines, trial.claimed, trial.dtype
+    lines, analytic, dtype = trial.lines, trial.analytic, trial.dtype
     x, everything = lines.x, np.arange(lines.x.size)
-    y, eps, count = trial.narrow(everything, x), epsilon(dtype), roundings(dtype)
+    y, eps, count = trial.narrow(everything, x), epsilon(dtype), rounding_budget(dtype)
     exact = lines.values(everything, x)
-    slack = count * (eps * np.nan_to_num(np.abs(claimed), posinf=0) + smallest(dtype))
-    drift = count / 2 * eps * np.abs(x)
-    slopes, widening = differences.confirmed(lines, claimed, slack, drift, trial.is_own)
+    slack = count * (eps * np.nan_to_num(np.abs(analytic), posinf=0) + smallest(dtype))
+    x_error = count / 2 * eps * np.abs(x)
+    slopes, noise_error = differences.estimate_with_noise(
+        lines, analytic, slack, x_error, trial.is_user_data
+    )
     size = np.abs(slopes.middle)
-    slack += np.nan_to_num(drift * slopes.curvature)
-    distance = slopes.distance(claimed)
-    lenient = slack + _excuse(trial, slopes, y, exact, (distance > slack) | trial.is_own)
+    slack += np.nan_to_num(x_error * slopes.curvature)
+    distance = slopes.distance(analytic)
+    lenient = slack + _allowance(trial, slopes, y, exact, (distance > slack) | trial.is_user_data)
 
     verdict = np.where(distance > slack, IMPRECISE, RIGHT)
     # On a plateau the forward has lost everything, and cannot refute a slope near its rounding.
     plateau = _PLATEAU_SLOPE * epsilon(lines.precision) * np.clip(np.abs(x), 1, _PLATEAU_MAX_X)
-    is_plateau = (slopes.left == 0) & (slopes.right == 0) & (np.abs(claimed) <= plateau)
+    is_plateau = (slopes.left == 0) & (slopes.right == 0) & (np.abs(analytic) <= plateau)
     verdict[(distance > lenient) & ~is_plateau] = WRONG
     # A kink's place is rounded to the dtype too, and a formula may round x before comparing it.
-    for units, excused in ((_KINK_SHIFT, IMPRECISE), (_KINK_ROUNDING, RIGHT)):
-        off = np.flatnonzero((verdict > excused) & np.isfinite(claimed))
-        near = _fits_nearby(lines.only(off), units, claimed[off], slack[off], dtype)
-        verdict[off[near]] = excused
+    for units, milder in ((_KINK_SHIFT, IMPRECISE), (_KINK_ROUNDING, RIGHT)):
+        off = np.flatnonzero((verdict > milder) & np.isfinite(analytic))
+        near = _fits_nearby(lines.subset(off), units, analytic[off], slack[off], dtype)
+        verdict[off[near]] = milder
 
     is_rough = ~(slopes.error <= _ROUGH * np.fmax(abs(slopes.left) + abs(slopes.right), _FLAT))
     verdict[(verdict == RIGHT) & is_rough] = UNRESOLVED
     # Every factor magnifies the steps between subnormals, and no noise estimate sees that.
-    greater = np.maximum(size, np.abs(claimed))
+    greater = np.maximum(size, np.abs(analytic))
     verdict[(verdict == IMPRECISE) & (greater < smallest_normal(lines.precision))] = UNRESOLVED
     # An infinite slope is right where it overflows, or where the differences grow without end.
-    overflows = np.where(claimed > 0, slopes.high, -slopes.low) * OVERFLOW_MARGIN > largest(dtype)
+    overflows = np.where(analytic > 0, slopes.high, -slopes.low) * OVERFLOW_MARGIN > largest(dtype)
     keeps_growing = is_rough | (x == 0) & (slopes.error > _DIVERGING_RTOL * size + _DIVERGING_ATOL)
-    verdict[np.isinf(claimed) & (overflows | keeps_growing)] = UNRESOLVED
+    verdict[np.isinf(analytic) & (overflows | keeps_growing)] = UNRESOLVED
     # Far out, floats are too sparse for any step to follow a sine or a staircase.
     is_sparse = spacing(x, lines.precision) > _SPARSE[lines.precision.itemsize]
     is_sparse |= (x != 0) & (np.abs(x) < smallest_normal(lines.precision))
     disagrees = np.isin(verdict, (WRONG, IMPRECISE))
     off = np.flatnonzero((verdict == WRONG) & (dtype.itemsize < lines.precision.itemsize))
-    is_sparse[off] |= _swings_between_floats(lines.only(off), exact[off], size[off], dtype)
+    is_sparse[off] |= _swings_between_floats(lines.subset(off), exact[off], size[off], dtype)
     verdict[disagrees & is_sparse] = UNRESOLVED
-    verdict[np.isnan(claimed)] = NOT_A_NUMBER
+    verdict[np.isnan(analytic)] = NOT_A_NUMBER
     # Few formulas survive where x² is out of range.
     is_huge = np.abs(x) > np.sqrt(largest(dtype)) / _SQUARE_MARGIN
     is_tiny = (x != 0) & (np.abs(x) < np.sqrt(smallest_normal(dtype)))
-    is_fragile = is_tiny & (size * np.abs(x) > _SINGULAR) | (greater < trial.least)
-    is_lost = (is_huge | is_tiny) & ~np.isfinite(claimed) | is_fragile
+    is_fragile = is_tiny & (size * np.abs(x) > _SINGULAR) | (greater < trial.underflow_limit)
+    is_lost = (is_huge | is_tiny) & ~np.isfinite(analytic) | is_fragile
     verdict[is_lost & np.isin(verdict, (WRONG, NOT_A_NUMBER))] = OVERFLOWED
     verdict[~(np.isfinite(x) & np.isfinite(y) & np.isfinite(exact))] = OUTSIDE
 
-    unseen = lenient + slopes.leeway(claimed) + widening + _change_nearby(trial, exact, slopes)
-    unseen[is_plateau | is_sparse | is_fragile] = np.inf
-    return Verdicts(x, claimed, slopes, verdict, lenient + slopes.width, unseen)
+    undetected = (
+        lenient + slopes.max_distance(analytic) + noise_error + _change_nearby(trial, exact, slopes)
+    )
+    undetected[is_plateau | is_sparse | is_fragile] = np.inf
+    return Verdicts(x, analytic, slopes, verdict, lenient + slopes.width, undetected)
 
 
-def _excuse(trial: Trial, slopes: Slopes, y: Array, exact: Array, is_needed: Array) -> Array:
+def _allowance(trial: Trial, slopes: Slopes, y: Array, exact: Array, is_needed: Array) -> Array:
     """The error that a slope may have because the forward, or another input, has lost as much."""
     lines, dtype, size = trial.lines, trial.dtype, np.abs(slopes.middle)
     # How fast the slope changes turns the forward's error into one of the slope.
     rate = np.nan_to_num(np.fmax(slopes.curvature / size, size / np.abs(exact)))
     rate = np.clip(rate, 1, np.maximum(_MAX_RATE, _MAX_RATE_NEAR_ZERO / np.abs(lines.x)))
     lost, chosen = np.fmax(spacing(y, dtype) / 2, np.abs(y - exact)), np.flatnonzero(is_needed)
-    nearby = _error_nearby(lines.only(chosen), trial.narrow, chosen, dtype)
+    nearby = _error_nearby(lines.subset(chosen), trial.narrow, chosen, dtype)
     lost[chosen] = np.fmax(lost[chosen], nearby)
     # No digit of a subnormal is asked for.
-    excuse: Array = roundings(dtype) * lost * rate + smallest_normal(dtype)
-    excuse[chosen] += trial.others(chosen, slopes.step[chosen])
-    return excuse
+    allowance: Array = rounding_budget(dtype) * lost * rate + smallest_normal(dtype)
+    allowance[chosen] += trial.others(chosen, slopes.step[chosen])
+    return allowance
 
 
 def _change_nearby(trial: Trial, y: Array, slopes: Slopes) -> Array | float:
@@ -141,54 +145,59 @@ def _change_nearby(trial: Trial, y: Array, slopes: Slopes) -> Array | float:
     lines = trial.lines
     if trial.dtype.itemsize >= lines.precision.itemsize:
         return 0.0  # so close by, the differences at x have seen it
-    numbers, unit = np.arange(y.size), spacing(lines.x, trial.dtype)
-    reach = (_KINK_SHIFT + 1) * unit
+    indices, ulp = np.arange(y.size), spacing(lines.x, trial.dtype)
+    radius = (_KINK_SHIFT + 1) * ulp
     bends = (
-        np.abs(lines.values(numbers, lines.x + way) - y - way * slopes.middle)
-        for way in (-reach, reach)
+        np.abs(lines.values(indices, lines.x + offset) - y - offset * slopes.middle)
+        for offset in (-radius, radius)
     )
     magnitude = np.abs(y) + np.abs(lines.x * slopes.middle)
     rounding = _BEND_ROUNDING * epsilon(lines.precision) * magnitude
-    return np.asarray(np.fmax(np.fmax(*bends) - rounding, 0) / unit)
+    return np.asarray(np.fmax(np.fmax(*bends) - rounding, 0) / ulp)
 
 
 def _swings_between_floats(lines: Lines, y: Array, size: Array, dtype: DType) -> Array:
     """Whether a slope of this size has turned back before the next float on either side."""
     if not y.size:
         return np.zeros(0, bool)
-    own, unit = np.arange(y.size), spacing(lines.x, dtype)
-    rise = np.maximum(*(np.abs(lines.values(own, lines.x + way) - y) for way in (-unit, unit)))
-    return np.asarray((rise > 0) & (_TURNED_BACK * rise < size * unit))
+    every, ulp = np.arange(y.size), spacing(lines.x, dtype)
+    rise = np.maximum(
+        *(np.abs(lines.values(every, lines.x + offset) - y) for offset in (-ulp, ulp))
+    )
+    return np.asarray((rise > 0) & (_TURNED_BACK * rise < size * ulp))
 
 
 def _error_nearby(
-    lines: Lines, narrow: Callable[[Array, Array], Array], numbers: Array, dtype: DType
+    lines: Lines, narrow: Callable[[Array, Array], Array], indices: Array, dtype: DType
 ) -> Array:
     """The forward's error in `dtype` around x: at x alone it may be small by luck."""
-    if not numbers.size:
+    if not indices.size:
         return np.zeros(0)
-    own, reach = np.arange(numbers.size), np.minimum(differences.window(lines.x), abs(lines.x) / 2)
+    every, radius = (
+        np.arange(indices.size),
+        np.minimum(differences.window(lines.x), abs(lines.x) / 2),
+    )
     sides = []
-    for way in (-reach, reach):
+    for offset in (-radius, radius):
         points = [
-            rounded(lines.x + way * k / _ERROR_SAMPLE_DIVISOR, dtype)
+            rounded(lines.x + offset * k / _ERROR_SAMPLE_DIVISOR, dtype)
             for k in range(1, _ERROR_SAMPLES + 1)
         ]
-        errors = [np.abs(narrow(numbers, at) - lines.values(own, at)) for at in points]
+        errors = [np.abs(narrow(indices, at) - lines.values(every, at)) for at in points]
         sides.append(np.nan_to_num(errors, posinf=0).max(axis=0))
     return np.asarray(np.minimum(*sides))
 
 
-def _fits_nearby(lines: Lines, units: float, claimed: Array, slack: Array, dtype: DType) -> Array:
-    """Whether `claimed` lies between the slopes at so many ULP to either side."""
-    if not claimed.size:
+def _fits_nearby(lines: Lines, units: float, analytic: Array, slack: Array, dtype: DType) -> Array:
+    """Whether `analytic` lies between the slopes at so many ULP to either side."""
+    if not analytic.size:
         return np.zeros(0, bool)
-    own, reach = np.arange(claimed.size), units * spacing(lines.x, dtype)
+    every, radius = np.arange(analytic.size), units * spacing(lines.x, dtype)
     left, right = (
-        differences.estimate(lines.only(own, lines.x + way), claimed, slack)
-        for way in (-reach, reach)
+        differences.estimate(lines.subset(every, lines.x + offset), analytic, slack)
+        for offset in (-radius, radius)
     )
     low, high = np.minimum(left.low, right.low), np.maximum(left.high, right.high)
     # Only a real step in the slope is an excuse, and not two vague estimates.
     is_step = (left.low > right.high) | (right.low > left.high) | left.is_kink | right.is_kink
-    return np.asarray(is_step & (low - slack <= claimed) & (claimed <= high + slack))
+    return np.asarray(is_step & (low - slack <= analytic) & (analytic <= high + slack))

@@ -12,7 +12,7 @@ DType = np.dtype[np.generic]
 # A correct formula may overflow on its way to a result within this factor of the largest float.
 OVERFLOW_MARGIN = 4
 # The eps that a correct formula may lose. In 16 bits, as many would hide real faults.
-_ROUNDINGS, _ROUNDINGS_16_BIT = 16, 4
+_BUDGET, _BUDGET_16_BIT = 16, 4
 
 
 def _finfo(dtype: DType) -> "np.finfo[np.floating]":
@@ -36,14 +36,14 @@ def largest(dtype: DType) -> float:
     return float(_finfo(dtype).max)
 
 
-def roundings(dtype: DType) -> int:
+def rounding_budget(dtype: DType) -> int:
     """How many eps a correct formula may lose."""
-    return _ROUNDINGS_16_BIT if dtype.itemsize == 2 else _ROUNDINGS
+    return _BUDGET_16_BIT if dtype.itemsize == 2 else _BUDGET
 
 
-def summed_roundings(dtype: DType) -> int:
+def reduction_budget(dtype: DType) -> int:
     """The same for a function that is not elementwise, whose sums lose as much again."""
-    return 2 * roundings(dtype)
+    return 2 * rounding_budget(dtype)
 
 
 def rounded(values: ArrayLike, dtype: DType) -> Array:

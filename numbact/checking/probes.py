@@ -17,8 +17,8 @@ _ROUND_SPACING = 0.5  # kinks and changes of formula are usually put at multiple
 _KINK_OFFSETS = -4, -1, -0.5, 0, 0.5, 1, 4
 
 # Kinks are sought up to this |x|, on a grid whose step is a power of two and so hits round numbers.
-_SEARCH_REACH, _SEARCH_CELLS = 32.0, 8192
-_MOST_KINKS = 32  # a staircase has more kinks than are worth probing
+_SEARCH_RADIUS, _SEARCH_CELLS = 32.0, 8192
+_MAX_KINKS = 32  # a staircase has more kinks than are worth probing
 _SPIKE_RADIUS = 8  # in cells: wide enough that a spike, which spans four, does not move the median
 _SPIKE_RATIO = 30  # a smooth function's fourth differences never exceed their median so far
 _MIN_SLOPE_CHANGE = 1e-6  # a smaller spike could be rounding noise where the median is 0
@@ -37,19 +37,19 @@ def probes(dtype: DType, kinks: Iterable[float], rng: np.random.Generator) -> Ar
     sizes: list[Array] = [
         np.exp2(rng.uniform(lowest, highest, _PROBES_PER_RANGE)),
         np.exp2(rng.uniform(-_USUAL_EXPONENT, _USUAL_EXPONENT, _PROBES_PER_RANGE)),
-        *(rng.uniform(0, reach, _PROBES_PER_RANGE) for reach in _UNIFORM_RANGES),
-        np.arange(0, _SEARCH_REACH + _ROUND_SPACING, _ROUND_SPACING),
+        *(rng.uniform(0, limit, _PROBES_PER_RANGE) for limit in _UNIFORM_RANGES),
+        np.arange(0, _SEARCH_RADIUS + _ROUND_SPACING, _ROUND_SPACING),
         np.array([smallest(dtype), largest(dtype)]),
     ]
-    joins, magnitudes = rounded(list(kinks), dtype), np.concatenate(sizes)
-    beside = [joins + steps * spacing(joins, dtype) for steps in _KINK_OFFSETS]
+    kink_points, magnitudes = rounded(list(kinks), dtype), np.concatenate(sizes)
+    beside = [kink_points + steps * spacing(kink_points, dtype) for steps in _KINK_OFFSETS]
     points = rounded(np.concatenate([magnitudes, -magnitudes, *beside]), dtype)
     return np.unique(points[np.isfinite(points)])
 
 
 def find_kinks(f: Callable[[Array], Array]) -> list[float]:
     """Likely kinks and jumps: spikes in the fourth differences on a grid, each closed in on."""
-    grid, step = np.linspace(-_SEARCH_REACH, _SEARCH_REACH, _SEARCH_CELLS + 1, retstep=True)
+    grid, step = np.linspace(-_SEARCH_RADIUS, _SEARCH_RADIUS, _SEARCH_CELLS + 1, retstep=True)
     y = f(grid)
     spikes = np.nan_to_num(np.abs(np.diff(y, 4)), posinf=0)
     padded = np.pad(spikes, _SPIKE_RADIUS, "edge")
@@ -57,7 +57,7 @@ def find_kinks(f: Callable[[Array], Array]) -> list[float]:
     floor = _MIN_SLOPE_CHANGE * step * (1 + np.abs(y[2:-2]))
     stands_out = spikes > _SPIKE_RATIO * np.median(around, axis=1) + floor
     peaks = np.flatnonzero(stands_out & (spikes == around.max(axis=1)))
-    centres = grid[2 + peaks[np.argsort(-spikes[peaks])[:_MOST_KINKS]]]
+    centres = grid[2 + peaks[np.argsort(-spikes[peaks])[:_MAX_KINKS]]]
     if not centres.size:
         return []
     for _ in range(_ZOOMS):

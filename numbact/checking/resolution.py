@@ -15,15 +15,17 @@ _FLIPPED_SIGN = 2.0  # an entry where this error could hide is never counted as 
 _OUTLIER, _COARSE, _FINE = 32, 0.5, 4e-6
 
 
-def relative(unseen: Array, claimed: Array) -> Array:
-    """The relative error that would fail, where a change of up to `unseen` might not."""
-    return np.asarray(np.nan_to_num(_MARGIN * unseen / np.abs(claimed), nan=np.inf, posinf=np.inf))
+def relative(undetected: Array, analytic: Array) -> Array:
+    """The relative error that would fail, where a change of up to `undetected` might not."""
+    return np.asarray(
+        np.nan_to_num(_MARGIN * undetected / np.abs(analytic), nan=np.inf, posinf=np.inf)
+    )
 
 
-def cutoff(visible: Array, dtype: DType) -> float:
+def cutoff(detectable: Array, dtype: DType) -> float:
     """The coarsest entries are left unresolved, so that they do not speak for all the others."""
-    telling = visible[(visible > 0) & (visible <= _FLIPPED_SIGN)]
-    median = float(np.median(telling)) if telling.size else 0.0
+    informative = detectable[(detectable > 0) & (detectable <= _FLIPPED_SIGN)]
+    median = float(np.median(informative)) if informative.size else 0.0
     return max(median, min(_COARSE, _OUTLIER * median), math.sqrt(epsilon(dtype)), _FINE)
 
 

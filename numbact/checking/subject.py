@@ -32,7 +32,7 @@ class Subject:
     """Both functions take only the inputs that are differentiated."""
 
     forward: Function
-    pull: Pullback
+    pullback: Pullback
     inputs: list[Array]  # in the dtype under test
     positions: list[int]  # of those among all the inputs
     is_taped: bool  # the backward is the tape's
@@ -50,7 +50,7 @@ class Subject:
 
     def gradients(self, arguments: Iterable[Array], dtype: DType) -> list[Array | None]:
         """The backward on copies of (grad, *inputs) in `dtype`, as float64."""
-        parts = self.pull(*(each.astype(dtype) for each in arguments))
+        parts = self.pullback(*(each.astype(dtype) for each in arguments))
         return [None if part is None else np.asarray(part).astype(np.float64) for part in parts]
 
 
@@ -70,48 +70,48 @@ def subject_of(
         leading = next((array for array in arrays if array.ndim), arrays[0])
         dtype = format_for(leading.dtype).dtype
 
-    def complete(varying: Sequence[object]) -> list[object]:
+    def all_arguments(varying: Sequence[object]) -> list[object]:
         given = dict(zip(positions, varying, strict=True))
         # A number stays one, for functions that take no array there.
         return [
-            value if position not in given else _like(value, given[position], len(inputs))
+            value if position not in given else _restore_scalar(value, given[position], len(inputs))
             for position, value in enumerate(inputs)
         ]
 
     def forward(*varying: object) -> object:
-        return func(*complete(varying))
+        return func(*all_arguments(varying))
 
-    def pull(grad: object, *varying: object) -> Sequence[ArrayLike | None]:
+    def pullback(grad: object, *varying: object) -> Sequence[ArrayLike | None]:
         if backward is None:
             parts: Sequence[ArrayLike | None] = vjp(forward, *varying)[1](grad)
             return parts
-        found = _by_position(backward(grad, *complete(varying)), positions, len(inputs))
+        found = _by_position(backward(grad, *all_arguments(varying)), positions, len(inputs))
         given_gradients.update(position for position, part in found.items() if part is not None)
         # The gradients of trailing numbers may be left out.
         return [found.get(p, LEFT_OUT if np.ndim(inputs[p]) else None) for p in positions]
 
     rounded_inputs = [array.astype(dtype, copy=False) for array in arrays]
-    if backward is not None and _takes_only_numbers(forward, pull, rounded_inputs):
-        pair = _each(forward), _each_gradient(pull)
+    if backward is not None and _takes_only_numbers(forward, pullback, rounded_inputs):
+        pair = _vectorized(forward), _vectorized_pullback(pullback)
     else:
-        pair = forward, pull
+        pair = forward, pullback
     return Subject(*pair, rounded_inputs, positions, backward is None, given_gradients)
 
 
-def _takes_only_numbers(forward: Function, pull: Pullback, inputs: list[Array]) -> bool:
+def _takes_only_numbers(forward: Function, pullback: Pullback, inputs: list[Array]) -> bool:
     """Whether this is scalar code, with `if` or `math`, which must be probed point by point."""
     if any(each.ndim for each in inputs) or np.ndim(forward(*(each.copy() for each in inputs))):
         return False
     try:
         pairs = [each.repeat(2) for each in inputs]
         forward(*pairs)
-        pull(np.ones_like(pairs[0]), *pairs)
+        pullback(np.ones_like(pairs[0]), *pairs)
     except Exception:
         return True
     return False
 
 
-def _each(forward: Function) -> Function:
+def _vectorized(forward: Function) -> Function:
     def at(*numbers: object) -> object:
         try:
             return forward(*numbers)
@@ -126,17 +126,17 @@ def _each(forward: Function) -> Function:
     return over
 
 
-def _each_gradient(pull: Pullback) -> Pullback:
+def _vectorized_pullback(pullback: Pullback) -> Pullback:
     def over(*arrays: Array) -> Sequence[ArrayLike | None]:
         if not any(each.ndim for each in arrays):
-            return pull(*arrays)
-        parts = zip(*(pull(*numbers) for numbers in np.broadcast(*arrays)), strict=True)
+            return pullback(*arrays)
+        parts = zip(*(pullback(*numbers) for numbers in np.broadcast(*arrays)), strict=True)
         return [None if part[0] is None else np.array(part) for part in parts]
 
     return over
 
 
-def _like(original: object, value: object, count: int) -> object:
+def _restore_scalar(original: object, value: object, count: int) -> object:
     if isinstance(original, float) and count > 1 and isinstance(value, np.ndarray):
         return value if value.ndim else float(value)
     return value
@@ -172,35 +172,37 @@ def second_order(subject: Subject, grad: Array | None) -> Subject:
 
     def forward(*inputs: Array) -> object:
         if grad is None:
-            return subject.pull(np.ones_like(inputs[0]), *inputs)[0]
-        parts = subject.pull(grad.astype(inputs[0].dtype), *inputs)
+            return subject.pullback(np.ones_like(inputs[0]), *inputs)[0]
+        parts = subject.pullback(grad.astype(inputs[0].dtype), *inputs)
         return np.concatenate([np.ravel(part) for part in parts if part is not None])
 
-    def pull(outer: Array, *inputs: Array) -> Sequence[ArrayLike | None]:
+    def pullback(outer: Array, *inputs: Array) -> Sequence[ArrayLike | None]:
         parts: Sequence[ArrayLike | None] = vjp(forward, *inputs)[1](outer)
         return parts
 
-    return Subject(forward, pull, subject.inputs, subject.positions, True)
+    return Subject(forward, pullback, subject.inputs, subject.positions, True)
 
 
 def finest_precision(subject: Subject, rng: np.random.Generator) -> tuple[DType, DType]:
     """The dtype to call the forward in for differences, and the one that it then computes in."""
     inputs = subject.inputs
-    generic = [
+    perturbed = [
         each.astype(np.float64) * (1 + _PERTURBATION * rng.random(each.shape)) for each in inputs
     ]
     for dtype in (FLOAT64.dtype, FLOAT32.dtype):
         try:
-            y = subject.values(generic, dtype)
+            y = subject.values(perturbed, dtype)
         except Exception:
             continue
         moves = np.abs(y - subject.values(inputs, dtype)) > _MIN_RESPONSE * np.abs(y)
         for narrow in (*(f.dtype for f in FORMATS.values() if f.is_16_bit), FLOAT32.dtype):
             if narrow.itemsize >= dtype.itemsize:
                 continue
-            returned = np.asarray(subject.forward(*(each.astype(dtype) for each in generic))).dtype
+            returned = np.asarray(
+                subject.forward(*(each.astype(dtype) for each in perturbed))
+            ).dtype
             # A cast on the way out leaves short results; one on the way in ignores the last bits.
-            is_same = subject.values((each.astype(narrow) for each in generic), dtype) == y
+            is_same = subject.values((each.astype(narrow) for each in perturbed), dtype) == y
             is_cast = (rounded(y, narrow) == y)[moves].all() or is_same[moves].all()
             if returned == narrow or (moves.sum() >= _MIN_RESPONDING and is_cast):
                 return dtype, narrow

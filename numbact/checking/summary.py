@@ -11,7 +11,7 @@ from numbact.checking.report import Finding
 from numbact.checking.resolution import relative
 from numbact.core.dtypes import Array
 
-_MOST_KINK_NOTES = 8  # more would bury the other notes
+_MAX_KINK_NOTES = 8  # more would bury the other notes
 # A slope above this, within this |x|, is no tail, so a check that cannot see it is inconclusive.
 _PLAIN_SLOPE, _PLAIN_RANGE = 1e-3, 32
 _READABLE_MIN, _READABLE_MAX = 1e-6, 1e6  # an x of such a size makes the clearest example
@@ -30,14 +30,14 @@ _MEANINGS = {
 class Summary:
     """Takes verdicts a chunk at a time, and keeps only what the report needs."""
 
-    def __init__(self, context: Context, number: int) -> None:
-        self.context, self.number = context, number
+    def __init__(self, context: Context, input_index: int) -> None:
+        self.context, self.input_index = context, input_index
         self.counts = np.zeros(pointwise.OUTSIDE + 1, int)  # by verdict
         self._worst: dict[int, tuple[tuple[float, ...], Finding]] = {}  # by verdict, with a rank
         self._wrong: list[Array] = []  # the slopes got and expected
         self._kinks: dict[float, Finding] = {}
-        self._visible: list[Array] = []  # of the user's points that were judged
-        self._own_unresolved = 0
+        self._detectable: list[Array] = []  # of the user's points that were judged
+        self._user_unresolved = 0
         self._has_slope = self._sees_slope = False
 
     def add(self, found: Verdicts, first: int | None) -> None:
@@ -46,7 +46,9 @@ class Summary:
         expected, is_judged = found.slopes.middle, found.verdict < pointwise.UNRESOLVED
         for verdict in _MEANINGS:
             self._add_worst(found, first, verdict)
-        self._wrong.append(np.array([found.claimed, expected])[:, found.verdict == pointwise.WRONG])
+        self._wrong.append(
+            np.array([found.analytic, expected])[:, found.verdict == pointwise.WRONG]
+        )
         self._add_kinks(found, first, is_judged)
         size = np.abs(expected)
         is_plain = (np.abs(found.x) < _PLAIN_RANGE) & (size > _PLAIN_SLOPE)
@@ -55,26 +57,26 @@ class Summary:
         if first is not None:
             has_failed = np.isin(found.verdict, (pointwise.WRONG, pointwise.NOT_A_NUMBER))
             # A slope of 0 has no relative error, and at a kink a range of slopes is right.
-            is_zero = (found.claimed == 0) & (found.verdict == pointwise.RIGHT)
+            is_zero = (found.analytic == 0) & (found.verdict == pointwise.RIGHT)
             is_exempt = has_failed | is_zero | found.slopes.is_kink
-            visible = np.where(is_exempt, 0, relative(found.unseen, found.claimed))
-            self._visible.append(visible[is_judged].astype(np.float32))
-            self._own_unresolved += int(np.sum(found.verdict == pointwise.UNRESOLVED))
+            detectable = np.where(is_exempt, 0, relative(found.undetected, found.analytic))
+            self._detectable.append(detectable[is_judged].astype(np.float32))
+            self._user_unresolved += int(np.sum(found.verdict == pointwise.UNRESOLVED))
 
     def _finding(
         self, kind: str, message: str, found: Verdicts, point: int, first: int | None
     ) -> Finding:
-        index = None if first is None else self.context.index(self.number, first + point)
-        position = self.context.subject.positions[self.number]
+        index = None if first is None else self.context.index(self.input_index, first + point)
+        position = self.context.subject.positions[self.input_index]
         return Finding(
-            kind, message, position, index, float(found.x[point]), float(found.claimed[point])
+            kind, message, position, index, float(found.x[point]), float(found.analytic[point])
         )
 
     def _add_worst(self, found: Verdicts, first: int | None, verdict: int) -> None:
         if not (chosen := np.flatnonzero(found.verdict == verdict)).size:
             return
         expected, size = found.slopes.middle[chosen], np.abs(found.x[chosen])
-        excess = np.nan_to_num(np.abs(found.claimed[chosen] - expected) / found.allowed[chosen])
+        excess = np.nan_to_num(np.abs(found.analytic[chosen] - expected) / found.allowed[chosen])
         # The user's own points are the ones that they can look up, and modest ones easier to read.
         is_modest = (size == 0) | ((size > _READABLE_MIN) & (size < _READABLE_MAX))
         worst = np.lexsort((-size, excess, is_modest))[-1]
@@ -102,7 +104,7 @@ class Summary:
             )
             return self._finding("kink", f"a kink between slopes {slopes}", found, point, first)
 
-        kept = list(shown.values())[:_MOST_KINK_NOTES]
+        kept = list(shown.values())[:_MAX_KINK_NOTES]
         self._kinks = {x: self._kinks.get(x) or note(points[x]) for x in kept}
 
     def write(self) -> None:
@@ -112,13 +114,15 @@ class Summary:
                 finding = replace(self._worst[verdict][1], count=counts[verdict])
                 if verdict == pointwise.WRONG:
                     got, expected = np.concatenate(self._wrong, axis=1)
-                    finding = replace(finding, cause=context.cause(self.number, got, expected))
-                (context.fail if is_failure else context.doubt)(finding)
+                    finding = replace(finding, cause=context.cause(self.input_index, got, expected))
+                (context.fail if is_failure else context.warn)(finding)
         for x in sorted(self._kinks):
             context.note(self._kinks[x])
-        visible = np.concatenate([*self._visible, np.full(self._own_unresolved, np.inf, "f")])
-        probes = sum(counts[: pointwise.UNRESOLVED]) - (visible.size - self._own_unresolved)
-        rough_probes = counts[pointwise.UNRESOLVED] - self._own_unresolved
-        context.count(visible, counts[pointwise.OUTSIDE], probes, rough_probes)
+        detectable = np.concatenate(
+            [*self._detectable, np.full(self._user_unresolved, np.inf, "f")]
+        )
+        probes = sum(counts[: pointwise.UNRESOLVED]) - (detectable.size - self._user_unresolved)
+        unresolved_probes = counts[pointwise.UNRESOLVED] - self._user_unresolved
+        context.count(detectable, counts[pointwise.OUTSIDE], probes, unresolved_probes)
         # There are slopes, and yet none would have failed at twice its size.
         context.report._is_blind |= self._has_slope and not self._sees_slope

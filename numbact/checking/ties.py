@@ -13,7 +13,7 @@ from numbact.checking import differences
 from numbact.checking.context import Context
 from numbact.checking.differences import Lines
 from numbact.checking.directions import Projection
-from numbact.checking.precision import DType, epsilon, rounded, smallest_normal, summed_roundings
+from numbact.checking.precision import DType, epsilon, reduction_budget, rounded, smallest_normal
 from numbact.checking.tolerance import Backward, step_sizes
 from numbact.core.dtypes import Array
 
@@ -23,38 +23,44 @@ _SUDDEN = 0.1  # a gradient that the least shake changes by this share is at a k
 _ALLOWED = 0.05  # a share that is counted twice, or not at all, is far more than this
 _ALLOWED_NARROW = 0.25  # between the dtype under test and a finer one
 _ALLOWED_POWER = 0.2  # in float64, eps to this power is tighter, and still far above rounding
-_MOST_TIES = 8  # only so many ties are checked one by one, because each costs many calls
-_SHAKES = 8  # any one may leave the same entry in the middle of a tie
+_MAX_TIES = 8  # only so many ties are checked one by one, because each costs many calls
+_PERTURBATIONS = 8  # any one may leave the same entry in the middle of a tie
 
 
 def check(context: Context) -> None:
-    numbers = [
-        number for number, each in enumerate(context.gradients) if each is not None and each.size
+    input_indices = [
+        input_index
+        for input_index, each in enumerate(context.gradients)
+        if each is not None and each.size
     ]
-    if not numbers or not context.y.size:
+    if not input_indices or not context.y.size:
         return
-    backwards = [Backward(context, number) for number in numbers]
+    backwards = [Backward(context, input_index) for input_index in input_indices]
     tied = [_entries_at_kinks(backward) for backward in backwards]
     for tie in _ties(backwards, _with_equals(backwards, tied)):
-        if all(_is_off(backwards, tie, shift) for shift in _SHIFTS):
-            number, entries = next((n, e) for n, e in zip(numbers, tie, strict=True) if e.size)
+        if all(_disagrees(backwards, tie, shift) for shift in _SHIFTS):
+            input_index, entries = next(
+                (n, e) for n, e in zip(input_indices, tie, strict=True) if e.size
+            )
             message = "the shares of tied entries do not add up to the gradient"
-            gradient = np.asarray(context.gradients[number]).ravel()
-            context.fail(context.finding(number, "slope", message, entries, gradient[entries[0]]))
+            gradient = np.asarray(context.gradients[input_index]).ravel()
+            context.fail(
+                context.finding(input_index, "slope", message, entries, gradient[entries[0]])
+            )
             return
 
 
 def _entries_at_kinks(backward: Backward) -> Array:
-    usual = backward(backward.arguments, backward.calling)
+    usual = backward(backward.arguments, backward.call_dtype)
     is_sudden = np.zeros(usual.size, bool)
-    for other in islice(backward.around(backward.least_share), _SHAKES):
+    for other in islice(backward.perturbed_gradients(backward.tie_break_size), _PERTURBATIONS):
         is_sudden |= np.abs(other - usual) > _SUDDEN * np.abs(usual)
-    x = backward.context.subject.inputs[backward.number]
+    x = backward.context.subject.inputs[backward.input_index]
     return np.flatnonzero(is_sudden & np.isfinite(x).ravel())
 
 
 def _sizes(backward: Backward, entries: Array | slice) -> Array:
-    x = backward.context.subject.inputs[backward.number]
+    x = backward.context.subject.inputs[backward.input_index]
     return np.asarray(np.abs(x.flat[entries].astype(float)))
 
 
@@ -74,22 +80,24 @@ def _ties(backwards: list[Backward], tied: list[Array]) -> Iterator[list[Array]]
     values, counts = np.unique(np.concatenate(sizes), return_counts=True)
     shared = values[counts > 1] if values.size > 1 else values[:0]
     # The smallest is always among them, as it may be 0.
-    for value in [*shared[:1], *context.rng.permutation(shared[1:])[: _MOST_TIES - 1]]:
+    for value in [*shared[:1], *context.rng.permutation(shared[1:])[: _MAX_TIES - 1]]:
         yield [entries[own == value] for entries, own in zip(tied, sizes, strict=True)]
 
 
-def _is_off(backwards: list[Backward], tied: list[Array], shift: float) -> bool:
+def _disagrees(backwards: list[Backward], tied: list[Array], shift: float) -> bool:
     """Whether the claimed slope differs from the true one as the tied entries move together."""
-    context, dtype = backwards[0].context, backwards[0].calling
+    context, dtype = backwards[0].context, backwards[0].call_dtype
     inputs = context.subject.inputs
-    values = [inputs[b.number].flat[e].astype(float) for b, e in zip(backwards, tied, strict=True)]
+    values = [
+        inputs[b.input_index].flat[e].astype(float) for b, e in zip(backwards, tied, strict=True)
+    ]
     starts = [rounded(x + shift * step_sizes(x), context.subject.dtype) for x in values]
 
     def scaled(factor: float) -> list[Array]:
         moved = list(inputs)
         for backward, entries, start in zip(backwards, tied, starts, strict=True):
-            moved[backward.number] = inputs[backward.number].astype(np.float64)
-            moved[backward.number].flat[entries] = factor * start
+            moved[backward.input_index] = inputs[backward.input_index].astype(np.float64)
+            moved[backward.input_index].flat[entries] = factor * start
         return moved
 
     def terms_in(dtype: DType) -> Array:
@@ -102,19 +110,19 @@ def _is_off(backwards: list[Backward], tied: list[Array], shift: float) -> bool:
     except Exception:  # outside the domain
         return False
     if (tested := context.subject.dtype) != dtype:
-        rounding = summed_roundings(tested) * epsilon(tested) * projection.magnitude
+        rounding = reduction_budget(tested) * epsilon(tested) * projection.magnitude
         rounding += smallest_normal(tested)
         if abs((terms_in(tested) - terms).sum()) > _ALLOWED_NARROW * np.abs(terms).sum() + rounding:
             return True
-    noise = summed_roundings(dtype) * epsilon(backwards[0].precision) * projection.magnitude
+    noise = reduction_budget(dtype) * epsilon(backwards[0].precision) * projection.magnitude
     allowed = min(_ALLOWED, epsilon(backwards[0].precision) ** _ALLOWED_POWER) * np.linalg.norm(
         terms
     )
-    claimed, slack = np.array([terms.sum()]), np.array([allowed + noise])
+    analytic, slack = np.array([terms.sum()]), np.array([allowed + noise])
 
     def along(_: Array, factors: Array) -> Array:
         return np.array([projection(scaled(factor)) for factor in factors])
 
     lines = Lines(np.ones(1), along, context.precision, projection.magnitude)
-    slopes = differences.confirmed(lines, claimed, slack, 0, False)[0]
-    return bool(slopes.distance(claimed)[0] > slack[0] and not slopes.is_kink[0])
+    slopes = differences.estimate_with_noise(lines, analytic, slack, 0, False)[0]
+    return bool(slopes.distance(analytic)[0] > slack[0] and not slopes.is_kink[0])

@@ -12,13 +12,13 @@ from itertools import chain, islice
 import numpy as np
 
 from numbact.checking.context import Context, signed_grad
-from numbact.checking.precision import DType, epsilon, rounded, smallest_normal, summed_roundings
+from numbact.checking.precision import DType, epsilon, reduction_budget, rounded, smallest_normal
 from numbact.core.dtypes import FLOAT64, FORMATS, Array, format_for
 
-_SHAKES = 3  # the largest effect of several is taken, because one can be small by chance
-_SHAKE_SIZE = 2  # in eps: a smaller shake would often be rounded away
+_PERTURBATIONS = 3  # the largest effect of several is taken, because one can be small by chance
+_PERTURBATION_SIZE = 2  # in eps: a smaller shake would often be rounded away
 _HALVINGS = 6  # at 1/64 of the inputs, the usual activations are no longer saturated
-SHAKE_MARGIN = 8  # one shake can show much less than the worst that rounding does
+PERTURBATION_MARGIN = 8  # one shake can show much less than the worst that rounding does
 # A shake of this fraction, or of so many eps if that is more, survives the function's rounding.
 _TIE_BREAK, _TIE_BREAK_EPS = 1e-9, 4
 _BELOW_ROUNDING = 1 / 4  # in eps: a shake this small fills only bits that the dtype lacks
@@ -33,7 +33,7 @@ class Backward:
     """One input's gradient, flattened, at any arguments, which are (grad, *inputs)."""
 
     context: Context
-    number: int
+    input_index: int
 
     @property
     def arguments(self) -> list[Array]:
@@ -43,14 +43,14 @@ class Backward:
         """NaN where the backward refuses these arguments."""
         subject = self.context.subject
         try:
-            gradient = subject.gradients(arguments, dtype)[self.number]
+            gradient = subject.gradients(arguments, dtype)[self.input_index]
         except Exception:
             gradient = None
         if gradient is None:
-            return np.full(subject.inputs[self.number].size, np.nan)
+            return np.full(subject.inputs[self.input_index].size, np.nan)
         return gradient.ravel()
 
-    def changed(
+    def map_arguments(
         self, arguments: Sequence[Array], change: Callable[[Array], Array]
     ) -> Iterator[Array]:
         """One at a time, to save memory. Constants stay as they are: they may be labels."""
@@ -58,30 +58,30 @@ class Backward:
         for each, varies in zip(arguments, is_varied, strict=True):
             yield np.asarray(change(each.astype(np.float64))) if varies else each
 
-    def shaken(self, arguments: Sequence[Array], share: float) -> Iterator[Array]:
+    def perturbed(self, arguments: Sequence[Array], fraction: float) -> Iterator[Array]:
         """Each entry is changed by up to this share of itself."""
 
-        def shake(values: Array) -> Array:
-            factors = np.asarray(self.context.rng.uniform(-share, share, values.shape))
+        def perturb(values: Array) -> Array:
+            factors = np.asarray(self.context.rng.uniform(-fraction, fraction, values.shape))
             factors *= values
             return np.asarray(np.add(values, factors, out=values, where=np.isfinite(values)))
 
-        return self.changed(arguments, shake)
+        return self.map_arguments(arguments, perturb)
 
-    def around(self, share: float) -> Iterator[Array]:
+    def perturbed_gradients(self, fraction: float) -> Iterator[Array]:
         """Without end, the finest gradient at inputs that are shaken by up to this share.
 
         Zeros move too, and each shake is also made in reverse. So every tie is broken both ways.
         """
         while True:
             seed = self.context.rng.integers(1 << 32)
-            for way in (share, -share):
-                shake = partial(_shifted, rng=np.random.default_rng(seed), share=way)
-                inputs = islice(self.changed(self.arguments, shake), 1, None)
-                yield self(chain([self.context.grad], inputs), self.calling)
+            for signed in (fraction, -fraction):
+                perturb = partial(_shifted, rng=np.random.default_rng(seed), fraction=signed)
+                inputs = islice(self.map_arguments(self.arguments, perturb), 1, None)
+                yield self(chain([self.context.grad], inputs), self.call_dtype)
 
     @property
-    def least_share(self) -> float:
+    def tie_break_size(self) -> float:
         """The smallest shake that still breaks ties."""
         return max(_TIE_BREAK, _TIE_BREAK_EPS * epsilon(self.precision))
 
@@ -92,8 +92,8 @@ class Backward:
         if tested == FLOAT64.dtype or self.context.precision != FLOAT64.dtype:
             return tested
         # A backward that casts its arguments down gives short numbers for long ones.
-        shaken = self.shaken(self.arguments, _BELOW_ROUNDING * epsilon(tested))
-        gradient = self(shaken, FLOAT64.dtype)
+        perturbed = self.perturbed(self.arguments, _BELOW_ROUNDING * epsilon(tested))
+        gradient = self(perturbed, FLOAT64.dtype)
         if not np.isfinite(gradient).any():
             return tested
         for dtype in sorted((each.dtype for each in FORMATS.values()), key=lambda d: d.itemsize):
@@ -102,14 +102,14 @@ class Backward:
         return FLOAT64.dtype
 
     @property
-    def calling(self) -> DType:
+    def call_dtype(self) -> DType:
         """The dtype of the arguments for which the backward has that precision."""
         tested = self.context.subject.dtype
         return tested if self.precision == tested else FLOAT64.dtype
 
-    def change(self, arguments: Sequence[Array], gradient: Array, share: float) -> Array:
+    def sensitivity(self, arguments: Sequence[Array], gradient: Array, fraction: float) -> Array:
         """What one shake of the arguments does to `gradient`, the finest one at them."""
-        other = self(self.shaken(arguments, share), self.calling)
+        other = self(self.perturbed(arguments, fraction), self.call_dtype)
         other -= gradient
         return np.nan_to_num(np.abs(other, out=other), copy=False, posinf=0)
 
@@ -120,12 +120,16 @@ class Backward:
         rounded to 0, no shake shows this.
         """
         context = self.context
-        sizes = np.zeros(context.subject.inputs[self.number].size)
+        sizes = np.zeros(context.subject.inputs[self.input_index].size)
         for halvings in range(1, _HALVINGS + 1):
-            share = 2.0**-halvings
-            inputs = islice(self.changed(self.arguments, partial(np.multiply, share)), 1, None)
+            fraction = 2.0**-halvings
+            inputs = islice(
+                self.map_arguments(self.arguments, partial(np.multiply, fraction)), 1, None
+            )
             grad = signed_grad(context.y.shape, context.subject.dtype, context.rng)
-            np.fmax(sizes, share * _sizes(self(chain([grad], inputs), self.calling)), out=sizes)
+            np.fmax(
+                sizes, fraction * _sizes(self(chain([grad], inputs), self.call_dtype)), out=sizes
+            )
         return sizes
 
 
@@ -135,7 +139,7 @@ class Tolerance:
     def __init__(self, backward: Backward, gradient: Array) -> None:
         context, eps = backward.context, epsilon(backward.precision)
         self.backward, self.gradient = backward, gradient
-        x = context.subject.inputs[backward.number]
+        x = context.subject.inputs[backward.input_index]
         scale = max(float(np.mean(_sizes(x.astype(np.float64)))), 1)
         self.typical = float(np.linalg.norm(_sizes(gradient)) / np.sqrt(gradient.size))
         # The slope at which a step of the input's usual size changes the result by its own size.
@@ -147,30 +151,30 @@ class Tolerance:
             _ZERO_FLOOR,
         )
 
-        terms, size = np.zeros(gradient.size), _SHAKE_SIZE * eps
-        for _ in range(_SHAKES):
-            np.fmax(terms, backward.change(backward.arguments, gradient, size), out=terms)
+        terms, size = np.zeros(gradient.size), _PERTURBATION_SIZE * eps
+        for _ in range(_PERTURBATIONS):
+            np.fmax(terms, backward.sensitivity(backward.arguments, gradient, size), out=terms)
         # A shake that crosses a kink shows a change that is no rounding error.
-        terms = np.minimum(SHAKE_MARGIN / eps * terms, self.most_cancelled(FLOAT64.dtype))
+        terms = np.minimum(PERTURBATION_MARGIN / eps * terms, self.max_cancellation(FLOAT64.dtype))
         compute = format_for(context.subject.dtype).compute  # to save memory
         self._terms = terms = terms.astype(compute, copy=False)
         self._unsaturated = backward.unsaturated().astype(compute, copy=False)
 
-    def most_cancelled(self, dtype: DType) -> float:
+    def max_cancellation(self, dtype: DType) -> float:
         """In eps, the largest error that is put down to terms that cancel."""
-        return summed_roundings(dtype) * (self.typical + self._forward_scale)
+        return reduction_budget(dtype) * (self.typical + self._forward_scale)
 
     def slack(self, dtype: DType, entries: slice = slice(None)) -> Array:
         """The error that a right formula may have in `dtype`."""
-        terms = np.minimum(self._terms[entries], self.most_cancelled(dtype), dtype=np.float64)
-        return np.asarray(own_rounding(self.gradient[entries], dtype) + epsilon(dtype) * terms)
+        terms = np.minimum(self._terms[entries], self.max_cancellation(dtype), dtype=np.float64)
+        return np.asarray(rounding_slack(self.gradient[entries], dtype) + epsilon(dtype) * terms)
 
-    def excuse(self, entries: slice = slice(None), noise: Array | float = 0.0) -> Array:
+    def allowance(self, entries: slice = slice(None), noise: Array | float = 0.0) -> Array:
         """A further error that is only noted, because the forward has lost as much."""
         dtype = self.backward.context.subject.dtype
-        share = summed_roundings(dtype) * epsilon(dtype)
-        lost = share * self._unsaturated[entries].astype(np.float64)
-        return np.minimum(lost + noise, share * self._forward_scale)
+        fraction = reduction_budget(dtype) * epsilon(dtype)
+        lost = fraction * self._unsaturated[entries].astype(np.float64)
+        return np.minimum(lost + noise, fraction * self._forward_scale)
 
 
 def step_sizes(x: Array) -> Array:
@@ -178,16 +182,16 @@ def step_sizes(x: Array) -> Array:
     return np.where(x == 0, _STEP_AT_ZERO, x)
 
 
-def _shifted(x: Array, rng: np.random.Generator, share: float) -> Array:
+def _shifted(x: Array, rng: np.random.Generator, fraction: float) -> Array:
     shift = np.asarray(rng.uniform(-1, 1, x.shape))
     shift *= step_sizes(x)
-    shift *= share
+    shift *= fraction
     return np.asarray(np.add(x, shift, out=x, where=np.isfinite(x)))
 
 
-def own_rounding(gradient: Array, dtype: DType) -> Array:
+def rounding_slack(gradient: Array, dtype: DType) -> Array:
     """The error of entries in which nothing cancels. No digit of a subnormal is asked for."""
-    return summed_roundings(dtype) * epsilon(dtype) * _sizes(gradient) + smallest_normal(dtype)
+    return reduction_budget(dtype) * epsilon(dtype) * _sizes(gradient) + smallest_normal(dtype)
 
 
 def _sizes(values: Array) -> Array:

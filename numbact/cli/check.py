@@ -21,7 +21,7 @@ from numbact.checking.report import FORMAT_VERSION, Report
 from numbact.checking.subject import first_only
 from numbact.cli import UsageError, arrays, outputs, targets
 from numbact.cli.display import print_lines, print_table, printable, progress, shell_word
-from numbact.cli.errors import USAGE_ERROR, explained, out_of_memory
+from numbact.cli.errors import USAGE_ERROR, format_error, out_of_memory
 from numbact.cli.options import dtype_names
 from numbact.core.definition import CATALOGUE
 from numbact.core.dtypes import Array
@@ -125,14 +125,14 @@ class _Error:
     message: str
 
 
-def _own_inputs(target: str, seed: int) -> tuple[Array, ...]:
+def _default_inputs(target: str, seed: int) -> tuple[Array, ...]:
     rng, definition = np.random.default_rng(seed), CATALOGUE.get(target)
     drawn = 3 * rng.standard_normal((definition.inputs if definition else 1, 16, 16))
     return tuple(definition.within_domain(drawn) if definition else drawn)
 
 
 def _pair(target: str, arguments: argparse.Namespace, inputs: tuple[Array, ...]) -> _Pair:
-    inputs = inputs or _own_inputs(target, arguments.seed)
+    inputs = inputs or _default_inputs(target, arguments.seed)
     function, defaults = targets.load(target)
     if defaults:  # a further input takes the place of a parameter's example
         taken = list(inspect.signature(function).parameters)[: len(inputs)]
@@ -204,7 +204,7 @@ def _check_all(
         try:
             reports.append(_check(name, pairs[name], dtype, arguments))
         except (Exception, SystemExit) as error:
-            errors.append(_Error(name, dtype, "\n".join(explained(error))))
+            errors.append(_Error(name, dtype, "\n".join(format_error(error))))
     return reports, errors
 
 

@@ -10,12 +10,14 @@ from numbact.cli.display import printable
 USAGE_ERROR = 2
 
 
-def explained(error: BaseException) -> list[str]:
+def format_error(error: BaseException) -> list[str]:
     """The lines of an error, with the frames of the user's code and none of ours."""
     if isinstance(error, UsageError):
         return [f"numbact: {printable(str(error))}"]
     if isinstance(error, MemoryError):
-        return explained(out_of_memory(error, "go on", "free some, or raise the process's limit"))
+        return format_error(
+            out_of_memory(error, "go on", "free some, or raise the process's limit")
+        )
     package = Path(numbact.__file__).parent
     frames = [
         frame

@@ -7,7 +7,7 @@ from typing import NoReturn
 import numbact
 from numbact.cli import check, listings, precompile
 from numbact.cli.display import print_lines, printable
-from numbact.cli.errors import USAGE_ERROR, explained
+from numbact.cli.errors import USAGE_ERROR, format_error
 
 INTERRUPTED = 130
 
@@ -43,5 +43,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except (Exception, SystemExit) as error:
-        print_lines(*explained(error), stderr=True)
+        print_lines(*format_error(error), stderr=True)
         return USAGE_ERROR

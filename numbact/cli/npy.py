@@ -16,7 +16,7 @@ MAX_ELEMENTS = 1 << 25
 MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading the header
 ZIP_PREFIXES = (b"PK\x03\x04", b"PK\x05\x06")
 
-_PIECE_BYTES = 1 << 24
+_CHUNK_BYTES = 1 << 24
 _MAX_LISTED_KEYS = 50
 # Other formats that are zip archives, by a member that each has.
 _ARCHIVES = {
@@ -71,12 +71,12 @@ def read_npy(stream: IO[bytes]) -> tuple[Array, list[str]]:
     if count > MAX_ELEMENTS or min(shape, default=0) < 0:
         raise ValueError(f"declares shape {shape}; the limit is {MAX_ELEMENTS:,} elements")
 
-    content, filled = np.empty(due := count * dtype.itemsize, np.uint8), 0
-    while piece := stream.read(min(_PIECE_BYTES, due - filled)):
-        content[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
-        filled += len(piece)
-    if filled < due:
-        raise ValueError(f"is truncated: shape {shape} needs {due} bytes, and {filled} follow")
+    content, filled = np.empty(size := count * dtype.itemsize, np.uint8), 0
+    while chunk := stream.read(min(_CHUNK_BYTES, size - filled)):
+        content[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
+        filled += len(chunk)
+    if filled < size:
+        raise ValueError(f"is truncated: shape {shape} needs {size} bytes, and {filled} follow")
     remarks = [dtype.name, *["more follows the array, and is not read"] * len(stream.read(1))]
     return content.view(dtype).reshape(shape, order="F" if is_fortran else "C"), remarks
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from numbact.checking import pointwise
 from numbact.checking.elementwise import is_elementwise
-from numbact.checking.gradcheck import prepare, quietly
+from numbact.checking.gradcheck import prepare, suppressed_warnings
 from numbact.checking.points import Points
 from numbact.checking.precision import rounded
 from numbact.checking.report import Report
@@ -16,7 +16,7 @@ from numbact.checking.subject import subject_of
 from numbact.cli.display import console
 from numbact.core.dtypes import Array, dtype_like
 
-_REACH, _FARTHEST = 8.0, 1000.0
+_MIN_RADIUS, _MAX_FAILURE_X = 8.0, 1000.0
 
 
 def draw(
@@ -27,10 +27,10 @@ def draw(
     report: Report,
 ) -> None:
     dtype = dtype_like(report.dtype)
-    failures = [f for f in report.failures if f.x is not None and abs(f.x) <= _FARTHEST]
-    reach = max([_REACH, *(1.3 * abs(failure.x or 0) for failure in failures)])
-    x, everything = rounded(np.linspace(-reach, reach, 1601), dtype), np.arange(1601)
-    with quietly():
+    failures = [f for f in report.failures if f.x is not None and abs(f.x) <= _MAX_FAILURE_X]
+    radius = max([_MIN_RADIUS, *(1.3 * abs(failure.x or 0) for failure in failures)])
+    x, everything = rounded(np.linspace(-radius, radius, 1601), dtype), np.arange(1601)
+    with suppressed_warnings():
         subject = subject_of(forward, inputs, backward, dtype)
         context = prepare(subject, Report("", ""), np.random.default_rng(0), strict=False)
         if context is None or not is_elementwise(context, 0):
@@ -38,15 +38,15 @@ def draw(
             return
         points = Points(context, 0, x, np.zeros(x.size, int))
         y = points.values_in(dtype)(everything, x)
-        found = points.judge(points.claimed(everything))
-        error = found.slopes.distance(found.claimed)
+        found = points.judge(points.analytic(everything))
+        error = found.slopes.distance(found.analytic)
 
     figure = Figure(figsize=(8, 8), layout="constrained")
     figure.suptitle(f"{report.function} in {report.dtype}: {report.status}", parse_math=False)
     value, slope, miss = figure.subplots(3, sharex=True)
     value.plot(x, y, color="black")
     slope.plot(x, found.slopes.middle, color="silver", linewidth=5, label="finite differences")
-    slope.plot(x, found.claimed, color="tab:blue", label="backward")
+    slope.plot(x, found.analytic, color="tab:blue", label="backward")
     miss.plot(x, np.where(error > 0, error, np.nan), ".", markersize=3, label="error")
     miss.plot(x, found.allowed, color="silver", label="allowed")
     wrong = found.verdict == pointwise.WRONG

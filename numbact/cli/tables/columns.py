@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from numbact.cli.tables.grid import Grid
+from numbact.cli.tables.parsing import Kind
 from numbact.cli.tables.rows import Rows
-from numbact.cli.tables.spelling import Kind
 from numbact.core.dtypes import Array
 
 
@@ -76,11 +76,11 @@ def _width(grid: Grid, rows: Rows) -> int:
     table = rows.data | rows.headers
     width, lengths = int(grid.extents[table].max()), grid.lengths[table]
     if lengths.min() < width:
-        due = lengths[0] if rows.headers.any() else np.bincount(lengths).argmax()
-        odd = np.argmax(lengths != due)
+        expected = lengths[0] if rows.headers.any() else np.bincount(lengths).argmax()
+        first_bad = np.argmax(lengths != expected)
         raise ValueError(
-            f"row {grid.lines[table][odd]}, column {min(lengths[odd], due) + 1}: "
-            f"the row's length is {lengths[odd]}, and the table's is {due}"
+            f"row {grid.lines[table][first_bad]}, column {min(lengths[first_bad], expected) + 1}: "
+            f"the row's length is {lengths[first_bad]}, and the table's is {expected}"
         )
     return width
 

@@ -9,8 +9,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from numbact.cli.tables import spelling
-from numbact.cli.tables.spelling import Kind
+from numbact.cli.tables import parsing
+from numbact.cli.tables.parsing import Kind
 from numbact.core.dtypes import Array
 
 NO_DELIMITER = "\0"  # never in text, so each line is one cell
@@ -37,7 +37,7 @@ def delimiter_of(text: str) -> str:
 def _separates(delimiter: str, line: str) -> bool:
     """Whether it sets a number apart, as the bar in a name such as a|b does not."""
     cells = line.split(delimiter)
-    return len(cells) > 1 and any(spelling.kind(cell.strip()) is Kind.VALUE for cell in cells)
+    return len(cells) > 1 and any(parsing.kind(cell.strip()) is Kind.VALUE for cell in cells)
 
 
 def lines_of(text: str, delimiter: str) -> Iterator[str]:
@@ -88,7 +88,7 @@ class Grid:
         self.blank_lines = np.asarray(blank_lines)
         self.starts = np.cumsum(self.lengths, dtype=np.int32) - self.lengths
         self.cells = np.fromiter(cells, object, len(cells))
-        self.kinds = np.fromiter(spelling.each(spelling.kind, cells), np.uint8, len(cells))
+        self.kinds = np.fromiter(parsing.cached_map(parsing.kind, cells), np.uint8, len(cells))
         self.columns = np.arange(len(cells), dtype=np.int32) - self.starts.repeat(self.lengths)
         # A row's length without its trailing empty cells.
         self.extents = np.maximum.reduceat((self.columns + 1) * ~self.are(Kind.EMPTY), self.starts)

@@ -7,9 +7,9 @@ from itertools import islice
 import numpy as np
 
 from numbact.cli.npy import MAX_ELEMENTS
-from numbact.cli.tables import columns, rows, spelling
+from numbact.cli.tables import columns, parsing, rows
 from numbact.cli.tables.grid import NO_DELIMITER, Grid, delimiter_of, lines_of
-from numbact.cli.tables.spelling import Kind
+from numbact.cli.tables.parsing import Kind
 from numbact.core.dtypes import Array
 
 _MAX_SPANS = 6
@@ -31,9 +31,9 @@ def read(text: str, choice: str = "") -> tuple[Array, list[str]]:
         raise ValueError(f"has {count:,} cells to read; the limit is {MAX_ELEMENTS:,} elements")
     places = grid.places(found.data, chosen.data)
     cells = grid.cells[places.ravel()]
-    notation = spelling.notation(cells)
+    notation = parsing.notation(cells)
     try:
-        numbers = spelling.each(partial(spelling.number, mark=notation.mark), cells)
+        numbers = parsing.cached_map(partial(parsing.number, mark=notation.mark), cells)
         table = np.fromiter(numbers, float, cells.size).reshape(places.shape)
     except ValueError as error:
         place = places.flat[np.argmax(cells == error.args[0])]
@@ -41,7 +41,7 @@ def read(text: str, choice: str = "") -> tuple[Array, list[str]]:
 
     remarks = [f"data: {_spans('column', chosen.data + 1)}"] if words else []
     remarks += _unread(grid, found, chosen)
-    remarks += spelling.conventions(cells, notation)
+    remarks += parsing.conventions(cells, notation)
     if missing := int(np.count_nonzero(grid.are(Kind.EMPTY)[places])):
         remarks.append(f"{missing:,} empty cell{'s' * (missing > 1)} read as NaN")
     return table[:, 0] if chosen.data.size == 1 else table, remarks
@@ -63,7 +63,7 @@ def _is_one_column(text: str, grid: Grid, found: rows.Rows) -> bool:
     example = None
     for line in map(str.strip, islice(lines_of(text, grid.delimiter), grid.lines[start] - 1, None)):
         if grid.delimiter in line and not line.startswith("#"):
-            if line != line.strip(",") or not spelling.is_number(line, marks):
+            if line != line.strip(",") or not parsing.is_number(line, marks):
                 return False
             example = example or ("." not in line and line)
     if lengths.min() < lengths.max():
@@ -82,7 +82,7 @@ def _is_one_column(text: str, grid: Grid, found: rows.Rows) -> bool:
 def _bad_cell(grid: Grid, place: int, mark: str, *, is_chosen: bool) -> str:
     row, cell = np.searchsorted(grid.starts, place, side="right") - 1, grid.cells[place]
     hint = ""
-    if spelling.is_number(cell):
+    if parsing.is_number(cell):
         hint = f" with the file's decimal mark, {mark!r}"
     elif grid.extents[row] > 1 and not is_chosen:
         hint = "; to leave this column out, choose the others with --columns"

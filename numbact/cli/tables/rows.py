@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from numbact.cli.tables.grid import Grid
-from numbact.cli.tables.spelling import Kind
+from numbact.cli.tables.parsing import Kind
 from numbact.core.dtypes import Array
 
 _SAMPLE_ROWS = 20
@@ -42,9 +42,9 @@ def find(grid: Grid, names: Sequence[str] = ()) -> Rows:
     """A row that holds all of `names` is the header, whatever else it holds."""
     pattern = _pattern(grid)
     comments = _comments(grid, pattern)
-    rows = _divided(grid, pattern, comments, _header(grid, pattern, ~comments))
+    rows = _classify(grid, pattern, comments, _header(grid, pattern, ~comments))
     if names and (named := _row_naming(grid, rows, names)) is not None and rows.data[named]:
-        return _divided(grid, pattern, comments, named)
+        return _classify(grid, pattern, comments, named)
     return rows
 
 
@@ -141,7 +141,7 @@ def _first_data_row(grid: Grid, pattern: _Pattern, live: Array, header: int | No
     return below + _last(is_heading[below:start]) + 1
 
 
-def _divided(grid: Grid, pattern: _Pattern, comments: Array, header: int | None) -> Rows:
+def _classify(grid: Grid, pattern: _Pattern, comments: Array, header: int | None) -> Rows:
     order, is_filled = np.arange(grid.lengths.size, dtype=np.int32), ~comments & (grid.extents > 0)
     start = _first_data_row(grid, pattern, ~comments, header)
     data, heading = is_filled & (order >= start), is_filled & (order < start)

@@ -15,12 +15,12 @@ def check(context: Context, inputs: Sequence[object]) -> None:
         if gradient is None:
             context.note(Finding("unchecked", f"input {position} is taken as a constant", position))
     for position, value in enumerate(inputs):
-        is_claimed = position in subject.given_gradients
+        has_gradient = position in subject.given_gradients
         has_floats = any(map(_holds_floats, _members(value)))
-        if position not in subject.positions and (is_claimed or has_floats):
+        if position not in subject.positions and (has_gradient or has_floats):
             message = f"input {position} is not an array of floats, so its gradient is not checked"
             context.note(Finding("unchecked", message, position))
-            context.report._is_blind |= is_claimed and has_floats
+            context.report._is_blind |= has_gradient and has_floats
 
 
 def _holds_floats(value: object) -> bool:

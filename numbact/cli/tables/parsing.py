@@ -47,7 +47,7 @@ class Notation(NamedTuple):
     is_grouped: bool
 
 
-def each(function: Callable[[str], _T], cells: Iterable[str]) -> Iterable[_T]:
+def cached_map(function: Callable[[str], _T], cells: Iterable[str]) -> Iterable[_T]:
     """`map` with a cache, since the files with the most cells have short ones that repeat."""
     return map(lru_cache(1 << 16)(function), cells)
 
@@ -87,7 +87,7 @@ def _readings(cell: str) -> tuple[Notation, ...]:
 def notation(cells: Iterable[str]) -> Notation:
     """The decimal mark that most cells need. 1,234 and 1.234 need none, and only break a tie."""
     needs, suggests, grouped = Counter[str](), Counter[str](), set[str]()
-    for readings, count in Counter(each(_readings, cells)).items():
+    for readings, count in Counter(cached_map(_readings, cells)).items():
         for mark, is_grouped in readings:
             needs[mark] += count * (len(readings) == 1)
             suggests[mark] += count * (not is_grouped)

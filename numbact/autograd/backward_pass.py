@@ -7,13 +7,13 @@ import numpy as np
 
 from numbact.autograd.checksums import verify
 from numbact.autograd.rules import cast
-from numbact.autograd.summation import RunningSum, sum_to
+from numbact.autograd.summation import PairwiseSum, sum_to
 from numbact.autograd.trace import Node, current, plain, snapshot
 from numbact.autograd.types import Value
 
 
-def sweep(
-    end: Node | None, seed: Value, sources: Sequence[Node], *, release: bool
+def backward_pass(
+    output: Node | None, seed: Value, sources: Sequence[Node], *, release: bool
 ) -> list[Value | None]:
     """The gradient at each source, or None. With `release`, a step's values are freed once used.
 
@@ -22,10 +22,10 @@ def sweep(
     found: dict[Node, Value | None] = dict.fromkeys(sources)
     # The branch not taken of a `where` may overflow.
     with np.errstate(all="ignore"):
-        gradients = {} if end is None else {end: RunningSum(cast(seed, end.fmt.compute))}
-        youngest_first = [(-node.birth, node) for node in gradients]
-        while youngest_first:
-            _, node = heappop(youngest_first)
+        gradients = {} if output is None else {output: PairwiseSum(cast(seed, output.fmt.compute))}
+        heap = [(-node.sequence_number, node) for node in gradients]
+        while heap:
+            _, node = heappop(heap)
             gradient = gradients.pop(node).total()
             if node in found:
                 found[node] = gradient
@@ -33,10 +33,10 @@ def sweep(
                 if parent in gradients:
                     gradients[parent].add(part)
                 else:
-                    gradients[parent] = RunningSum(part)
-                    heappush(youngest_first, (-parent.birth, parent))
-        taken = {id(plain(seed))}
-        return [_own(found[source], source, taken) for source in sources]
+                    gradients[parent] = PairwiseSum(part)
+                    heappush(heap, (-parent.sequence_number, parent))
+        used_ids = {id(plain(seed))}
+        return [_as_output(found[source], source, used_ids) for source in sources]
 
 
 def _pull_back(node: Node, gradient: Value, release: bool) -> list[tuple[Node, Value]]:
@@ -56,14 +56,14 @@ def _pull_back(node: Node, gradient: Value, release: bool) -> list[tuple[Node, V
     ]
 
 
-def _own(gradient: Value | None, source: Node, taken: set[int]) -> Value | None:
+def _as_output(gradient: Value | None, source: Node, used_ids: set[int]) -> Value | None:
     """`gradient` in the source's dtype, and in memory that nothing else refers to."""
     if gradient is None:
         return None
     result: Value = cast(current(gradient), source.fmt.dtype)
     if not source.shape:
         return result[()]
-    if (array := plain(result)).base is not None or id(array) in taken:
+    if (array := plain(result)).base is not None or id(array) in used_ids:
         result = result.copy()
-    taken.add(id(plain(result)))
+    used_ids.add(id(plain(result)))
     return snapshot(result)
