@@ -34,16 +34,18 @@ def _power_base_gradient(g: Value, a: Value, b: Operand) -> Value | None:
 
 
 def _times_exp(g: Value, exp_x: Value) -> Value:
-    # An exponential that overflowed where nothing depends on it, as in 1/(1 + exp(−x)), is no NaN.
+    # Where exp(x) has overflowed but its gradient is 0, as in 1/(1 + exp(−x)), return 0 and not
+    # 0·inf, which is NaN.
     return g * np.where((g == 0) & np.isinf(exp_x), 0, exp_x)
 
 
 def nan_where(is_nan: Mask, g: Value) -> Value:
-    """g, or NaN where a maximum or minimum is NaN and something depends on it."""
+    """g, with NaN where a maximum or minimum is NaN and its gradient is not 0."""
     return g * np.where(is_nan & (g != 0), np.nan, 1).astype(g.dtype)
 
 
 def _extremum_gradient(g: Value, is_selected: Mask, is_rejected: Mask, is_tied: Mask) -> Value:
+    """The gradient of one operand of a maximum or minimum. A tie gives it half."""
     g = nan_where(~(is_selected | is_rejected | is_tied), g)
     return np.where(is_rejected, 0, np.where(is_tied, g / 2, g))
 
@@ -92,7 +94,7 @@ def _register_nondifferentiable(function: Callable[..., object]) -> None:
 for _ufunc in _RULES:
     _register_ufunc(_ufunc)
 
-# These only look at a value. Their results have no gradient to lose.
+# These only inspect a value. Their results are not differentiable, so they run on plain arrays.
 for _function in (
     *(np.less, np.less_equal, np.equal, np.greater, np.greater_equal, np.not_equal),
     *(np.isnan, np.isinf, np.isfinite, np.argmax, np.argmin),
@@ -123,7 +125,8 @@ def matmul(a: Value, b: Value) -> Value:
     a, b = as_array(a), as_array(b)
     if b.ndim == 1:
         column = matmul(a, b[:, None])
-        return snapshot(column[0] if a.ndim == 1 else column[..., 0])  # it is no view in NumPy
+        # NumPy's result is not a view.
+        return snapshot(column[0] if a.ndim == 1 else column[..., 0])
     if a.ndim == 1:
         return snapshot(matmul(a[None], b)[..., 0, :])
     return apply(_matrix_product, _MATRIX_PRODUCT, a, b)

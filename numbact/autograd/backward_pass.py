@@ -1,4 +1,4 @@
-"""The backward sweep: from a result's gradient to those of the values that it came from."""
+"""The backward pass: from the gradient of a result to the gradients of its inputs."""
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
@@ -15,12 +15,13 @@ from numbact.autograd.types import Value
 def backward_pass(
     output: Node | None, seed: Value, sources: Sequence[Node], *, release: bool
 ) -> list[Value | None]:
-    """The gradient at each source, or None. With `release`, a step's values are freed once used.
+    """The gradient at each source, or None where `output` does not depend on it.
 
-    The rules are ordinary array code, so any earlier tape that is still live records them.
+    With `release`, each step's saved values are freed once they are used. The rules are ordinary
+    array code, so an earlier tape that is still live records them, which gives higher orders.
     """
     found: dict[Node, Value | None] = dict.fromkeys(sources)
-    # The branch not taken of a `where` may overflow.
+    # Suppress warnings, because the branch of a `where` that was not taken may overflow.
     with np.errstate(all="ignore"):
         gradients = {} if output is None else {output: PairwiseSum(cast(seed, output.fmt.compute))}
         heap = [(-node.sequence_number, node) for node in gradients]
@@ -48,7 +49,7 @@ def _pull_back(node: Node, gradient: Value, release: bool) -> list[tuple[Node, V
     if release:
         node.step, node.parents = None, ()
     parts = pullback(gradient, result, operands, positions)
-    # Gradients of 16-bit values stay in float32 until the sweep is over, and so round once.
+    # Gradients of 16-bit values stay in float32 until the end, so they are rounded only once.
     return [
         (parent, cast(sum_to(part, parent.shape), parent.fmt.compute))
         for parent, part in zip(parents, parts, strict=True)

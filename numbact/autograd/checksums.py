@@ -7,16 +7,17 @@ import numpy as np
 
 from numbact.core.dtypes import Array
 
-# Up to this many elements an array is read whole. Of a larger one, only the sample is.
+# An array of up to WHOLE_SIZE elements is checksummed whole. For a larger one, only SAMPLE_SIZE
+# elements are read, which bounds the cost of recording an operation.
 WHOLE_SIZE = 4096
 SAMPLE_SIZE = 256
 
 
 @lru_cache(256)
 def _sample(size: int) -> Array:
-    """Flat positions: both ends, and one at random from each of many equal stretches.
+    """Flat indices to read: both ends, and a random one from each of many equal intervals.
 
-    Evenly spaced ones could all fall in a single column.
+    Evenly spaced indices could all fall in a single column.
     """
     edges = np.linspace(0, size, SAMPLE_SIZE - 1, dtype=np.intp)
     return np.concatenate(

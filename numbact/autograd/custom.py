@@ -1,4 +1,4 @@
-"""Users' own operations."""
+"""`primitive`, which puts a user's own forward and backward on the tape."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -45,7 +45,7 @@ def primitive(
         if not any(map(_is_watched, inputs)):
             return forward(*map(current, inputs), **keywords)
 
-        # Before the forward runs, because it may write to its own inputs.
+        # Take the checksums before the forward runs, because it may write to its inputs.
         checksums = _checksums([each for each in inputs if _is_watched(each)])
         raw_result = None
 
@@ -75,7 +75,8 @@ def primitive(
         dtype, options = y.dtype, _copied(keywords)
         constants = {n: _copied(v) for n, v in enumerate(inputs) if not isinstance(v, Traced)}
         checksums += _checksums([constants, options])
-        # A forward that was given plain arrays might have passed their labels on.
+        # The forward only saw plain arrays. Off the tape, it might have passed the inputs' pandas
+        # or xarray labels on to its result.
         same_shape = [each for each in inputs if _is_watched(each) and each.shape == y.shape]
         label(
             y,
@@ -91,7 +92,7 @@ def primitive(
 
 
 def _copied(value: Tree) -> Tree:
-    """Lists, dicts and sets as they are now, with the same arrays in them."""
+    """Copy nested lists, dicts and sets, but not the arrays in them."""
     if not isinstance(value, list | dict | set):
         return tuple(map(_copied, value)) if type(value) is tuple else value
     copied = copy.copy(value)
@@ -102,7 +103,7 @@ def _copied(value: Tree) -> Tree:
 
 
 def _checksums(tree: Tree) -> list[tuple[object, int]]:
-    """Of the arrays on the host that a backward may read."""
+    """Checksums of the host arrays in `tree`, which a backward may read later."""
     arrays = [
         each
         for each in map(plain, leaves(tree))
@@ -116,7 +117,7 @@ def _is_watched(value: object) -> bool:
 
 
 def _contiguous_copy(grad: Value) -> Value:
-    """The sweep shares gradients and passes broadcast views. A user's code gets one of its own."""
+    """A copy for the user's code, because gradients may be shared or be broadcast views."""
     return grad.copy() if _is_watched(grad) else namespace(grad).array(grad, order="C")
 
 
@@ -142,5 +143,6 @@ def _checked_gradient(name: str, part: object, operand: Value, y: Value) -> Valu
             f"the backward of {name} must return a gradient of its input's shape, "
             f"{operand.shape}; got {part.shape}"
         )
-    # As a view, so that the sweep copies it before handing it out: it may be one of the inputs.
+    # It may be one of the inputs. Return a view, which the backward pass copies before it hands it
+    # to the user.
     return part[...]

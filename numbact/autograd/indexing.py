@@ -22,7 +22,7 @@ def _is_integer_like(part: ArrayLike) -> TypeGuard[SupportsIndex]:
 
 
 def _frozen_part(part: IndexPart | ArrayLike) -> IndexPart:
-    """A part of an index as it is now, with the same meaning to NumPy."""
+    """A copy of one part of an index, which later changes to the original cannot affect."""
     if isinstance(part, int | np.integer | EllipsisType | None):
         return part
     if isinstance(part, slice):
@@ -57,7 +57,7 @@ def _has_axes(part: IndexPart) -> TypeGuard[Array]:
 
 
 def _has_few_repeats(index: Index) -> bool:
-    """Whether it is cheap to see that no place is named more than a few times."""
+    """Whether a cheap test shows that no element is indexed more than a few times."""
     arrays = [part for part in index if _has_axes(part) and part.dtype != bool]
     count = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
     return count <= MAX_SEQUENTIAL_TERMS or any(
@@ -82,10 +82,10 @@ def _scatter(values: Value, index: Index, shape: Shape) -> Value:
 
 
 def assign(a: Value, index: Index, values: Operand) -> Value:
-    """A copy of `a`, laid out like it, with `values` at `index`, which names no place twice."""
+    """A copy of `a` in the same layout, with `values` at `index`, which has no duplicates."""
 
     def assigned(array: Array, values: Array | float) -> Array:
-        # As an array, so that a scalar can be written to.
+        # `[...]` turns a NumPy scalar into an array, which can be written to.
         result = array[...].copy("K")
         result[index] = values
         return result

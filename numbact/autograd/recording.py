@@ -1,4 +1,4 @@
-"""One tape's record, as both `Tape` and the function transforms use it."""
+"""The steps that `Tape` and the function transforms share: watch, seed and differentiate."""
 
 from typing import cast
 
@@ -26,7 +26,7 @@ from numbact.core.operands import check_broadcast, check_real, format_of, namesp
 
 
 def as_real(name: str, value: object) -> Value:
-    """A watched value, or an array in one of the four floating-point types."""
+    """`value` unchanged if it is watched, and otherwise as a floating-point array."""
     if isinstance(value := current(value), Variable):
         return value
     array = real_array(name, value) if namespace(value) is np else cast(Array, value)  # or CuPy's
@@ -35,6 +35,8 @@ def as_real(name: str, value: object) -> Value:
 
 
 def watch(trace: Trace, tree: Tree) -> Tree:
+    """Wrap each leaf of `tree` in a Variable of this tape."""
+
     def watch_leaf(leaf: Tree) -> Value:
         refuse_unknown(leaf)
         value = as_real("a watched value", leaf)
@@ -52,7 +54,7 @@ def watch(trace: Trace, tree: Tree) -> Tree:
 
 
 def unwrap_output(trace: Trace, y: object) -> tuple[Value, Node | None]:
-    """y as earlier tapes see it, and its place on this one, if it has any."""
+    """Remove this tape's wrapper from y. Returns the inner value and its node, if it has one."""
     y = latest(y)
     refuse_stale(trace, [y])
     while isinstance(y, Traced) and y._trace.level > trace.level:
@@ -68,6 +70,7 @@ def unwrap_output(trace: Trace, y: object) -> tuple[Value, Node | None]:
 
 
 def seed_for(y: Value, grad: object) -> Value:
+    """The gradient of y that starts the backward pass: `grad` broadcast to y, or 1."""
     arrays = namespace(plain(y))
     if grad is None:
         if y.shape:
@@ -86,6 +89,7 @@ def seed_for(y: Value, grad: object) -> Value:
 
 
 def gradients(output: Node | None, seed: Value, sources: Tree, *, release: bool) -> Tree:
+    """The gradients in the structure of `sources`, with zeros for a source that was not used."""
     watched = leaves(sources)
     found = backward_pass(output, seed, [source._node for source in watched], release=release)
     for number, source in enumerate(watched):

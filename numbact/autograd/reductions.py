@@ -17,8 +17,8 @@ Axis = int | Sequence[int] | None
 
 
 def _axes(x: Value, axis: Axis) -> tuple[Shape, Shape]:
-    """The axes to reduce, and the result's shape with them kept."""
-    if axis is None or (not x.ndim and axis in (0, -1)):  # NumPy allows these of a scalar
+    """The axes to reduce, and the shape that the result has with keepdims=True."""
+    if axis is None or (not x.ndim and axis in (0, -1)):  # NumPy allows these for a scalar
         axes = tuple(range(x.ndim))
     else:
         axes = normalize_axis_tuple(axis, x.ndim)

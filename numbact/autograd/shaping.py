@@ -42,7 +42,7 @@ def reshape(a: Value, shape: ShapeLike, order: ReshapeOrder = "C", **rest: objec
 
 
 def _lengths(shape: ShapeLike) -> Shape:
-    """A shape as it is now, because a view is taken again after an update."""
+    """Copy a shape, because a view is recomputed after an update and a list may have changed."""
     return tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
 
 

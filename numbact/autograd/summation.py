@@ -1,4 +1,4 @@
-"""Sums of gradients whose error does not grow with the number of terms, as a plain loop's does."""
+"""Accurate sums of gradients. The error of a plain loop grows with the number of terms."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from numbact.autograd.types import Index, Value
 from numbact.core.dtypes import Array, Shape
 from numbact.core.operands import namespace
 
-# So few terms may be added one after another.
+# Up to this many terms are added in a plain loop, whose error is then small.
 MAX_SEQUENTIAL_TERMS = 8
 
 
@@ -67,7 +67,7 @@ def sum_to(value: Value, shape: Shape) -> Value:
 
 
 def sum_at(values: Array, index: Index, shape: Shape, *, has_few_terms: bool) -> Array:
-    """Zeros of `shape`, with plain `values` added at `index`, which may name a place many times."""
+    """Zeros of `shape`, with the plain `values` added at `index`, which may have duplicates."""
     arrays = namespace(values)
 
     def added(terms: Array) -> Array:
@@ -79,8 +79,9 @@ def sum_at(values: Array, index: Index, shape: Shape, *, has_few_terms: bool) ->
         return added(values)
     if values.dtype != np.float64:
         return added(values.astype(np.float64)).astype(values.dtype)
-    # Rounded to the last place of a number above their place's total, terms add up without error.
-    # What the rounding took off is too small for its own errors to matter.
+    # Split each term into a high and a low part. The high parts are multiples of one ULP of a bound
+    # on their element's total, so they add up exactly. The low parts are too small for their
+    # rounding errors to matter.
     bound = 4 * added(np.abs(values))[index]
     is_finite = np.isfinite(bound)
     high = np.where(is_finite, (values + bound) - bound, values)

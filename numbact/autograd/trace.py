@@ -1,8 +1,9 @@
-"""Tracing: values that remember how they were computed.
+"""Tracing: values that record how they were computed.
 
-Each tape is a `Trace`, and a later one is an inner one. A value that several tapes watch is
-wrapped once for each, the innermost tape outside. An operation unwraps that tape's operands and
-calls itself, so every tape records it, and none mistakes another's variables for its own.
+Each tape is a `Trace`, and a tape that is entered later is nested inside the earlier ones. A value
+that several tapes watch has one wrapper for each, and the innermost tape's wrapper is on the
+outside. `apply` removes that wrapper and calls itself. So every tape records the operation, and
+none mistakes another tape's variables for its own.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -28,7 +29,8 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 # A gradient may still have the result's shape, and None stands for zero.
 Pullback = Callable[[Value, Value, Sequence[Value], Sequence[int]], Gradients]
 
-# (the pullback, the result, the operands, the watched positions, the arrays read with checksums)
+# What a node saves for the backward pass: (the pullback, the result, the operands, the positions of
+# the watched operands, each array that the pullback reads with its checksum).
 Step = tuple[Pullback, Value, Sequence[Value], Sequence[int], Sequence[tuple[Array, int]]]
 
 RESULT = -1
@@ -37,23 +39,25 @@ _counter = count()
 
 
 class Rule(NamedTuple):
-    """How to differentiate an operation. What the pullback does not read reaches it as None."""
+    """How to differentiate an operation. Values that it does not read are passed as None."""
 
     pullback: Pullback
-    # From the watched positions, those of the operands that it reads, and perhaps RESULT.
-    # Without this it reads every operand.
+    # Maps the positions of the watched operands to those of the values that the pullback reads,
+    # where RESULT stands for the result. By default it reads every operand.
     reads: Callable[[Sequence[int]], Iterable[int]] | None = None
 
 
 class Trace:
+    """The state of one tape. A higher `level` is a more deeply nested tape."""
+
     __slots__ = ("is_live", "is_open", "level", "stale")
 
     def __init__(self) -> None:
         self.level = next(_counter)
         self.is_open = True  # its with block, or the function being differentiated, is running
-        self.is_live = True  # it records
-        # Arrays that NumPy would have overwritten, and that the tape left as they were.
-        # They are listed under the id of the memory's owner.
+        self.is_live = True  # it still records operations
+        # Arrays that an in-place update would have overwritten in NumPy. The tape left them
+        # unchanged, so using one is an error. The key is the id of the object that owns the memory.
         self.stale: dict[int, list[Array]] = {}
 
     def finish(self) -> None:
@@ -66,7 +70,7 @@ class Trace:
 
 
 class Node:
-    """A result's place in the graph. It is younger than its parents, which orders the sweep."""
+    """A node of the graph. Its sequence number is above its parents', a topological order."""
 
     __slots__ = ("fmt", "parents", "sequence_number", "shape", "step")
 
@@ -86,13 +90,13 @@ class Traced:
     """
 
     __slots__ = ("_inner", "_is_number", "_labels", "_node", "_trace", "_view")
-    # What each NumPy function does with such values. The modules of rules fill it.
+    # The tape's version of each NumPy function. The rule modules fill it through `implements`.
     _operations: ClassVar[dict[object, Callable[..., object]]] = {}
 
     def __init__(self, inner: Value, trace: Trace, node: Node) -> None:
         self._inner, self._trace, self._node = inner, trace, node
         self._view: View | None = None
-        # The pandas or xarray object that it would be off the tape.
+        # The pandas or xarray object that this value would be without the tape.
         self._labels: pd.Series | pd.DataFrame | xr.DataArray | None = None
         self._is_number = False  # a number was watched, which `inner` holds as an array
 
@@ -110,7 +114,7 @@ def latest(value: Value | Traced) -> Value: ...
 @overload
 def latest(value: object) -> object: ...
 def latest(value: object) -> object:
-    """`value` after every update in place of it, its aliases or its views."""
+    """The present value, after all in-place updates of it, its aliases and its views."""
     if isinstance(value, Traced) and (view := value._view) is not None and view.storage.version:
         return view.read()
     return value
@@ -121,7 +125,7 @@ def plain(value: Value | Traced) -> Array: ...
 @overload
 def plain(value: object) -> object: ...
 def plain(value: object) -> object:
-    """`value` as no tape sees it."""
+    """The present value without any tape's wrapper."""
     value = latest(value)
     while isinstance(value, Traced):
         value = value._inner
@@ -145,7 +149,7 @@ def snapshot(value: Value | Traced) -> Value: ...
 @overload
 def snapshot(value: object) -> object: ...
 def snapshot(value: object) -> object:
-    """The present value, in a wrapper of its own that no update of `value` reaches."""
+    """The present value in a new wrapper, which later in-place updates do not affect."""
     value = latest(value)
     if not isinstance(value, Traced):
         return value
@@ -153,7 +157,7 @@ def snapshot(value: object) -> object:
 
 
 def apply(forward: Callable[..., Value], rule: Rule, *operands: Operand | None) -> Value:
-    """`forward` on the plain operands, recorded on every tape that watches one of them."""
+    """Run `forward` on the plain operands, and record it on each tape that watches one."""
     values, innermost = list(operands), None
     for position, value in enumerate(operands):
         if isinstance(value, Traced):
@@ -194,7 +198,8 @@ def _step(rule: Rule, result: Value, operands: list[Operand | None], positions: 
         array = kept[position] = values[position]
         if isinstance(array, Traced):
             array = plain(array)
-        # A number cannot change, and reading a device's array would wait for the device.
+        # Only host arrays get a checksum. A number cannot change, and reading a device array would
+        # wait for the device.
         if isinstance(array, np.ndarray):
             checksums.append((array, checksum(array)))
     # A pullback is typed for the values that it reads. It never touches the None of the others.
@@ -214,6 +219,7 @@ def _owner(array: object) -> int:
 
 
 def refuse_stale(trace: Trace, values: Iterable[object]) -> None:
+    """Raise if a value shares memory with an array that an in-place update has made stale."""
     arrays = [array for array in map(plain, values) if hasattr(array, "strides")]
     if any(overlap(a, stale) for a in arrays for stale in trace.stale.get(_owner(a), ())):
         raise TypeError(

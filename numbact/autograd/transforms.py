@@ -15,14 +15,14 @@ Function = Callable[..., object]
 
 
 def _record(f: Function, tree: Tree, others: Tree = ()) -> tuple[Value, Node | None, Tree]:
-    """Run f on the watched tree: (y, its place on the tape, the watched tree).
+    """Watch `tree` and run f on it. Returns y, its node and the watched tree.
 
-    `others` are arguments that f uses unwatched.
+    `others` are the arguments that f uses without their being watched.
     """
     trace = Trace()
     try:
         watched = recording.watch(trace, tree)
-        # f gets lists and dicts of its own, as it may change them.
+        # Pass f copies of the lists and dicts, because it may change them.
         y, output = recording.unwrap_output(trace, f(*map_leaves(lambda leaf: leaf, watched)))
         if trace.stale:
             refuse_stale(trace, leaves(others))
@@ -117,5 +117,5 @@ def vjp(f: Function, *arguments: object) -> tuple[Tree, Callable[..., Tree]]:
     def pullback(grad: object = None) -> Tree:
         return recording.gradients(output, recording.seed_for(y, grad), watched, release=False)
 
-    # The record needs y as it is, whatever the caller does with it.
+    # Return a copy, because the pullback needs y and the caller may change it.
     return y.copy() if y.shape else y, pullback

@@ -1,4 +1,4 @@
-"""Augmented assignment: `x += y` and its kin, as NumPy does them."""
+"""Augmented assignment, such as `x += y`, with NumPy's semantics."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -20,12 +20,13 @@ def update(
 ) -> Value:
     """Give the target, its aliases and its views the value of `binary(target, other)`.
 
-    It returns a new alias, so that as the source of a gradient the target is still the old value.
+    The result is a new alias. So when `target` itself is the source of a gradient, it still stands
+    for the old value.
     """
     view = view_of(target)
     if not view.is_writable:
         raise ValueError("a broadcast value is read-only: write x = x + y in place of x += y")
-    # A step that kept a view would keep this whole version of the storage.
+    # Copy a view first: a step that saved it would keep the whole old array alive.
     result = binary(target if view.origin is None else target.copy("K"), other)
     if result.shape != target.shape:
         raise ValueError(

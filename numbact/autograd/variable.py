@@ -1,4 +1,4 @@
-"""What a watched value looks like to Python and to NumPy."""
+"""`Variable`: the operators, methods and NumPy protocols of a watched value."""
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -40,7 +40,7 @@ def _without_rule(ufunc: np.ufunc) -> Callable[..., object]:
 
 
 def _in_place(binary: Callable[[Value, object], "Variable"]) -> Callable[..., Value]:
-    # A number has no operators in place, so Python binds the name to a new one.
+    # Numbers are immutable. NotImplemented makes Python compute `x = x + y` instead.
     return lambda self, other: NotImplemented if is_number(self) else update(self, binary, other)
 
 
@@ -229,7 +229,7 @@ def _off_tape(
     arguments: Sequence[object],
     keywords: Mapping[str, object],
 ) -> object:
-    """Run a function that has no rule, which only values of finished tapes may enter."""
+    """Run a function that has no rule. It raises if a live tape watches an argument."""
 
     def unwrap(value: object) -> object:
         if isinstance(value, list | tuple):

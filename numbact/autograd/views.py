@@ -1,7 +1,7 @@
-"""Which watched values NumPy would keep in the same memory.
+"""Track which watched values would share memory in NumPy, so that in-place updates reach them.
 
-The tape never writes to an array. An update in place gives a `Storage` a new value, and each of its
-views is taken again from that value when it is next read.
+The tape never writes to an array. An in-place update gives a `Storage` a new value, and each of its
+views is recomputed from that value when it is next read.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class Storage:
 
     def __init__(self, value: Value) -> None:
         self.value, self.version = value, 0
-        # The tapes that may meet this memory in an array that is not one of its views.
+        # The tapes on which an array that is not one of the views may share this memory.
         self.aliased_on: set[Trace] = set()
 
     def write(self, value: Value) -> None:
@@ -30,7 +30,7 @@ class Storage:
 
 
 class View:
-    """A way to take a value from a storage: a step from another view, or else the whole."""
+    """How to compute a value from a storage: an operation on a parent view, or the whole array."""
 
     __slots__ = ("is_writable", "layout", "origin", "storage", "value", "version")
 
@@ -76,7 +76,7 @@ def view_of(value: Traced) -> View:
 
 
 def is_outdated_view(value: Traced) -> bool:
-    """Whether it has since been taken again, so that later uses do not pass through its node."""
+    """Whether this view was recomputed after an update, so that later uses bypass its node."""
     view = value._view
     if view is None or view.origin is None:
         return False
@@ -92,7 +92,7 @@ def is_number(value: object) -> bool:
 
 
 def mark_aliased(trace: Trace, *values: object) -> None:
-    """Note that these have the same memory, so that after an update of one the others raise."""
+    """Record that these share memory, so that after one is updated, using another raises."""
     for value in values:
         if isinstance(value, Traced) and not is_number(value):
             aliased_on = view_of(value).storage.aliased_on

@@ -1,4 +1,4 @@
-"""Work on a large array a piece at a time, so that the temporaries stay small."""
+"""Split a large array into chunks, so that the temporaries stay small."""
 
 _SIZE = 1 << 14  # large enough to amortise NumPy's cost for a call, small enough for the cache
 

@@ -1,4 +1,4 @@
-"""What the parts of one check share."""
+"""The state that the parts of one check share, and how they add to its report."""
 
 from dataclasses import dataclass, field, replace
 
@@ -27,7 +27,10 @@ def random_signs(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
 
 
 def signed_grad(shape: tuple[int, ...], dtype: DType, rng: np.random.Generator) -> Array:
-    """Never near ±1, and negative in its first element, so that no misuse of it goes unseen."""
+    """A random `grad` that shows up a backward that ignores it, squares it or drops its sign.
+
+    No element is near ±1, and the first is negative.
+    """
     grad = np.asarray(rng.uniform(*_GRAD_SIZES, shape))
     np.reciprocal(grad, out=grad, where=random_signs(shape, rng) < 0)
     grad *= random_signs(shape, rng)
@@ -41,12 +44,12 @@ class Context:
     report: Report
     rng: np.random.Generator
     is_strict: bool
-    prefix: str  # of every message
+    prefix: str  # starts every message
     grad: Array
     y: Array  # in the dtype that the forward gave
     gradients: list[Array | None]
-    call_dtype: DType  # the forward is differenced on inputs of this dtype
-    precision: DType  # and then computes in this one
+    call_dtype: DType  # finite differences call the forward with inputs of this dtype
+    precision: DType  # the dtype that the forward then computes in
     kinks: list[float] = field(default_factory=list)
     expected: dict[float, float] = field(default_factory=dict)
 
@@ -57,7 +60,7 @@ class Context:
         self.report.notes.append(replace(finding, message=self.prefix + finding.message))
 
     def warn(self, finding: Finding) -> None:
-        """A note that `strict` makes a failure."""
+        """Add a note, or a failure if the check is strict."""
         (self.fail if self.is_strict else self.note)(finding)
 
     def index(self, input_index: int, entry: int) -> tuple[int, ...]:
@@ -87,10 +90,11 @@ class Context:
     def count(
         self, detectable: Array, skipped: int, probes: int = 0, unresolved_probes: int = 0
     ) -> None:
-        """Add one input's points to the report.
+        """Add one input's counts and resolution to the report.
 
-        `detectable` holds, for each of the user's entries inside the domain, the relative error
-        that would have failed there: 0 where none needs to, and infinity where none might have.
+        `detectable` has a value for each of the user's entries inside the domain: the smallest
+        relative error that is sure to fail there. It is 0 where a relative error does not apply,
+        and infinity where any error might pass.
         """
         report, is_checked = (
             self.report,
@@ -106,7 +110,7 @@ class Context:
             report.resolution = max(report.resolution or 0, resolution.rounded_up(coarsest))
 
     def cause(self, input_index: int, got: Array, expected: Array) -> str | None:
-        """The likely cause of wrong gradients of one input, where it is plain."""
+        """The likely cause of one input's wrong gradient, if the errors show a clear pattern."""
         subject, usual = self.subject, self.gradients[input_index]
         assert usual is not None
 

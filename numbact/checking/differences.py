@@ -1,4 +1,4 @@
-"""Slopes by finite differences: from both sides, at ever smaller steps, each with its error."""
+"""Numerical slopes: one-sided finite differences at shrinking steps, with error estimates."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -53,13 +53,13 @@ _MIN_SIGNAL_TO_NOISE = 100  # anything closer to the function's own range is the
 
 @dataclass(frozen=True)
 class Lines:
-    """Functions of one variable, each to be differenced at its own point."""
+    """A batch of functions of one variable, called lines. Line i is differentiated at `x[i]`."""
 
     x: Array
-    # (numbers of lines, a position for each) -> their values in float64, NaN outside the domain
+    # (indices of lines, a point for each) -> their values in float64, NaN outside the domain
     values: Callable[[Array, Array], Array]
     precision: DType  # in which the values are computed
-    magnitude: float = 0.0  # of terms that were rounded, where the values do not show it
+    magnitude: float = 0.0  # the size of any terms that cancel in the values
 
     def subset(self, chosen: Array, x: Array | None = None) -> "Lines":
         """Some of the lines, at their own points or at others."""
@@ -83,7 +83,7 @@ class Slopes:
     curvature: Array
     is_jump: Array
     step: Array
-    residual: Array  # how far the values lie from a cubic, on the smoother side
+    residual: Array  # the fourth difference, on the smoother side
 
     @classmethod
     def unknown(cls, count: int) -> Self:
@@ -114,19 +114,19 @@ class Slopes:
         return np.asarray(np.abs(self.left - self.right) > _CLEAR_KINK * self.error)
 
     def distance(self, analytic: Array) -> Array:
-        """How far each claimed slope is outside."""
+        """How far each analytic slope lies outside [low, high]."""
         return np.asarray(np.maximum(np.maximum(self.low - analytic, analytic - self.high), 0))
 
     def max_distance(self, analytic: Array) -> Array:
-        """How far each claimed slope is from the further end."""
+        """How far each analytic slope is from the further of `low` and `high`."""
         return np.asarray(np.maximum(self.high - analytic, analytic - self.low))
 
     def noise_error(self, noise: Array | float) -> Array:
-        """What so much more noise in the forward would add to each error."""
+        """How much this noise in the forward would add to the error of each slope."""
         return np.asarray(_NOISE_GAIN * noise / self.step)
 
     def gap(self, other: "Slopes") -> Array:
-        """How far the two are apart, beyond their errors, on the side where that is further."""
+        """How far two estimates differ beyond their errors, on the side where they differ more."""
         left = np.abs(self.left - other.left) - self.left_error - other.left_error
         right = np.abs(self.right - other.right) - self.right_error - other.right_error
         both = np.maximum(self.low - other.high, other.low - self.high)
@@ -141,16 +141,16 @@ def estimate(
     *,
     stop_early: bool = False,
 ) -> Slopes:
-    """The slopes, refined until they confirm `analytic` to within `slack`, or can get no better.
+    """Shrink the step until each slope confirms `analytic` within `slack`, or stops improving.
 
-    `noise` is the forward's, where it has been measured. `stop_early` also stops at the first
-    estimate that refutes the claim, which is enough for a search.
+    `noise` is the forward's rounding noise, if it has been measured. `stop_early` also stops at the
+    first estimate that refutes `analytic`, which is enough for a search.
     """
     x, precision = lines.x, lines.precision
     active, best = np.arange(x.size), Slopes.unknown(x.size)
     centre, ulp = lines.values(active, x), spacing(x, precision)
-    # What one rounding of x does, over two, since a product can round one away. The smaller side,
-    # because the other may hold a jump.
+    # The change in f over one ULP of x. It is measured over two, because a product can round a
+    # single one away. The smaller side is used, because the other may hold a jump.
     beside = (lines.values(active, x + sign * ulp) for sign in (-2, 2))
     jitter = np.fmin(*(np.abs(value - centre) for value in beside)) / 2
     floor = np.full(x.size, epsilon(precision) * lines.magnitude + smallest(precision))
@@ -162,7 +162,7 @@ def estimate(
     step = _STEP_SCALE * first * np.maximum(np.abs(x), 1)
     is_corroborated = np.zeros(x.size, bool)  # two steps smaller than x have agreed
     for level in range(_LEVELS):
-        if level == _LEVELS_AT_UNIT_SCALE:  # what is still open has features as small as x
+        if level == _LEVELS_AT_UNIT_SCALE:  # the lines that remain may have features as small as x
             step = np.where(x == 0, step, np.minimum(step, _STEP_SCALE * first * np.abs(x)))
         active = active[(step[active] >= ulp[active]) & np.isfinite(centre[active])]
         if not active.size:
@@ -174,12 +174,14 @@ def estimate(
             lines.subset(active), exact_step, centre[active], jitter[active], floor[active]
         )
         gap = new.gap(old)
-        # Where two steps disagree the smaller is right: the larger one stepped over something.
-        # Unless the smaller has only found a flat stretch between two roundings, as in log(1 + t).
+        # Where two steps disagree, trust the smaller: the larger one stepped over a feature. The
+        # exception is a smaller step that fits on one flat stair of a rounded function, such as
+        # log(1 + t) for tiny t.
         stair = _STAIR * epsilon(precision) * np.maximum(size, 1)
         is_on_stair = is_corroborated[active] & (gap > 0) & (gap * exact_step <= stair)
         is_on_stair &= size < _FAR
-        # A smooth function looks smoother from closer. If not, that is noise or missed detail.
+        # A smooth function has a smaller residual at a smaller step. A larger one means noise, or
+        # detail that the last step missed.
         is_rougher = new.residual > _CLEAR_DETAIL * (old.residual + rounding[active])
         is_refuted = (gap > 0) | (is_rougher & (noise is not None))
         is_better = ((new.width < old.width) | is_refuted) & ~is_on_stair
@@ -203,7 +205,7 @@ def estimate(
 
 
 def _extend_trend(new: Slopes, old: Slopes, chosen: Array) -> None:
-    """Widen estimates that still drift to where they are heading, as those of x**1.5 do at 0.
+    """Widen estimates that converge slowly, such as those of x**1.5 at 0, to cover their limit.
 
     They approach the slope as a power of the step, and their errors shrink at the same rate.
     """
@@ -217,6 +219,7 @@ def _extend_trend(new: Slopes, old: Slopes, chosen: Array) -> None:
 
 
 def _at_step(lines: Lines, step: Array, centre: Array, jitter: Array, floor: Array) -> Slopes:
+    """Estimate each slope from both sides with one step size."""
     indices, sides = np.arange(step.size), []
     for sign in (-1, 1):
         further = [
@@ -231,13 +234,13 @@ def _at_step(lines: Lines, step: Array, centre: Array, jitter: Array, floor: Arr
         ) / step
         power = np.frexp(max_rise)[1]  # scaled exactly, the sum neither overflows nor underflows
         slope = sign * (_ONE_SIDED @ np.ldexp(rises, -power)) / np.ldexp(step, -power)
-        # A step as small as x's own rounding is noise, as in x − tanh x.
+        # A rise no larger than the rounding of x is noise and not a jump, as in x − tanh x.
         beyond = np.abs(np.diff(rises[1:], axis=0)).max(0) + epsilon(lines.precision) * abs(lines.x)
         is_jump = np.abs(rises[1]) > _CLEAR_JUMP * (beyond + rounding)
         is_missing = is_jump | ~np.isfinite(max_rise)
         if (sudden := np.flatnonzero(is_jump)).size:
             is_jump[sudden] = _is_jump(lines.subset(sudden), sign * step[sudden], centre[sudden])
-        # Five points say nothing of a function that swings between them.
+        # Discard the estimate if the function oscillates between the stencil's points.
         is_rough = (
             np.fmax(_ROUGH_RESIDUAL * residual, _ROUGH_JITTER * jitter)
             > max_rise + _ROUGH_FLOOR * rounding
@@ -266,9 +269,10 @@ def _at_step(lines: Lines, step: Array, centre: Array, jitter: Array, floor: Arr
 
 
 def _is_jump(lines: Lines, step: Array, centre: Array) -> Array:
-    """Whether a sudden rise within `step` is a jump, and not a slope that ends there.
+    """Whether a sudden rise within `step` is a jump, and not a steep slope that ends there.
 
-    Most of a jump is made at once, and far more than the slope on the other side would make.
+    A jump makes most of its rise over a much shorter step, and far more than the slope on the other
+    side would.
     """
     indices, close = np.arange(step.size), step / _JUMP_ZOOM
     whole, at_once, behind, further_behind = (
@@ -279,20 +283,21 @@ def _is_jump(lines: Lines, step: Array, centre: Array) -> Array:
 
 
 def window(x: Array) -> Array:
-    """A distance in which even a forward that has lost its tail takes a step to either side."""
+    """A distance within which even a forward that is rounded to flat stairs changes its value."""
     return np.asarray(np.maximum(_MIN_WINDOW, _RELATIVE_WINDOW * np.abs(x)))
 
 
 def _plausible_noise(lines: Lines) -> Array:
-    """What rounding terms of the size of 1 or of x can come to."""
+    """The most noise that comes from rounding terms of the size of 1 or of x."""
     return np.asarray(_PLAUSIBLE_NOISE * epsilon(lines.precision) * np.maximum(np.abs(lines.x), 1))
 
 
 def measured_noise(lines: Lines) -> Array:
-    """The forward's own rounding noise, which cancellation can make far larger than its ULP.
+    """Measure the forward's rounding noise, which cancellation can make far larger than one ULP.
 
-    Sixth differences over a window show noise where they do not shrink with the window, or are
-    as small as the rounding of terms near 1. The quieter side counts, which leaves out kinks.
+    Sixth differences over a window count as noise if they do not shrink with the window, or if they
+    are as small as the rounding of terms near 1. The quieter side is used, so that a kink is not
+    taken for noise.
     """
     indices, noise = np.arange(lines.x.size), np.zeros(lines.x.size)
     plausible = _plausible_noise(lines)
@@ -304,7 +309,7 @@ def measured_noise(lines: Lines) -> Array:
             sides.append(np.abs(np.diff(run, 6, axis=0)).max(axis=0) / _SIXTH_DIFFERENCE_GAIN)
             swings.append(np.ptp(run, axis=0))
         found = np.nan_to_num(np.fmin(*sides), posinf=0)
-        # What is as large as the function's whole swing is the function, seen too coarsely.
+        # A difference that is comparable to the function's range is undersampling, and not noise.
         is_small = _MIN_SIGNAL_TO_NOISE * found < np.fmin(*swings)
         is_noise = (found <= plausible) | ((_NOISE_SHRINKAGE * found > wider) & is_small)
         noise = np.where(is_noise, np.maximum(noise, found), noise)
@@ -315,10 +320,11 @@ def measured_noise(lines: Lines) -> Array:
 def estimate_with_noise(
     lines: Lines, analytic: Array, slack: Array, x_error: Array | float, needs_resolution: bool
 ) -> tuple[Slopes, Array]:
-    """`estimate`, with a second look, in the light of measured noise, where `analytic` is off.
+    """Run `estimate`, and where it disagrees with `analytic`, again with the measured noise.
 
-    A slope that belongs to a point within `x_error` of x is not off. Also returns how much wider a
-    second look could make each estimate. Where `needs_resolution`, it is taken if it matters.
+    A slope that is right for a point within `x_error` of x does not disagree. The second result is
+    how much unmeasured noise could still add to each error. With `needs_resolution`, the noise is
+    also measured wherever that amount would limit the reported resolution.
     """
     slopes = estimate(lines, analytic, slack)
     noise_error = slopes.noise_error(_plausible_noise(lines))

@@ -1,4 +1,4 @@
-"""grad·f as a function of one variable, along a direction in one input."""
+"""Directional derivatives of grad·f with respect to one input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Projection:
 
 @dataclass
 class Comparison:
-    """For each of some groups: the true slope along its direction, and the claimed one."""
+    """For each group of entries, the numerical and the analytic slope along its direction."""
 
     slopes: Slopes
     analytic: Array
@@ -49,7 +49,10 @@ class Comparison:
 
 
 class Directions:
-    """A group is a slice of the flattened input. One of a single entry moves along its axis."""
+    """A random direction for each group of entries, where a group is a slice of the flat input.
+
+    A group of a single entry moves along its own axis.
+    """
 
     def __init__(
         self, context: Context, input_index: int, analytic: Array, slack: Array, usable: Array
@@ -70,11 +73,11 @@ class Directions:
         self.components = components
 
     def direction(self, group: slice) -> Array:
-        """How far each entry moves for a unit step. Those that cannot be judged stay."""
+        """How far each entry moves in a unit step. Entries that cannot be checked do not move."""
         return self.components[group] if size(group) > 1 else self.usable[group].astype(np.float64)
 
     def _value(self, group: slice, at: float) -> float:
-        """A single entry is set to `at`. A group is at its start where `at` is 1."""
+        """The projection with a single entry set to `at`, or a group moved by `at` − 1 steps."""
         moved, inputs = self.x.astype(np.float64), list(self.context.subject.inputs)
         if size(group) > 1:
             moved[group] += (at - 1) * self.components[group]
@@ -99,7 +102,7 @@ class Directions:
             return np.where(self.usable[group], of[group], 0) * self.direction(group)
 
         analytic = np.array([terms(self.analytic, group).sum() for group in groups])
-        # The directions' signs are random, so the entries' errors add up in squares.
+        # The signs of the direction are random, so the entries' errors add in quadrature.
         slack = np.array([np.linalg.norm(terms(self.slack, group)) for group in groups])
         if measure_noise:
             slopes = differences.estimate_with_noise(self.lines(groups), analytic, slack, 0, False)[
@@ -110,12 +113,13 @@ class Directions:
         return Comparison(slopes, analytic, slack)
 
     def bisect(self, group: slice) -> int | None:
-        """An entry that disagrees, found by halving a group that does."""
+        """Bisect a group whose slope is wrong, to find one wrong entry."""
         while size(group) > 1:
             halves, excesses = split(group, 2), []
             for half in halves:
                 found = self.compare([half])
-                # A single entry moves by a unit and not by its way, so it is put on that scale.
+                # A single entry moves by 1 and not by its component of the direction, so rescale
+                # its excess to compare it with a group's.
                 scale = abs(self.components[half.start]) if size(half) == 1 else 1
                 excesses.append(np.nan_to_num(found.excess[0] * scale))
                 if found.excess[0] > _CLEARLY_WRONG * abs(found.analytic[0]):

@@ -31,7 +31,7 @@ _CONSTANT_RTOL, _CONSTANT_SUBNORMALS = 0.05, 4
 
 
 def is_elementwise(context: Context, input_index: int) -> bool:
-    """Whether each result depends on its own element of this input alone, wherever that is."""
+    """Whether each result depends only on the matching element of this input."""
     subject, y, dtype = context.subject, context.y, context.call_dtype
     if subject.inputs[input_index].shape != y.shape or not y.size:
         return False
@@ -39,7 +39,8 @@ def is_elementwise(context: Context, input_index: int) -> bool:
     try:
         expected = subject.values(subject.inputs, dtype).flat[rows[::2]]
         inputs = inputs_at(subject, y.shape, rows)
-        # Strangers in between show what the user's own values, all alike perhaps, would not.
+        # Put decoy values between the user's. If the user's values are all alike, a dependence on
+        # neighbours would not show without them.
         inputs[input_index] = inputs[input_index].astype(np.float64)
         inputs[input_index][..., 1::2] *= context.rng.uniform(*_DECOY_FACTORS, _SAMPLE_SIZE // 2)
         inputs[input_index][..., 1::2] += _DECOY_FOR_ZERO * (inputs[input_index][..., 1::2] == 0)
@@ -65,7 +66,7 @@ def check(context: Context, input_index: int) -> None:
 
 
 def _user_verdicts(context: Context, input_index: int) -> Iterator[tuple[Verdicts, int | None]]:
-    """The verdicts at the user's points, in pieces, each with the place of its first."""
+    """The verdicts at the user's points in chunks, each with the flat index of its first point."""
     x, gradient = context.subject.inputs[input_index], context.gradients[input_index]
     assert gradient is not None
     for part in chunks(x.size):
@@ -107,6 +108,7 @@ def _probe_verdicts(summary: Summary) -> Iterator[tuple[Verdicts, int | None]]:
 
 
 def _check_conventions(context: Context) -> None:
+    """Check the slopes that `expect_slope` or a built-in's definition requires."""
     dtype, position = context.subject.dtype, context.subject.positions[0]
     for x, slope in context.expected.items():
         at = rounded([x], dtype)
@@ -128,12 +130,14 @@ def _check_conventions(context: Context) -> None:
 
 
 def _check_non_finite(context: Context, input_index: int) -> None:
+    """Note where the forward or the backward swallows a NaN, or gives NaN at an infinity."""
     dtype, position = context.subject.dtype, context.subject.positions[input_index]
     x = np.array([np.nan, -np.inf, np.inf, -largest(dtype), largest(dtype), _ORDINARY_POINT])
     points, every = Points(context, input_index, x, np.zeros(x.size, int)), np.arange(x.size)
     y, slope = points.values_in(dtype)(every, x), points.analytic(every)
     has_others = len(context.subject.inputs) > 1
-    # In a·b the slope in b is a, and has no use for b. And 0·inf is rightly NaN.
+    # In a·b the slope with respect to b is a, so it need not pass on a NaN in b. Also, 0·inf is
+    # correctly NaN.
     atol = _CONSTANT_SUBNORMALS * smallest(dtype)
     is_linear = has_others and np.allclose(slope, slope[0], _CONSTANT_RTOL, atol)
     is_times_zero = has_others and not y[3:].any()

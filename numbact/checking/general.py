@@ -1,7 +1,8 @@
-"""Check one input of any function, along random directions, without forming its Jacobian.
+"""Check one input of any function along random directions, without forming its Jacobian.
 
-A group of entries is moved at once. A group that disagrees is halved until one entry is left,
-and only a single entry can fail: along a mixed direction, kinks can excuse or accuse wrongly.
+A whole group of entries is moved at once. A group that disagrees is bisected until one entry is
+left. Only a single entry can fail the check, because along a mixed direction kinks can make a right
+gradient look wrong, or a wrong one right.
 """
 
 import numpy as np
@@ -38,7 +39,8 @@ def check(context: Context, input_index: int) -> None:
         message = "the gradient is NaN where the forward is finite"
         context.fail(context.finding(input_index, "nan-slope", message, bad, np.nan))
 
-    # The formula is best judged in float64. The dtype's own run is then held to that one.
+    # Check the formula in float64 if the backward can run in it. The result in the dtype under test
+    # is then compared with the float64 result.
     has_finer = backward.precision != subject.dtype
     analytic = backward(backward.arguments, backward.call_dtype) if has_finer else tested
     usable = is_inside & np.isfinite(analytic) & ~np.isnan(tested)
@@ -68,19 +70,20 @@ def _check_infinities(
 
 
 class _Search:
-    """Looks for wrong entries, and keeps track of how large an error could hide in each."""
+    """Searches for wrong entries, and tracks how large an error could go undetected in each."""
 
     def __init__(self, tolerance: Tolerance, usable: Array) -> None:
         backward, analytic = tolerance.backward, tolerance.gradient
         self.context, self.tolerance, self.usable = backward.context, tolerance, usable
         slack = tolerance.slack(backward.precision)
-        self.is_zero = np.abs(analytic) <= slack  # as far as the backward's rounding can tell
+        self.is_zero = np.abs(analytic) <= slack  # zero within the backward's rounding error
         self.directions = Directions(self.context, backward.input_index, analytic, slack, usable)
         work = _WORK // (usable.size + self.context.y.size)
         self.count = int(np.clip(work, _MIN_GROUPS, _MAX_GROUPS))
         self.noise = self._sample_noise()
         self.detectable = np.full(usable.size, np.inf, np.float32)
-        self.found: dict[bool, dict[int, float]] = {True: {}, False: {}}  # wrong, or only noted
+        # Entry -> numerical slope, under True for failures and False for notes.
+        self.found: dict[bool, dict[int, float]] = {True: {}, False: {}}
 
     def run(self) -> tuple[Array, Array]:
         """The relative error that would have failed at each entry, and which entries are 0."""
@@ -102,7 +105,7 @@ class _Search:
         return self.detectable, self.is_zero
 
     def _sample_noise(self) -> float:
-        """The forward's noise at a few entries. In large groups their own errors outweigh it."""
+        """The forward's noise at a few entries. In large groups it is minor, and not measured."""
         if not (count := self.count // _GROUPS_PER_NOISE_SAMPLE) or not self.usable.any():
             return 0.0
         entries = np.unique(self.context.rng.choice(np.flatnonzero(self.usable), count))
@@ -153,6 +156,7 @@ class _Search:
             self.detectable[part] = np.minimum(self.detectable[part], detectable)
 
     def _judge(self, entry: int) -> None:
+        """Check one suspect entry with measured noise, and record it if it is still off."""
         group, tolerance = single_entry(entry), self.tolerance
         comparison = self.directions.compare([group], measure_noise=True)
         over = comparison.slopes.distance(comparison.analytic) - tolerance.slack(
@@ -166,9 +170,10 @@ class _Search:
                 )
 
     def _is_share_of_tie(self, entry: int, slopes: Slopes) -> bool:
-        """Among three or more equal entries, one may rightly get a slope that neither side has.
+        """Whether the entry has a valid share of a tie between three or more equal entries.
 
-        That and the measured slope must lie between those that it gets when the tie is broken.
+        Such a share need not lie between the one-sided slopes. It is accepted if both it and the
+        numerical slope lie within the range of gradients that random tie-breaks give.
         """
         x, backward = self.directions.x, self.tolerance.backward
         if np.count_nonzero(x == x[entry]) < _MIN_TIE_SIZE:

@@ -36,7 +36,7 @@ def gradcheck(
     seed: int = 0,
     raise_exception: bool = True,
 ) -> Report:
-    """Hold func's gradient against finite differences, and return a report that is true on a pass.
+    """Compare func's gradient with finite differences. The `Report` is true only on a pass.
 
     `inputs` is a tuple of func's arguments. Without `backward(grad, *inputs)`, the gradient is the
     tape's. `dtype` is that under test, by default the inputs'. `kinks` lists points to probe, and
@@ -81,7 +81,7 @@ def gradcheck(
 
 @contextmanager
 def suppressed_warnings() -> Iterator[None]:
-    """Probes overflow and leave domains on purpose."""
+    """Suppress floating-point warnings, because probes overflow and leave domains on purpose."""
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         yield
@@ -118,7 +118,7 @@ def _name(func: object) -> str:
 def prepare(
     subject: Subject, report: Report, rng: np.random.Generator, strict: bool, prefix: str = ""
 ) -> Context | None:
-    """Run both functions on the user's data. None where that already shows a failure."""
+    """Run the forward and the backward on the user's data. Returns None if that shows a failure."""
     problems: list[Finding] = []
     (result,) = _run_twice(
         "forward", lambda *inputs: [subject.forward(*inputs)], subject.inputs, problems
@@ -159,6 +159,8 @@ def _run_twice(
     arguments: list[Array],
     found: list[Finding],
 ) -> list[Array | None]:
+    """The function's results. Adds to `found` if it changes its arguments or is not repeatable."""
+
     def is_same(a: Array | None, b: Array | None) -> bool:
         if a is None or b is None:
             return a is b

@@ -1,8 +1,8 @@
-"""Hold a backward in the dtype under test to its own, already checked, result in a finer one.
+"""Compare a backward in the dtype under test with its already checked result in a finer dtype.
 
-Rounding can carry a value across a kink, or ruin an entry by chance. So the two are compared
-at several points around the user's. An entry is wrong if it is off at nearly all of them, or
-far off at the user's own with no kink nearby.
+Rounding can carry a value across a kink, or ruin an entry by chance. So the two are compared at
+several points near the user's inputs. An entry is wrong if it is off at nearly all of them, or if
+it is far off at the user's inputs and there is no kink nearby.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,12 +19,11 @@ from numbact.core.dtypes import BFLOAT16, Array
 
 _TRIALS, _MAY_AGREE = 12, 2  # an entry that agrees in more trials than this is not wrong
 _JITTER = 1.5  # how far from the user's inputs the other trials are, in eps
-_KINK_RADIUS, _MAX_PERTURBATIONS = 4, 64  # a kink within so many eps is looked for so many times
-_TIE_PERTURBATION = (
-    64  # in eps of the finer dtype: enough to break a tie, too little to change the rest
-)
-_TIE_CHANGE = 1 / 4  # a gradient that so small a shake changes by this fraction is at a tie
-_NOISE_CHANGE = 1 / 2  # an entry that a shake changes by this fraction has no correct digit
+# A kink within this many eps is sought with up to this many perturbations.
+_KINK_RADIUS, _MAX_PERTURBATIONS = 4, 64
+_TIE_PERTURBATION = 64  # in eps of the finer dtype: breaks a tie, and changes little else
+_TIE_CHANGE = 1 / 4  # a gradient that this changes by such a fraction is at a tie
+_NOISE_CHANGE = 1 / 2  # an entry that a perturbation changes so much has no correct digit
 
 
 class _Tally:
@@ -50,7 +49,7 @@ class _Tally:
 
 
 def check(tolerance: Tolerance, tested: Array, is_zero: Array) -> Array:
-    """Report what is off. Returns the relative error that would have failed at each entry."""
+    """Report wrong entries. Returns the relative error that would have failed at each entry."""
     backward, precise = tolerance.backward, tolerance.gradient
     context, tally = backward.context, _Tally(tolerance)
     tally.add(backward.arguments, precise)
@@ -69,7 +68,8 @@ def check(tolerance: Tolerance, tested: Array, is_zero: Array) -> Array:
             )
             break
     result, dtype = np.array(tally.coarsest[-1], np.float32), context.subject.dtype
-    # At a tie a shake changes the gradient wholly. If both runs chose alike, all is well.
+    # At a tie, a tiny perturbation changes the gradient completely, so no resolution can be
+    # measured. Such an entry counts as checked if both dtypes broke the tie in the same way.
     change = backward.sensitivity(
         backward.arguments, precise, epsilon(backward.precision) * _TIE_PERTURBATION
     )
@@ -87,7 +87,7 @@ def check(tolerance: Tolerance, tested: Array, is_zero: Array) -> Array:
 
 
 def _unexplained(tolerance: Tolerance, tested: Array, entries: Array) -> Array:
-    """Those of the entries that are further off than any small shake moves the finer gradient."""
+    """The entries whose error is larger than any small perturbation of the inputs explains."""
     backward, precise = tolerance.backward, tolerance.gradient
     dtype = backward.context.subject.dtype
     eps, error = epsilon(dtype), _error(tested[entries], precise[entries], largest(dtype))
@@ -96,7 +96,7 @@ def _unexplained(tolerance: Tolerance, tested: Array, entries: Array) -> Array:
     perturbed = islice(backward.perturbed_gradients(_KINK_RADIUS * eps), _MAX_PERTURBATIONS)
     while is_open.any() and (gradient := next(perturbed, None)) is not None:
         change = np.abs(gradient[entries] - precise[entries])
-        # Where terms cancel wholly, the entry is noise, and says nothing of their size.
+        # If the terms cancel completely, the entry is only noise and does not show their size.
         is_noise = change >= _NOISE_CHANGE * np.abs(precise[entries])
         is_open &= error > _KINK_RADIUS * change + is_noise * eps * tolerance.max_cancellation(
             dtype
@@ -105,7 +105,7 @@ def _unexplained(tolerance: Tolerance, tested: Array, entries: Array) -> Array:
 
 
 def _nearby(tolerance: Tolerance) -> tuple[Sequence[Array], Array]:
-    """Other arguments, and the finer gradient there."""
+    """Arguments a few roundings away from the user's, and the finer gradient there."""
     backward, context = tolerance.backward, tolerance.backward.context
     dtype = context.subject.dtype
     grad = signed_grad(context.y.shape, dtype, context.rng).astype(dtype)
@@ -119,7 +119,7 @@ def _nearby(tolerance: Tolerance) -> tuple[Sequence[Array], Array]:
 
 
 def _error(got: Array, expected: Array, limit: float) -> Array:
-    """An infinity counts as the largest float. NaN is reported elsewhere."""
+    """The absolute error, where an infinity counts as `limit`. NaN is reported elsewhere."""
     error = np.abs(np.clip(got, -limit, limit) - np.clip(expected, -limit, limit))
     return np.asarray(np.nan_to_num(error, copy=False))
 
@@ -127,16 +127,18 @@ def _error(got: Array, expected: Array, limit: float) -> Array:
 def _limits(
     tolerance: Tolerance, arguments: Sequence[Array], expected: Array
 ) -> Iterator[tuple[slice, Array, Array]]:
-    """By pieces, the errors up to which an entry is right, and up to which it is only noted."""
+    """For each chunk: its slice, the largest error that is right, and the largest only noted."""
     backward = tolerance.backward
     dtype = backward.context.subject.dtype
     eps, fine = epsilon(dtype), epsilon(backward.precision)
-    # Rounding inside the function is like shaking its arguments, and may cross kinks as that does.
+    # Rounding inside the function acts like a perturbation of its arguments, and can cross the same
+    # kinks.
     perturbed = backward.sensitivity(arguments, expected, eps / 2).astype(np.float32)
-    # A long sum in the narrow dtype loses as many of its digits as the finer run does of its own.
+    # A long sum loses as many eps in the narrow dtype as it does in the finer one.
     noise = backward.sensitivity(arguments, expected, fine)
     noise *= PERTURBATION_MARGIN / 2 * eps / fine
-    # A gradient that is all noise, as that of a sum of shares, may show none in one run.
+    # A gradient that is exactly 0 in theory, such as that of softmax(x).sum(), is only noise in
+    # practice, and one run may happen to show none.
     cancelled = tolerance.max_cancellation(dtype)
     floor = eps * cancelled if tolerance.typical <= fine * cancelled else 0.0
 

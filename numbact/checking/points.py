@@ -1,4 +1,4 @@
-"""An elementwise function as a function of one input, at points of our choosing."""
+"""Evaluate an elementwise function and its backward at chosen values of one input."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ def inputs_at(subject: Subject, shape: tuple[int, ...], rows: Array) -> list[Arr
 
 @dataclass
 class Points:
-    """Values of one input, each beside the other inputs' elements at a row of the user's data."""
+    """Values `x` of one input. `rows` gives the flat index of the other inputs' values for each."""
 
     context: Context
     input_index: int
@@ -76,7 +76,7 @@ class Points:
         return np.asarray(gradient / grad).reshape(chosen.size)
 
     def judge(self, analytic: Array, *, is_user_data: bool = False) -> Verdicts:
-        """`is_user_data` says that these are the user's points, and not probes."""
+        """Judge the analytic slopes. `is_user_data` is false for added probes."""
         context, dtype = self.context, self.context.subject.dtype
         lines = Lines(self.x, self.values_in(context.call_dtype), context.precision)
         root = np.sqrt(smallest_normal(format_for(dtype).compute))
@@ -88,9 +88,9 @@ class Points:
         return pointwise.judge(trial)
 
     def _others_effect(self, indices: Array, steps: Array) -> Array:
-        """How much the other inputs' roundings can change each slope, as in σ(x) − label.
+        """How much rounding the other inputs can change each slope, as in σ(x) − label.
 
-        The forward shows this. A backward that is asked again would vouch for its own faults.
+        This is measured on the forward, because a faulty backward would excuse its own errors.
         """
         context, x, effect = self.context, self.x[indices], np.zeros(indices.size)
         others = sorted(set(range(len(context.subject.inputs))) - {self.input_index})
@@ -103,7 +103,7 @@ class Points:
             return np.asarray(rise / (2 * steps))
 
         rounding = rounding_budget(context.subject.dtype) * epsilon(context.subject.dtype)
-        # A change that differences could not see is made larger, and its effect scaled back.
+        # A perturbation that is too small to measure is enlarged, and its effect is scaled back.
         shift = max(rounding, epsilon(context.precision) ** _DIFFERENCE_STEP_POWER)
         usual = secant({})
         for other in others:
@@ -112,7 +112,10 @@ class Points:
 
 
 def map_skipping_errors(run: Callable[[slice], Array], count: int) -> tuple[Array, Array]:
-    """`run` on all of so many points, halving what raises: (results or NaN, which have one)."""
+    """Call `run` on `count` points, and bisect any slice on which it raises.
+
+    Returns the results, with NaN where it raised, and a mask of the points that have a result.
+    """
     results, is_done, parts = np.full(count, np.nan), np.zeros(count, bool), [slice(0, count)]
     for _ in range(_MAX_RETRIES):
         if not parts:

@@ -1,4 +1,4 @@
-"""Judge an elementwise function's slope at each of some points."""
+"""Give a verdict on an elementwise function's slope at each point."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,10 +21,10 @@ from numbact.checking.precision import (
 from numbact.core.dtypes import Array
 
 RIGHT, IMPRECISE, WRONG, NOT_A_NUMBER, OVERFLOWED, UNRESOLVED, OUTSIDE = range(7)
-# The spacing of floats beyond which no step can follow a sine, by the forward's width in bytes.
+# By the forward's item size: the spacing of floats above which no step can resolve a sine.
 _SPARSE = {8: 2.0**-14, 4: 2.0**-14, 2: 2.0**-4}
-_ROUGH = 0.1  # differences whose error is above this share of the slope confirm nothing
-_FLAT = 1e-6  # below this a slope counts as flat, and its error is held to this instead
+_ROUGH = 0.1  # differences with a relative error above this confirm nothing
+_FLAT = 1e-6  # for a slope below this, the relative error is taken against this instead
 _KINK_SHIFT = 2.0  # by how many ULP a formula's roundings may move a kink
 _KINK_ROUNDING = 0.5  # by how many ULP rounding its position to the dtype moves it
 # A forward that is flat to its last bit can hide a slope of so many eps, times |x| up to a limit.
@@ -51,10 +51,10 @@ class Trial:
     narrow: Callable[[Array, Array], Array]  # `lines.values`, computed in `dtype`
     analytic: Array
     dtype: DType  # the one under test
-    is_user_data: bool  # these are the user's points, which the report's resolution speaks of
-    # (numbers of lines, steps) -> how much the other inputs' roundings can change each slope
+    is_user_data: bool  # these are the user's points, which the resolution covers
+    # (indices of lines, steps) -> how much rounding the other inputs can change each slope
     others: Callable[[Array, Array], Array]
-    underflow_limit: float  # below this size a slope may be lost to underflow on its way
+    underflow_limit: float  # a smaller slope may underflow in an intermediate result
 
 
 @dataclass
@@ -83,11 +83,11 @@ def judge(trial: Trial) -> Verdicts:
     lenient = slack + _allowance(trial, slopes, y, exact, (distance > slack) | trial.is_user_data)
 
     verdict = np.where(distance > slack, IMPRECISE, RIGHT)
-    # On a plateau the forward has lost everything, and cannot refute a slope near its rounding.
+    # Where the forward is flat to its last bit, it cannot refute a slope as small as its rounding.
     plateau = _PLATEAU_SLOPE * epsilon(lines.precision) * np.clip(np.abs(x), 1, _PLATEAU_MAX_X)
     is_plateau = (slopes.left == 0) & (slopes.right == 0) & (np.abs(analytic) <= plateau)
     verdict[(distance > lenient) & ~is_plateau] = WRONG
-    # A kink's place is rounded to the dtype too, and a formula may round x before comparing it.
+    # A kink's position is rounded to the dtype too, and a formula may round x before comparing it.
     for units, milder in ((_KINK_SHIFT, IMPRECISE), (_KINK_ROUNDING, RIGHT)):
         off = np.flatnonzero((verdict > milder) & np.isfinite(analytic))
         near = _fits_nearby(lines.subset(off), units, analytic[off], slack[off], dtype)
@@ -95,14 +95,14 @@ def judge(trial: Trial) -> Verdicts:
 
     is_rough = ~(slopes.error <= _ROUGH * np.fmax(abs(slopes.left) + abs(slopes.right), _FLAT))
     verdict[(verdict == RIGHT) & is_rough] = UNRESOLVED
-    # Every factor magnifies the steps between subnormals, and no noise estimate sees that.
+    # Any multiplication magnifies the gaps between subnormals, which the noise estimate misses.
     greater = np.maximum(size, np.abs(analytic))
     verdict[(verdict == IMPRECISE) & (greater < smallest_normal(lines.precision))] = UNRESOLVED
     # An infinite slope is right where it overflows, or where the differences grow without end.
     overflows = np.where(analytic > 0, slopes.high, -slopes.low) * OVERFLOW_MARGIN > largest(dtype)
     keeps_growing = is_rough | (x == 0) & (slopes.error > _DIVERGING_RTOL * size + _DIVERGING_ATOL)
     verdict[np.isinf(analytic) & (overflows | keeps_growing)] = UNRESOLVED
-    # Far out, floats are too sparse for any step to follow a sine or a staircase.
+    # For large x, floats are too sparse for any step to resolve a sine or a staircase.
     is_sparse = spacing(x, lines.precision) > _SPARSE[lines.precision.itemsize]
     is_sparse |= (x != 0) & (np.abs(x) < smallest_normal(lines.precision))
     disagrees = np.isin(verdict, (WRONG, IMPRECISE))
@@ -110,7 +110,7 @@ def judge(trial: Trial) -> Verdicts:
     is_sparse[off] |= _swings_between_floats(lines.subset(off), exact[off], size[off], dtype)
     verdict[disagrees & is_sparse] = UNRESOLVED
     verdict[np.isnan(analytic)] = NOT_A_NUMBER
-    # Few formulas survive where x² is out of range.
+    # Most formulas fail where x² overflows or underflows, so an error there is only a note.
     is_huge = np.abs(x) > np.sqrt(largest(dtype)) / _SQUARE_MARGIN
     is_tiny = (x != 0) & (np.abs(x) < np.sqrt(smallest_normal(dtype)))
     is_fragile = is_tiny & (size * np.abs(x) > _SINGULAR) | (greater < trial.underflow_limit)
@@ -126,25 +126,25 @@ def judge(trial: Trial) -> Verdicts:
 
 
 def _allowance(trial: Trial, slopes: Slopes, y: Array, exact: Array, is_needed: Array) -> Array:
-    """The error that a slope may have because the forward, or another input, has lost as much."""
+    """The extra error allowed in a slope because the forward or another input is as imprecise."""
     lines, dtype, size = trial.lines, trial.dtype, np.abs(slopes.middle)
-    # How fast the slope changes turns the forward's error into one of the slope.
+    # The rate at which the slope changes converts an error in the forward to one in the slope.
     rate = np.nan_to_num(np.fmax(slopes.curvature / size, size / np.abs(exact)))
     rate = np.clip(rate, 1, np.maximum(_MAX_RATE, _MAX_RATE_NEAR_ZERO / np.abs(lines.x)))
     lost, chosen = np.fmax(spacing(y, dtype) / 2, np.abs(y - exact)), np.flatnonzero(is_needed)
     nearby = _error_nearby(lines.subset(chosen), trial.narrow, chosen, dtype)
     lost[chosen] = np.fmax(lost[chosen], nearby)
-    # No digit of a subnormal is asked for.
+    # A subnormal slope is not required to have any correct digit.
     allowance: Array = rounding_budget(dtype) * lost * rate + smallest_normal(dtype)
     allowance[chosen] += trial.others(chosen, slopes.step[chosen])
     return allowance
 
 
 def _change_nearby(trial: Trial, y: Array, slopes: Slopes) -> Array | float:
-    """A bound on how much the slope changes as far out as a kink's place may be shifted."""
+    """A bound on the change in the slope within the distance that rounding can move a kink."""
     lines = trial.lines
     if trial.dtype.itemsize >= lines.precision.itemsize:
-        return 0.0  # so close by, the differences at x have seen it
+        return 0.0  # the differences at x already cover so short a distance
     indices, ulp = np.arange(y.size), spacing(lines.x, trial.dtype)
     radius = (_KINK_SHIFT + 1) * ulp
     bends = (
@@ -157,7 +157,7 @@ def _change_nearby(trial: Trial, y: Array, slopes: Slopes) -> Array | float:
 
 
 def _swings_between_floats(lines: Lines, y: Array, size: Array, dtype: DType) -> Array:
-    """Whether a slope of this size has turned back before the next float on either side."""
+    """Whether the function oscillates between x and the neighbouring floats of `dtype`."""
     if not y.size:
         return np.zeros(0, bool)
     every, ulp = np.arange(y.size), spacing(lines.x, dtype)
@@ -198,6 +198,6 @@ def _fits_nearby(lines: Lines, units: float, analytic: Array, slack: Array, dtyp
         for offset in (-radius, radius)
     )
     low, high = np.minimum(left.low, right.low), np.maximum(left.high, right.high)
-    # Only a real step in the slope is an excuse, and not two vague estimates.
+    # Accept only where the slope really changes, and not where both estimates are merely vague.
     is_step = (left.low > right.high) | (right.low > left.high) | left.is_kink | right.is_kink
     return np.asarray(is_step & (low - slack <= analytic) & (analytic <= high + slack))

@@ -48,7 +48,7 @@ def probes(dtype: DType, kinks: Iterable[float], rng: np.random.Generator) -> Ar
 
 
 def find_kinks(f: Callable[[Array], Array]) -> list[float]:
-    """Likely kinks and jumps: spikes in the fourth differences on a grid, each closed in on."""
+    """Likely kinks and jumps: spikes in the fourth differences on a grid, refined by zooming in."""
     grid, step = np.linspace(-_SEARCH_RADIUS, _SEARCH_RADIUS, _SEARCH_CELLS + 1, retstep=True)
     y = f(grid)
     spikes = np.nan_to_num(np.abs(np.diff(y, 4)), posinf=0)
@@ -65,5 +65,5 @@ def find_kinks(f: Callable[[Array], Array]) -> list[float]:
         near = centres[:, None] + step * np.arange(-_ZOOM_RADIUS, _ZOOM_RADIUS + 1)
         bends = np.nan_to_num(np.abs(np.diff(f(near.ravel()).reshape(near.shape), 2)))
         centres = near[np.arange(centres.size), 1 + bends.argmax(axis=1)]
-    # People put kinks at round numbers, and only the exact point shows their convention.
+    # Kinks are usually at round numbers, and only the exact point shows which slope is used there.
     return sorted({round(centre, _KINK_DECIMALS) + 0.0 for centre in centres.tolist()})

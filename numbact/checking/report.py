@@ -1,4 +1,4 @@
-"""What a check found."""
+"""The result of a check: `Report`, its findings, and the error that carries it."""
 
 import math
 from dataclasses import asdict, dataclass, field
@@ -83,7 +83,7 @@ class Report:
         return "\n".join(lines + [f"  note: {each}" for each in self.notes])
 
     def to_dict(self) -> dict[str, Any]:  # as from json.load, so that callers can index into it
-        """The report as strict JSON takes it: NaN and infinities are "nan", "inf" and "-inf"."""
+        """The report as data for strict JSON: NaN and infinities become "nan", "inf" and "-inf"."""
         fields = {key: _strict(v) for key, v in asdict(self).items() if not key.startswith("_")}
         return {"format_version": FORMAT_VERSION, "status": self.status, **fields}
 

@@ -29,14 +29,14 @@ _MIN_RESPONDING = 4  # fewer results than this can fit a narrow dtype by chance
 
 @dataclass(frozen=True)
 class Subject:
-    """Both functions take only the inputs that are differentiated."""
+    """A forward and its pullback. Both take only the inputs that are differentiated."""
 
     forward: Function
     pullback: Pullback
     inputs: list[Array]  # in the dtype under test
-    positions: list[int]  # of those among all the inputs
+    positions: list[int]  # the position of each among all of the user's arguments
     is_taped: bool  # the backward is the tape's
-    # The positions of all inputs, differentiated or not, for which the backward has given one.
+    # The positions of all inputs, differentiated or not, for which the backward gave a gradient.
     given_gradients: set[int] = field(default_factory=set)
 
     @property
@@ -72,7 +72,7 @@ def subject_of(
 
     def all_arguments(varying: Sequence[object]) -> list[object]:
         given = dict(zip(positions, varying, strict=True))
-        # A number stays one, for functions that take no array there.
+        # A Python float is passed as a float, because the function may not accept an array there.
         return [
             value if position not in given else _restore_scalar(value, given[position], len(inputs))
             for position, value in enumerate(inputs)
@@ -152,6 +152,8 @@ def is_differentiable(value: Tree) -> bool:
 
 
 def first_only(backward: Function, count: int) -> Function:
+    """Wrap a backward so that it gives the first input's gradient, and None for the others."""
+
     def padded(*arguments: object) -> tuple[object, ...]:
         result = backward(*arguments)
         return (result[0] if isinstance(result, tuple) else result, *[None] * (count - 1))
@@ -160,7 +162,7 @@ def first_only(backward: Function, count: int) -> Function:
 
 
 def _by_position(result: Tree, positions: list[int], count: int) -> dict[int, ArrayLike | None]:
-    """A backward gives a gradient for each of `count` inputs, or for each differentiated one."""
+    """Map input positions to gradients. A backward covers all inputs, or those at `positions`."""
     is_several = isinstance(result, tuple) or (isinstance(result, list) and count > 1)
     parts = list(result) if is_several else [result]
     owners = positions if len(parts) == len(positions) else range(count)
@@ -168,7 +170,7 @@ def _by_position(result: Tree, positions: list[int], count: int) -> dict[int, Ar
 
 
 def second_order(subject: Subject, grad: Array | None) -> Subject:
-    """The gradient as a function, for the tape to differentiate. Without `grad`, at a grad of 1."""
+    """The gradient itself as the function under test. `grad=None` stands for a grad of ones."""
 
     def forward(*inputs: Array) -> object:
         if grad is None:
@@ -201,7 +203,8 @@ def finest_precision(subject: Subject, rng: np.random.Generator) -> tuple[DType,
             returned = np.asarray(
                 subject.forward(*(each.astype(dtype) for each in perturbed))
             ).dtype
-            # A cast on the way out leaves short results; one on the way in ignores the last bits.
+            # A forward that casts its result gives values that fit the narrow dtype. One that casts
+            # its inputs ignores their low bits.
             is_same = subject.values((each.astype(narrow) for each in perturbed), dtype) == y
             is_cast = (rounded(y, narrow) == y)[moves].all() or is_same[moves].all()
             if returned == narrow or (moves.sum() >= _MIN_RESPONDING and is_cast):

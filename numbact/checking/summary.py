@@ -1,4 +1,4 @@
-"""From the verdicts at many points to a few findings."""
+"""Condense the verdicts at many points into a few findings."""
 
 from dataclasses import replace
 
@@ -41,7 +41,7 @@ class Summary:
         self._has_slope = self._sees_slope = False
 
     def add(self, found: Verdicts, first: int | None) -> None:
-        """`first` is the place of the first point in the user's data, or None for probes."""
+        """Add a chunk. `first` is the flat index of its first point, or None for probes."""
         self.counts += np.bincount(found.verdict, minlength=self.counts.size)
         expected, is_judged = found.slopes.middle, found.verdict < pointwise.UNRESOLVED
         for verdict in _MEANINGS:
@@ -77,7 +77,8 @@ class Summary:
             return
         expected, size = found.slopes.middle[chosen], np.abs(found.x[chosen])
         excess = np.nan_to_num(np.abs(found.analytic[chosen] - expected) / found.allowed[chosen])
-        # The user's own points are the ones that they can look up, and modest ones easier to read.
+        # Prefer the user's points, which they can look up, and then x of a size that is easy to
+        # read.
         is_modest = (size == 0) | ((size > _READABLE_MIN) & (size < _READABLE_MAX))
         worst = np.lexsort((-size, excess, is_modest))[-1]
         rank = (first is not None, is_modest[worst], excess[worst], -size[worst])
@@ -91,7 +92,7 @@ class Summary:
         chosen = np.flatnonzero((is_kink | is_jump) & is_judged)
         chosen = chosen[np.unique(found.x[chosen], return_index=True)[1]]
         points = dict(zip(found.x[chosen].tolist(), chosen.tolist(), strict=True))
-        # Floats right beside a kink look like it too. The shortest to write stands for them.
+        # The floats next to a kink look like kinks too. Report the one with the shortest repr.
         shown: dict[float, float] = {}
         for x in sorted([*self._kinks, *points], key=lambda x: (len(repr(x)), abs(x))):
             shown.setdefault(round(x, _KINK_DECIMALS), x)
@@ -124,5 +125,6 @@ class Summary:
         probes = sum(counts[: pointwise.UNRESOLVED]) - (detectable.size - self._user_unresolved)
         unresolved_probes = counts[pointwise.UNRESOLVED] - self._user_unresolved
         context.count(detectable, counts[pointwise.OUTSIDE], probes, unresolved_probes)
-        # There are slopes, and yet none would have failed at twice its size.
+        # The check is inconclusive if the function has slopes, but doubling them would fail
+        # nowhere.
         context.report._is_blind |= self._has_slope and not self._sees_slope

@@ -1,7 +1,7 @@
-"""Check how a gradient is shared between entries that are tied, as for a maximum.
+"""Check how a gradient is shared between tied entries, as in a maximum.
 
-Alone, each of them is at a kink, where any share is right. Moved together they stay tied, the
-function is smooth, and their shares must add up to its slope.
+Moved alone, each entry is at a kink, where any share is right. Moved together they stay tied, so
+the function is smooth and their shares must add up to its slope.
 """
 
 from collections.abc import Iterator
@@ -17,14 +17,14 @@ from numbact.checking.precision import DType, epsilon, reduction_budget, rounded
 from numbact.checking.tolerance import Backward, step_sizes
 from numbact.core.dtypes import Array
 
-# Entries are first moved by these shares of themselves, off any kink that is not between them.
+# Tied entries are first moved by these fractions of themselves, to get them off unrelated kinks.
 _SHIFTS = (-0.02, -0.035)
-_SUDDEN = 0.1  # a gradient that the least shake changes by this share is at a kink
-_ALLOWED = 0.05  # a share that is counted twice, or not at all, is far more than this
-_ALLOWED_NARROW = 0.25  # between the dtype under test and a finer one
+_SUDDEN = 0.1  # a gradient that a tiny perturbation changes by this fraction is at a kink
+_ALLOWED = 0.05  # a share that is counted twice, or not at all, is a far larger error
+_ALLOWED_NARROW = 0.25  # a narrow dtype rounds more, so it may differ from a finer one by this
 _ALLOWED_POWER = 0.2  # in float64, eps to this power is tighter, and still far above rounding
 _MAX_TIES = 8  # only so many ties are checked one by one, because each costs many calls
-_PERTURBATIONS = 8  # any one may leave the same entry in the middle of a tie
+_PERTURBATIONS = 8  # a single perturbation may leave the same entry in the middle of a tie
 
 
 def check(context: Context) -> None:
@@ -65,7 +65,7 @@ def _sizes(backward: Backward, entries: Array | slice) -> Array:
 
 
 def _with_equals(backwards: list[Backward], tied: list[Array]) -> list[Array]:
-    """Breaking a tie need not change each of its entries: a median picks one of many."""
+    """Add the entries equal to a tied one, whose gradient a tie-break may miss, as in a median."""
     sizes = np.concatenate([*map(_sizes, backwards, tied)])
     if not sizes.size:
         return tied
@@ -73,19 +73,19 @@ def _with_equals(backwards: list[Backward], tied: list[Array]) -> list[Array]:
 
 
 def _ties(backwards: list[Backward], tied: list[Array]) -> Iterator[list[Array]]:
-    """All of the entries, then those of one value at a time: among all, a small tie is lost."""
+    """All tied entries at once, then one tie at a time, because large ties can mask a small one."""
     if sum(entries.size for entries in tied) >= 2:
         yield tied
     context, sizes = backwards[0].context, [*map(_sizes, backwards, tied)]
     values, counts = np.unique(np.concatenate(sizes), return_counts=True)
     shared = values[counts > 1] if values.size > 1 else values[:0]
-    # The smallest is always among them, as it may be 0.
+    # Always include the smallest value, because it may be 0, where ties are most common.
     for value in [*shared[:1], *context.rng.permutation(shared[1:])[: _MAX_TIES - 1]]:
         yield [entries[own == value] for entries, own in zip(tied, sizes, strict=True)]
 
 
 def _disagrees(backwards: list[Backward], tied: list[Array], shift: float) -> bool:
-    """Whether the claimed slope differs from the true one as the tied entries move together."""
+    """Whether the analytic and numerical slopes differ when the tied entries move together."""
     context, dtype = backwards[0].context, backwards[0].call_dtype
     inputs = context.subject.inputs
     values = [

@@ -1,7 +1,7 @@
-"""What rounding may do to each entry of a gradient, where the function is not elementwise.
+"""A tolerance for each entry of the gradient of a function that is not elementwise.
 
-An entry may be a small difference of large terms. Shaking the backward's arguments shows how
-large they are, entry by entry, so that no entry is judged on the scale of another.
+An entry may be a small difference of large terms. Perturbing the backward's arguments shows how
+large those terms are for each entry, so no entry is judged on the scale of another.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,12 +16,12 @@ from numbact.checking.precision import DType, epsilon, reduction_budget, rounded
 from numbact.core.dtypes import FLOAT64, FORMATS, Array, format_for
 
 _PERTURBATIONS = 3  # the largest effect of several is taken, because one can be small by chance
-_PERTURBATION_SIZE = 2  # in eps: a smaller shake would often be rounded away
+_PERTURBATION_SIZE = 2  # in eps: a smaller perturbation would often be rounded away
 _HALVINGS = 6  # at 1/64 of the inputs, the usual activations are no longer saturated
-PERTURBATION_MARGIN = 8  # one shake can show much less than the worst that rounding does
-# A shake of this fraction, or of so many eps if that is more, survives the function's rounding.
+PERTURBATION_MARGIN = 8  # one perturbation can show much less than the worst rounding error
+# A perturbation of this fraction, or of so many eps if that is more, survives rounding.
 _TIE_BREAK, _TIE_BREAK_EPS = 1e-9, 4
-_BELOW_ROUNDING = 1 / 4  # in eps: a shake this small fills only bits that the dtype lacks
+_BELOW_ROUNDING = 1 / 4  # in eps: so small a perturbation fills only bits that the dtype lacks
 # A zero gradient has no relative error, so it is compared with the largest of these: a fraction of
 # the typical entry, a fraction of the forward's scale, and a floor for when both are 0.
 _ZERO_VS_TYPICAL, _ZERO_VS_FORWARD, _ZERO_FLOOR = 0.1, 1e-3, 1e-7
@@ -30,7 +30,7 @@ _STEP_AT_ZERO = -1e-2  # a relative step would leave a 0 where it is
 
 @dataclass
 class Backward:
-    """One input's gradient, flattened, at any arguments, which are (grad, *inputs)."""
+    """Computes one input's flattened gradient for any arguments (grad, *inputs)."""
 
     context: Context
     input_index: int
@@ -40,7 +40,7 @@ class Backward:
         return [self.context.grad, *self.context.subject.inputs]
 
     def __call__(self, arguments: Iterable[Array], dtype: DType) -> Array:
-        """NaN where the backward refuses these arguments."""
+        """The gradient, or all NaN if the backward raises for these arguments."""
         subject = self.context.subject
         try:
             gradient = subject.gradients(arguments, dtype)[self.input_index]
@@ -53,13 +53,13 @@ class Backward:
     def map_arguments(
         self, arguments: Sequence[Array], change: Callable[[Array], Array]
     ) -> Iterator[Array]:
-        """One at a time, to save memory. Constants stay as they are: they may be labels."""
+        """Apply `change` lazily, to save memory. Constants are skipped: they may be labels."""
         is_varied = [True, *(each is not None for each in self.context.gradients)]
         for each, varies in zip(arguments, is_varied, strict=True):
             yield np.asarray(change(each.astype(np.float64))) if varies else each
 
     def perturbed(self, arguments: Sequence[Array], fraction: float) -> Iterator[Array]:
-        """Each entry is changed by up to this share of itself."""
+        """The arguments, with each entry changed at random by up to this fraction of itself."""
 
         def perturb(values: Array) -> Array:
             factors = np.asarray(self.context.rng.uniform(-fraction, fraction, values.shape))
@@ -69,9 +69,10 @@ class Backward:
         return self.map_arguments(arguments, perturb)
 
     def perturbed_gradients(self, fraction: float) -> Iterator[Array]:
-        """Without end, the finest gradient at inputs that are shaken by up to this share.
+        """An endless series of gradients at inputs that are perturbed by up to this fraction.
 
-        Zeros move too, and each shake is also made in reverse. So every tie is broken both ways.
+        Zeros move too, and each perturbation is also applied with the opposite sign, so every tie
+        is broken both ways.
         """
         while True:
             seed = self.context.rng.integers(1 << 32)
@@ -82,7 +83,7 @@ class Backward:
 
     @property
     def tie_break_size(self) -> float:
-        """The smallest shake that still breaks ties."""
+        """The smallest relative perturbation that still breaks ties."""
         return max(_TIE_BREAK, _TIE_BREAK_EPS * epsilon(self.precision))
 
     @cached_property
@@ -91,7 +92,7 @@ class Backward:
         tested = self.context.subject.dtype
         if tested == FLOAT64.dtype or self.context.precision != FLOAT64.dtype:
             return tested
-        # A backward that casts its arguments down gives short numbers for long ones.
+        # If the backward casts its arguments down, its results fit the narrower dtype exactly.
         perturbed = self.perturbed(self.arguments, _BELOW_ROUNDING * epsilon(tested))
         gradient = self(perturbed, FLOAT64.dtype)
         if not np.isfinite(gradient).any():
@@ -108,16 +109,16 @@ class Backward:
         return tested if self.precision == tested else FLOAT64.dtype
 
     def sensitivity(self, arguments: Sequence[Array], gradient: Array, fraction: float) -> Array:
-        """What one shake of the arguments does to `gradient`, the finest one at them."""
+        """How much one random perturbation of the arguments changes `gradient`."""
         other = self(self.perturbed(arguments, fraction), self.call_dtype)
         other -= gradient
         return np.nan_to_num(np.abs(other, out=other), copy=False, posinf=0)
 
     def unsaturated(self) -> Array:
-        """The size of each entry on the way from 0 to the inputs, weighted by how far along.
+        """Each entry's largest size when the inputs are scaled towards 0, times the scale.
 
-        A factor such as 1 − tanh² is the difference of terms of that size. Once it has been
-        rounded to 0, no shake shows this.
+        A factor such as 1 − tanh² is a difference of terms of that size. Once it has saturated to
+        0, no small perturbation reveals those terms.
         """
         context = self.context
         sizes = np.zeros(context.subject.inputs[self.input_index].size)
@@ -134,7 +135,7 @@ class Backward:
 
 
 class Tolerance:
-    """For the finest gradient at the user's inputs."""
+    """The errors allowed in `gradient`, which is the backward's result at its finest precision."""
 
     def __init__(self, backward: Backward, gradient: Array) -> None:
         context, eps = backward.context, epsilon(backward.precision)
@@ -154,14 +155,14 @@ class Tolerance:
         terms, size = np.zeros(gradient.size), _PERTURBATION_SIZE * eps
         for _ in range(_PERTURBATIONS):
             np.fmax(terms, backward.sensitivity(backward.arguments, gradient, size), out=terms)
-        # A shake that crosses a kink shows a change that is no rounding error.
+        # Cap the estimate, because a perturbation that crosses a kink does not measure rounding.
         terms = np.minimum(PERTURBATION_MARGIN / eps * terms, self.max_cancellation(FLOAT64.dtype))
         compute = format_for(context.subject.dtype).compute  # to save memory
         self._terms = terms = terms.astype(compute, copy=False)
         self._unsaturated = backward.unsaturated().astype(compute, copy=False)
 
     def max_cancellation(self, dtype: DType) -> float:
-        """In eps, the largest error that is put down to terms that cancel."""
+        """The largest error, in eps, that is attributed to cancellation."""
         return reduction_budget(dtype) * (self.typical + self._forward_scale)
 
     def slack(self, dtype: DType, entries: slice = slice(None)) -> Array:
@@ -190,7 +191,7 @@ def _shifted(x: Array, rng: np.random.Generator, fraction: float) -> Array:
 
 
 def rounding_slack(gradient: Array, dtype: DType) -> Array:
-    """The error of entries in which nothing cancels. No digit of a subnormal is asked for."""
+    """The error allowed where nothing cancels. A subnormal needs no correct digit."""
     return reduction_budget(dtype) * epsilon(dtype) * _sizes(gradient) + smallest_normal(dtype)
 
 

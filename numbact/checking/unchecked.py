@@ -1,4 +1,4 @@
-"""Say which inputs a check leaves out, so that a pass is not taken to speak for them."""
+"""Add a note for each input that is not checked, so that a pass is not taken to cover it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
@@ -28,7 +28,7 @@ def _holds_floats(value: object) -> bool:
 
 
 def _members(value: object) -> Sequence[object]:
-    """What a container of parameters holds."""
+    """The items in a container of parameters, or none if it is not a container."""
     if isinstance(value, Mapping):
         return list(value.values())
     if isinstance(value, SimpleNamespace):

@@ -2,4 +2,4 @@
 
 
 class UsageError(Exception):
-    """Something that the user can mend, said in one line."""
+    """A mistake that the user can fix. It is shown as one line, without a traceback."""

@@ -15,7 +15,7 @@ from numbact.core.dtypes import Array
 
 MAX_TEXT_BYTES = 1 << 26
 
-# What users mistake for a table, by how each starts.
+# File formats that users may pass in place of a table, with a pattern for their first bytes.
 _OTHER_FORMATS = {
     "a Parquet file": rb"PAR1(?![\s,;|])",
     "an Arrow or Feather file": rb"ARROW1|FEA1",
@@ -38,7 +38,7 @@ _OTHER_FORMATS = {
 class Input:
     file: str
     array: Array
-    summary: str  # one line: the shape, and all of the file that is not in the array
+    summary: str  # one line with the shape, and the parts of the file that were skipped
     is_table: bool
 
 
@@ -88,7 +88,8 @@ def _read_table(stream: IO[bytes], start: bytes, columns: str) -> tuple[Array, l
     try:
         return reader.read(_text(stream), columns)
     except ValueError:
-        # Asked only now, because a table's header may well start with PAR1.
+        # Check signatures only after parsing has failed, because a table's header may start with
+        # PAR1.
         for kind, signature in _OTHER_FORMATS.items():
             if re.match(signature, start, re.DOTALL):
                 raise ValueError(f"is {kind}: save the numbers as .npy or CSV") from None
@@ -98,8 +99,8 @@ def _read_table(stream: IO[bytes], start: bytes, columns: str) -> tuple[Array, l
 def _text(stream: IO[bytes]) -> str:
     from charset_normalizer import from_bytes  # only tables need it
 
-    # Its score for natural language misjudges numbers, and would take some UTF-8 for another
-    # encoding. With nothing to score, it returns the first of these that fits every byte.
+    # charset-normalizer scores text as natural language, which misjudges tables of numbers and can
+    # reject UTF-8. These options turn scoring off, so it returns the first encoding that fits.
     decoded = from_bytes(
         stream.read(MAX_TEXT_BYTES),
         cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"],

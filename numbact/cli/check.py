@@ -143,7 +143,8 @@ def _pair(target: str, arguments: argparse.Namespace, inputs: tuple[Array, ...])
         backward = partial(targets.load(arguments.backward)[0], **dict(arguments.param))
     if arguments.device == "cpu":
         return _Pair(forward, backward, arguments.expect_slope, inputs)
-    # Once wrapped, a built-in is no longer recognised, so what it would bring is looked up here.
+    # gradcheck cannot recognise a built-in that is wrapped for the device, so look up its backward
+    # and its slopes at kinks here.
     found = built_in(forward, inputs)
     if backward is None and (found is None or len(inputs) > found[0].inputs):
         raise UsageError("--device cuda needs --backward, or a built-in with no parameter as input")
@@ -243,7 +244,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _show_errors(errors: list[_Error], *, is_only_check: bool) -> None:
-    """Each message once, since a mistake in the arguments is the same in every dtype."""
+    """Print each message once, since a mistake in the arguments is the same in every dtype."""
     for message in dict.fromkeys(error.message for error in errors):
         if not is_only_check:
             checks = [f"{e.function} in {e.dtype}" for e in errors if e.message == message]

@@ -19,7 +19,7 @@ _PIPE_WIDTH = 250
 
 
 def printable(text: str) -> str:
-    """With control characters spelled as in Python, so that a terminal does not obey them."""
+    """Escape control characters as Python does, so that a terminal does not act on them."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -1,4 +1,4 @@
-"""What the user is told about an exception."""
+"""Turn exceptions into messages for the user."""
 
 import traceback
 from pathlib import Path

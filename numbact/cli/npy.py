@@ -27,7 +27,7 @@ _ARCHIVES = {
 
 
 def may_start(start: bytes) -> bool:
-    """Whether a .npy file starts so, even one that is cut off inside its magic string."""
+    """Whether these bytes can start a .npy file, even one truncated inside its magic string."""
     return bool(start) and npy.MAGIC_PREFIX.startswith(start[: len(npy.MAGIC_PREFIX)])
 
 
@@ -89,6 +89,7 @@ def _header(stream: IO[bytes]) -> tuple[Shape, bool, np.dtype[np.generic]]:
             raise ValueError(f"it declares {length:,} bytes; the limit is {MAX_HEADER_BYTES:,}")
         parse = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         return parse(io.BytesIO(field + stream.read(length)))
-    except Exception as error:  # the header is a Python literal, and fails in as many ways
+    # The header is a Python literal, so parsing can raise almost anything.
+    except Exception as error:
         detail = textwrap.shorten(str(error), 200)
         raise ValueError(f"truncated or damaged .npy header ({detail})") from None

@@ -10,7 +10,7 @@ from numbact.cli import UsageError
 
 
 def _identity(path: str | Path) -> object:
-    """Equal for two names of one file, through links too, whether or not it exists yet."""
+    """A key that is equal for all names of one file, including links, even if it does not exist."""
     try:
         status = Path(path).stat()
     except OSError:

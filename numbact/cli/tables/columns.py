@@ -16,7 +16,7 @@ from numbact.core.dtypes import Array
 @dataclass(frozen=True)
 class Columns:
     data: Array
-    unread: dict[str, Array]  # by the reason
+    unread: dict[str, Array]  # the skipped columns, keyed by the reason
 
 
 def words_of(choice: str) -> list[str]:

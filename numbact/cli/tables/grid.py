@@ -19,7 +19,7 @@ _SAMPLE_CHARACTERS, _SAMPLE_LINES = 20_000, 9
 
 
 def delimiter_of(text: str) -> str:
-    """Judged by the end of the text, which titles do not reach."""
+    """Guess the delimiter from the end of the text, where there are no title lines."""
     # A tab at the end of a line stands for an empty cell only where tabs separate cells.
     padding = " " if re.search(r"\S\t+\S", text[:_SAMPLE_CHARACTERS]) else None
     tail = [line.strip(padding) for line in text[-_SAMPLE_CHARACTERS:].splitlines()]
@@ -35,13 +35,13 @@ def delimiter_of(text: str) -> str:
 
 
 def _separates(delimiter: str, line: str) -> bool:
-    """Whether it sets a number apart, as the bar in a name such as a|b does not."""
+    """Whether the delimiter separates a number from other cells, unlike the bar in the name a|b."""
     cells = line.split(delimiter)
     return len(cells) > 1 and any(parsing.kind(cell.strip()) is Kind.VALUE for cell in cells)
 
 
 def lines_of(text: str, delimiter: str) -> Iterator[str]:
-    """Without padding, so that a line of spaces is blank and not an empty cell."""
+    """The lines, stripped so that a line of spaces is blank and not an empty cell."""
     padding = " \n" if delimiter == "\t" else None
     return (line.strip(padding) + "\n" for line in io.StringIO(text, newline=None))
 
@@ -61,9 +61,9 @@ def _records(text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, 
 
 
 class Grid:
-    """Every cell in one flat array, since a list for each of 2²⁵ rows would take gigabytes.
+    """A table's cells in one flat array, since a list for each of 2²⁵ rows would take gigabytes.
 
-    A row is a record that is no blank line. Rows and columns count from 0, and `lines` from 1.
+    Blank lines are not rows. Rows and columns count from 0, and `lines` from 1.
     """
 
     def __init__(self, text: str, delimiter: str) -> None:
@@ -106,12 +106,12 @@ class Grid:
         return slice(self.starts[row], self.starts[row] + self.lengths[row])
 
     def follows_gap(self, row: int) -> bool:
-        """Whether a blank line or a row of empty cells lies just above a row, not the first."""
+        """Whether a blank line or a row of empty cells is directly above `row`, which is not 0."""
         bounds = np.searchsorted(self.blank_lines, self.lines[row - 1 : row + 1])
         return bool(bounds[0] < bounds[1] or not self.extents[row - 1])
 
     def places(self, rows: Array, columns: Array) -> Array:
-        """Where these columns of these rows lie, as a matrix."""
+        """The indices in `cells` of these rows and columns, as a matrix."""
         places: Array = self.starts[rows, None] + columns.astype(np.int32)
         return places
 

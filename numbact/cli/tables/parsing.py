@@ -1,4 +1,4 @@
-"""What the text of one cell is, and the number that it spells."""
+"""Classify the text of one cell, and parse it as a number."""
 
 import math
 import re
@@ -85,7 +85,7 @@ def _readings(cell: str) -> tuple[Notation, ...]:
 
 
 def notation(cells: Iterable[str]) -> Notation:
-    """The decimal mark that most cells need. 1,234 and 1.234 need none, and only break a tie."""
+    """The decimal mark that most cells require. Ambiguous ones such as 1,234 only break a tie."""
     needs, suggests, grouped = Counter[str](), Counter[str](), set[str]()
     for readings, count in Counter(cached_map(_readings, cells)).items():
         for mark, is_grouped in readings:

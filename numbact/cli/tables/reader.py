@@ -1,4 +1,4 @@
-"""From a table's text to an array, with an account of all that is not in the array."""
+"""Convert a table's text to an array, with remarks on everything that was skipped."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -109,7 +109,7 @@ def _unread(grid: Grid, found: rows.Rows, chosen: columns.Columns) -> Iterator[s
 
 
 def _spans(noun: str, numbers: Array) -> str:
-    """As in "rows 1-3, 7". What would not fit in a line is counted."""
+    """Format numbers as in "rows 1-3, 7". Any beyond the first few ranges are only counted."""
     ends = [*(np.flatnonzero(np.diff(numbers) != 1)[:_MAX_SPANS] + 1), numbers.size][:_MAX_SPANS]
     runs = [numbers[start:end] for start, end in zip([0, *ends], ends, strict=False)]
     text = ", ".join(f"{run[0]}-{run[-1]}" if run.size > 1 else f"{run[0]}" for run in runs)

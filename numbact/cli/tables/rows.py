@@ -29,7 +29,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class _Pattern:
-    """What the last rows with numbers look like. The others are held against it."""
+    """The layout of the last rows that hold numbers. Other rows are compared with it."""
 
     length: int
     is_numeric: Array  # for each column
@@ -49,12 +49,12 @@ def find(grid: Grid, names: Sequence[str] = ()) -> Rows:
 
 
 def _first(mask: Array) -> int:
-    """The length of the mask if nothing is set."""
+    """The index of the first true element, or the mask's length if there is none."""
     return int(mask.argmax()) if mask.any() else mask.size
 
 
 def _last(mask: Array) -> int:
-    """-1 if nothing is set."""
+    """The index of the last true element, or -1 if there is none."""
     return mask.size - 1 - _first(mask[::-1])
 
 
