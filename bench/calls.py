@@ -17,7 +17,8 @@ import numbact
 from bench.timing import race
 from devtools.results import records
 from devtools.results.cells import further_arguments
-from numbact.core.definition import REGISTRY, Activation, Cost
+from numbact.core.definition import REGISTRY, Activation
+from numbact.core.maps import Cost
 
 ROUNDS = 15
 
@@ -61,6 +62,19 @@ def layouts() -> Iterator[Case]:
     yield case("prelu", "2¹⁰, a weight per column", normal(16, 64), x[0, :64])
     yield case("prelu", "2²¹, a weight per column", x, x[0])
     yield case("prelu", "2²¹, a weight per channel", x.reshape(32, 64, 32, 32), x[0, :64])
+
+
+def small_calls() -> Iterator[Case]:
+    x, y = normal(2, 8)
+    lambd, mask = abs(x), x > 0
+    for description, call in {
+        "sigmoid(1.0)": partial(numbact.sigmoid, 1.0),
+        "relu_backward(1.0, x)": partial(numbact.relu_backward, 1.0, x),
+        "reglu(a, b, out=y)": partial(numbact.reglu, x, lambd, out=y),
+        "softshrink(x, array, out=y)": partial(numbact.softshrink, x, lambd, out=y),
+        "softmax(x, where=m)": partial(numbact.softmax, x, where=mask),
+    }.items():
+        yield Case("small calls", description, call, partial(numbact.relu, x))
 
 
 def in_place() -> Iterator[Case]:
@@ -124,6 +138,6 @@ def measured(case: Case) -> records.Row:
 
 
 if __name__ == "__main__":
-    groups = layouts, in_place, bandwidth, awkward_inputs, start_up
+    groups = layouts, small_calls, in_place, bandwidth, awkward_inputs, start_up
     rows = (measured(case) for group in groups for case in group())
     records.write(Path(sys.argv[1] if sys.argv[1:] else "calls.csv"), rows, ["torch"])

@@ -11,7 +11,7 @@ from devtools.cuda import device_code
 from devtools.markdown import table
 from numbact.core.definition import REGISTRY
 from numbact.core.dtypes import FORMATS
-from numbact.cuda import kernels, toolkit
+from numbact.cuda import toolkit
 from numbact.cuda.access import VECTOR_BYTES
 
 # Instructions that an H100 can hide behind reading and writing one element, by its bytes.
@@ -19,8 +19,9 @@ BUDGETS = {2: 39, 4: 75}
 
 
 def ptx(label: str, dtype: str, is_backward: bool, is_strided: bool = False) -> str:
-    fmt, kernel = FORMATS[dtype], kernels.strided if is_strided else kernels.dense
-    return device_code.ptx_of(kernel(REGISTRY[label], fmt if is_backward else None, fmt))
+    fmt = FORMATS[dtype]
+    kernels = device_code.map_kernels(REGISTRY[label], fmt if is_backward else None, fmt)
+    return device_code.ptx_of(kernels.strided if is_strided else kernels.dense)
 
 
 def cell(label: str, dtype: str, is_backward: bool) -> tuple[str, int, int]:

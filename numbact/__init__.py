@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from numbact import maths
+from numbact import maths, ufuncs
 from numbact.activations.clamps import (
     clamp,
     clamp_backward,
@@ -191,6 +191,7 @@ __all__ = [
     "tanhshrink_backward",
     "threshold",
     "threshold_backward",
+    "ufuncs",
     "value_and_grad",
     "vjp",
 ]

@@ -21,15 +21,18 @@ OPTIONAL = {
     "distributed",
     "matplotlib",
     "pandas",
+    "polars",
     "sklearn",
     "xarray",
 }
 
 
 class Module(pytest.Module):
-    """Skipped if it imports an optional package that is missing."""
+    """Skipped if it needs a device or an optional package that is missing."""
 
     def collect(self):
+        if self.path.parent.name == "cuda" and "cuda" not in machine.TARGETS:
+            pytest.skip("needs a GPU, or Linux for the emulator")
         try:
             return super().collect()
         except self.CollectError as error:
@@ -44,21 +47,25 @@ def pytest_pycollect_makemodule(module_path, parent):
 
 
 def pytest_addoption(parser):
+    parser.addoption("--tier", choices=["quick", "slow", "all"], default="quick")
     parser.addoption("--full", action="store_true", help="run sweeps in every dtype")
 
 
 def pytest_collection_modifyitems(config, items):
     """Compiling is slow, so a sweep tries each function in float32 and in one other dtype."""
+    is_full = config.getoption("--full") or machine.HAS_GPU
 
     def is_left_out(item):
-        if not item.get_closest_marker("sweep"):
+        tier = "slow" if item.get_closest_marker("slow") else "quick"
+        if config.getoption("--tier") not in (tier, "all"):
+            return True
+        if is_full or not item.get_closest_marker("sweep"):
             return False
         label, dtype = (item.callspec.params[name] for name in ("label", "dtype"))
         return DTYPES.index(dtype) not in (0, 1 + list(CATALOGUE).index(label) % 3)
 
-    if not (config.getoption("--full") or machine.HAS_GPU):
-        config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
-        items[:] = [item for item in items if not is_left_out(item)]
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_configure(config):

@@ -65,7 +65,7 @@ def finish(process):
     except subprocess.TimeoutExpired:
         process.kill()
         raise
-    assert (process.returncode, complaints) == (0, "")
+    assert (process.returncode, complaints) == (0, ""), complaints
     return output.strip()
 
 

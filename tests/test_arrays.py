@@ -178,6 +178,7 @@ def test_read_only_inputs_and_memory_maps(tmp_path):
     assert_same_bits(out, numbact.elu(x))
 
 
+@pytest.mark.slow
 def test_more_than_2_to_the_31_elements():
     x = np.zeros(2**31 + 77, numbact.bfloat16)
     places = [0, 2**31 - 1, 2**31, x.size - 1]

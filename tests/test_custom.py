@@ -111,6 +111,7 @@ def test_globals_are_those_of_the_moment_of_definition(monkeypatch):
     assert (scaled(np.float32(1)), rescaled(np.float32(1))) == (2, 3)
 
 
+@pytest.mark.slow
 def test_an_edited_file_is_never_served_old_code(tmp_path):
     source = "import numbact\nf, df = numbact.activation(lambda x: {} * x, lambda x: 2.0)\n"
     code = f"""
@@ -173,10 +174,10 @@ def test_bad_calls(snakes):
 
 
 def test_a_definition_of_numbacts_maths_is_vectorised():
-    before = set(compiler._kernels)
+    before = set(compiler.KERNELS)
     numbact.activation(lambda x: log1p(exp(x)), lambda x: exp(x))[0](np.ones(9, np.float32))
-    (loop,) = [name for name in set(compiler._kernels) - before if name.endswith("_loop")]
-    assert "llvm.fma.v" in compiler._kernels[loop].inspect_llvm()
+    (loop,) = [name for name in set(compiler.KERNELS) - before if name.startswith("custom")]
+    assert "llvm.fma.v" in compiler.KERNELS[loop].inspect_llvm()
 
 
 def test_an_exception_gives_nan_and_spoils_nothing_else():

@@ -12,7 +12,7 @@ from devtools.cuda import plugin
 from devtools.results import records
 from tests.helpers import ROOT, run_python
 
-pytestmark = pytest.mark.emulated
+pytestmark = [pytest.mark.slow, pytest.mark.emulated]
 
 
 def start(*arguments, **environment):
@@ -35,7 +35,7 @@ def test_the_device_tests_are_found_without_the_optional_packages():
         import sys, pytest
         absent = "dask distributed jax matplotlib pandas platformdirs sklearn xarray"
         sys.modules.update(dict.fromkeys([*absent.split(), "charset_normalizer"]))
-        sys.exit(pytest.main(["--collect-only", "--full", "-q", "-k", "cuda"]))
+        sys.exit(pytest.main(["--collect-only", "--tier=all", "--full", "-q", "-k", "cuda"]))
     """
     listing = run_python(code, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
     found = [line for line in listing.splitlines() if "::" in line]

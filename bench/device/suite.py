@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def command(arguments: argparse.Namespace, table: Path) -> list[str]:
     return [
-        *("-m", "pytest", "--full", "-k", f"cuda and ({arguments.k})"),
+        *("-m", "pytest", "--tier=all", "--full", "-k", f"cuda and ({arguments.k})"),
         *("-p", "devtools.cuda.plugin", f"--record={table}", "-p", "no:cacheprovider"),
         # Tests are handed out singly, so that they start in their order.
         *("-p", "xdist", f"--numprocesses={max(1, arguments.workers)}", "--maxschedchunk=1"),

@@ -9,10 +9,26 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
-from numbact.cuda import toolkit
+from numbact.core.operation import Role
+from numbact.cuda import maps, rows, toolkit
+from numbact.cuda.access import Access
 from numbact.cuda.compiler import Capability, KernelSpec
 
 HOPPER = (9, 0)
+
+
+def map_kernels(definition, grad_fmt, fmt, *, has_array_parameters=False) -> maps.Kernels:
+    """Those of the forward, or, given grad's format, those of the backward."""
+    operation = definition.backward_map if grad_fmt else definition.forward_map
+    dtypes = {Role.DATA: fmt.dtype, Role.GRAD: grad_fmt and grad_fmt.dtype}
+    dtypes |= {Role.PARAMETER: fmt.compute} if has_array_parameters else {}
+    inputs = [Access(dtypes[e.role]) if e.role in dtypes else None for e in operation.operands]
+    return maps.kernels_of(operation, (*[Access(fmt.dtype)] * operation.outs, *inputs))
+
+
+def row_kernel(row_pass, fmt, *, is_masked=False) -> KernelSpec:
+    own = Access(fmt.dtype)
+    return rows.kernel(row_pass.for_data(fmt), (own,) * (1 + row_pass.takes_grad), is_masked, own)
 
 
 def ptx_of(spec: KernelSpec, capability: Capability = HOPPER) -> str:

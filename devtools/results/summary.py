@@ -87,6 +87,7 @@ def losses(path: Path) -> str:
 def calls(path: Path) -> str:
     rivals = {
         "layouts": "PyTorch",
+        "small calls": "relu",
         "in place": "Out of place",
         "bandwidth": "PyTorch's copy",
         "awkward inputs": "Ordinary inputs",

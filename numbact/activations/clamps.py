@@ -3,36 +3,25 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from numbact.activations import signatures as typed
+from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
 from numbact.core.dtypes import Array
 from numbact.core.parameters import ANY, NOT_NAN, Parameter
-from numbact.dispatch import backward, forward
-from numbact.maths.primitives import (
-    INFINITY,
-    ONE,
-    SIX,
-    ZERO,
-    at_least,
-    at_most,
-    scalar,
-    select,
-)
+from numbact.dispatch import run
+from numbact.maths.primitives import INFINITY, ONE, SIX, ZERO, Value, at_least, at_most, select
 
 
-@scalar
-def _hardtanh(x: float, low: float, high: float) -> float:
+def _hardtanh(x: Value, low: Value, high: Value) -> Value:
     return at_most(at_least(x, low), high)
 
 
-@scalar
-def _hardtanh_slope(x: float, low: float, high: float) -> float:
+def _hardtanh_slope(x: Value, low: Value, high: Value) -> Value:
     return ONE
 
 
-@scalar
-def _hardtanh_flat(x: float, low: float, high: float) -> bool:
+def _hardtanh_flat(x: Value, low: Value, high: Value) -> Value:
     # An infinite bound is no bound, even for an infinite x.
     return ((x <= low) & (low > -INFINITY)) | ((x >= high) & (high < INFINITY))
 
@@ -53,45 +42,44 @@ _HARDTANH = define(
 )
 
 
+@typed.forward
 def hardtanh(
-    x: ArrayLike, min_val: ArrayLike = -1.0, max_val: ArrayLike = 1.0, *, out: Array | None = None
-) -> Array:
+    x: Operand, min_val: Operand = -1.0, max_val: Operand = 1.0, *, out: Out = None
+) -> Result:
     """x held between min_val and max_val, which must be in that order.
 
     >>> hardtanh([-2.0, 0.5, 1.0])
     array([-1. ,  0.5,  1. ])
     """
-    return forward(_HARDTANH, x, (min_val, max_val), out)
+    return run(_HARDTANH.forward, x, min_val, max_val, out)
 
 
+@typed.backward
 def hardtanh_backward(
-    grad: ArrayLike,
-    x: ArrayLike,
-    min_val: ArrayLike = -1.0,
-    max_val: ArrayLike = 1.0,
+    grad: Operand,
+    x: Operand,
+    min_val: Operand = -1.0,
+    max_val: Operand = 1.0,
     *,
-    out: Array | None = None,
-) -> Array:
+    out: Out = None,
+) -> Result:
     """grad strictly between the bounds, else 0. The slope at a bound is 0.
 
     >>> hardtanh_backward(1.0, [-2.0, 0.5, 1.0])
     array([0., 1., 0.])
     """
-    return backward(_HARDTANH, grad, x, (min_val, max_val), out)
+    return run(_HARDTANH.backward, grad, x, min_val, max_val, out)
 
 
-@scalar
-def _relu6(x: float) -> float:
+def _relu6(x: Value) -> Value:
     return _hardtanh(x, ZERO, SIX)
 
 
-@scalar
-def _relu6_slope(x: float) -> float:
+def _relu6_slope(x: Value) -> Value:
     return ONE
 
 
-@scalar
-def _relu6_flat(x: float) -> bool:
+def _relu6_flat(x: Value) -> Value:
     return _hardtanh_flat(x, ZERO, SIX)
 
 
@@ -106,41 +94,39 @@ _RELU6 = define(
 )
 
 
-def relu6(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def relu6(x: Operand, *, out: Out = None) -> Result:
     """min(max(x, 0), 6).
 
     >>> relu6([-1.0, 2.0, 6.0, 7.0])
     array([0., 2., 6., 6.])
     """
-    return forward(_RELU6, x, (), out)
+    return run(_RELU6.forward, x, out)
 
 
-def relu6_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def relu6_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad where 0 < x < 6, else 0. The slope at 0 and at 6 is 0.
 
     >>> relu6_backward(1.0, [-1.0, 2.0, 6.0, 7.0])
     array([0., 1., 0., 0.])
     """
-    return backward(_RELU6, grad, x, (), out)
+    return run(_RELU6.backward, grad, x, out)
 
 
-@scalar
-def _unless_nan_bound(result: float, low: float, high: float) -> float:
+def _unless_nan_bound(result: Value, low: Value, high: Value) -> Value:
     return select(low != low, low, select(high != high, high, result))
 
 
-@scalar
-def _clamp(x: float, low: float, high: float) -> float:
+def _clamp(x: Value, low: Value, high: Value) -> Value:
     return _unless_nan_bound(_hardtanh(x, low, high), low, high)
 
 
-@scalar
-def _clamp_slope(x: float, low: float, high: float) -> float:
+def _clamp_slope(x: Value, low: Value, high: Value) -> Value:
     return _unless_nan_bound(ONE, low, high)
 
 
-@scalar
-def _clamp_flat(x: float, low: float, high: float) -> bool:
+def _clamp_flat(x: Value, low: Value, high: Value) -> Value:
     # Both comparisons of the bounds are false where one is NaN.
     return (low >= high) | ((low < high) & ((x < low) | (x > high)))
 
@@ -174,13 +160,14 @@ _CLAMP = define(
 )
 
 
+@typed.forward
 def clamp(
-    x: ArrayLike,
-    min: ArrayLike | None = None,
-    max: ArrayLike | None = None,
+    x: Operand,
+    min: Operand | None = None,
+    max: Operand | None = None,
     *,
-    out: Array | None = None,
-) -> Array:
+    out: Out = None,
+) -> Result:
     """min(max(x, min), max).
 
     A missing bound is no bound. With min > max every result is max. A NaN bound gives NaN.
@@ -188,20 +175,21 @@ def clamp(
     >>> clamp([-1.0, 0.0, float("inf")], min=0)
     array([ 0.,  0., inf])
     """
-    return forward(_CLAMP, x, (min, max), out)
+    return run(_CLAMP.forward, x, min, max, out)
 
 
+@typed.backward
 def clamp_backward(
-    grad: ArrayLike,
-    x: ArrayLike,
-    min: ArrayLike | None = None,
-    max: ArrayLike | None = None,
+    grad: Operand,
+    x: Operand,
+    min: Operand | None = None,
+    max: Operand | None = None,
     *,
-    out: Array | None = None,
-) -> Array:
+    out: Out = None,
+) -> Result:
     """grad between the bounds, else 0. The slope at a bound is 1, unless min ≥ max.
 
     >>> clamp_backward(1.0, [-1.0, 0.0, float("inf")], min=0)
     array([0., 1., 1.])
     """
-    return backward(_CLAMP, grad, x, (min, max), out)
+    return run(_CLAMP.backward, grad, x, min, max, out)

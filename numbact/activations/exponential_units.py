@@ -1,39 +1,29 @@
 """Functions that are linear on the right and exponential on the left."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from numbact.core.definition import Cost, define
+from numbact.activations import signatures as typed
+from numbact.activations.signatures import Operand, Out, Result
+from numbact.core.definition import define
 from numbact.core.dtypes import Array
+from numbact.core.maps import Cost
 from numbact.core.parameters import FINITE, NONZERO, Parameter
-from numbact.dispatch import backward, forward
+from numbact.dispatch import run
 from numbact.maths.coefficients import SELU_LEFT, SELU_RIGHT
 from numbact.maths.exponential import expm1, far_exp, far_expm1, scaled_decay, times_square, unscale
-from numbact.maths.primitives import (
-    ONE,
-    ZERO,
-    at_most,
-    constant,
-    exact,
-    mul,
-    scalar,
-    select,
-)
+from numbact.maths.primitives import ONE, ZERO, Value, at_most, constant, exact, mul, select
 
 
-@scalar
-def _elu(x: float, alpha: float) -> float:
+def _elu(x: Value, alpha: Value) -> Value:
     return select(x > ZERO, x, mul(alpha, expm1(at_most(x, ZERO))))
 
 
-@scalar
-def _elu_slope(x: float, alpha: float) -> float:
+def _elu_slope(x: Value, alpha: Value) -> Value:
     base, root = far_exp(x)
     return select(x > ZERO, ONE, times_square(mul(alpha, base), root))
 
 
-@scalar
-def _elu_flat(x: float, alpha: float) -> bool:
+def _elu_flat(x: Value, alpha: Value) -> Value:
     return (x <= ZERO) & (alpha == ZERO)
 
 
@@ -55,40 +45,38 @@ _ELU = define(
 )
 
 
-def elu(x: ArrayLike, alpha: ArrayLike = 1.0, *, out: Array | None = None) -> Array:
+@typed.forward
+def elu(x: Operand, alpha: Operand = 1.0, *, out: Out = None) -> Result:
     """x where x > 0, else alpha·(exp(x) − 1).
 
     >>> elu([-1.0, 0.0, 2.0])
     array([-0.63212056,  0.        ,  2.        ])
     """
-    return forward(_ELU, x, (alpha,), out)
+    return run(_ELU.forward, x, alpha, out)
 
 
-def elu_backward(
-    grad: ArrayLike, x: ArrayLike, alpha: ArrayLike = 1.0, *, out: Array | None = None
-) -> Array:
+@typed.backward
+def elu_backward(grad: Operand, x: Operand, alpha: Operand = 1.0, *, out: Out = None) -> Result:
     """grad times 1 where x > 0, else times alpha·exp(x). The slope at 0 is alpha.
 
     >>> elu_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.36787944, 1.        , 1.        ])
     """
-    return backward(_ELU, grad, x, (alpha,), out)
+    return run(_ELU.backward, grad, x, alpha, out)
 
 
 # Below this, exp(t) − 1 is t to the last digit.
 _LINEAR = exact(2.0**-60)
 
 
-@scalar
-def _celu(x: float, alpha: float) -> float:
+def _celu(x: Value, alpha: Value) -> Value:
     scaled = x / alpha
     base, root = far_expm1(scaled)
     # Under a large alpha the quotient may have underflowed, and x still has its digits.
     return select((x > ZERO) | (abs(scaled) < _LINEAR), x, times_square(mul(alpha, base), root))
 
 
-@scalar
-def _celu_slope(x: float, alpha: float) -> float:
+def _celu_slope(x: Value, alpha: Value) -> Value:
     base, root = far_exp(x / alpha)
     return select(x > ZERO, ONE, times_square(base, root))
 
@@ -108,34 +96,32 @@ _CELU = define(
 )
 
 
-def celu(x: ArrayLike, alpha: ArrayLike = 1.0, *, out: Array | None = None) -> Array:
+@typed.forward
+def celu(x: Operand, alpha: Operand = 1.0, *, out: Out = None) -> Result:
     """x where x > 0, else alpha·(exp(x/alpha) − 1).
 
     >>> celu([-1.0, 0.0, 2.0], alpha=2)
     array([-0.78693868,  0.        ,  2.        ])
     """
-    return forward(_CELU, x, (alpha,), out)
+    return run(_CELU.forward, x, alpha, out)
 
 
-def celu_backward(
-    grad: ArrayLike, x: ArrayLike, alpha: ArrayLike = 1.0, *, out: Array | None = None
-) -> Array:
+@typed.backward
+def celu_backward(grad: Operand, x: Operand, alpha: Operand = 1.0, *, out: Out = None) -> Result:
     """grad times 1 where x > 0, else times exp(x/alpha).
 
     >>> celu_backward(1.0, [-1.0, 0.0, 2.0], alpha=2)
     array([0.60653066, 1.        , 1.        ])
     """
-    return backward(_CELU, grad, x, (alpha,), out)
+    return run(_CELU.backward, grad, x, alpha, out)
 
 
-@scalar
-def _selu(x: float) -> float:
+def _selu(x: Value) -> Value:
     left = mul(constant(x, SELU_LEFT), expm1(at_most(x, ZERO)))
     return select(x > ZERO, mul(constant(x, SELU_RIGHT), x), left)
 
 
-@scalar
-def _selu_slope(x: float) -> float:
+def _selu_slope(x: Value) -> Value:
     left = unscale(mul(constant(x, SELU_LEFT), scaled_decay(abs(x))))
     return select(x > ZERO, constant(x, SELU_RIGHT), left)
 
@@ -156,19 +142,21 @@ _SELU = define(
 )
 
 
-def selu(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def selu(x: Operand, *, out: Out = None) -> Result:
     """1.0507009873554804934·elu(x, 1.6732632423543772848).
 
     >>> selu([-1.0, 0.0, 2.0])
     array([-1.11133074,  0.        ,  2.10140197])
     """
-    return forward(_SELU, x, (), out)
+    return run(_SELU.forward, x, out)
 
 
-def selu_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def selu_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad times selu's slope. At 0 that is the left one, 1.7580993408473768.
 
     >>> selu_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.6467686 , 1.75809934, 1.05070099])
     """
-    return backward(_SELU, grad, x, (), out)
+    return run(_SELU.backward, grad, x, out)

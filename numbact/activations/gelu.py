@@ -1,12 +1,14 @@
 """The Gaussian error linear unit, and its two published approximations."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from numbact.activations import signatures as typed
 from numbact.activations.self_gated import clamped, gated_second
-from numbact.core.definition import Cost, define, variant
+from numbact.activations.signatures import Operand, Out, Result
+from numbact.core.definition import Approximation, define, variant
 from numbact.core.dtypes import Array
-from numbact.dispatch import backward, forward
+from numbact.core.maps import Cost
+from numbact.dispatch import run
 from numbact.maths.coefficients import (
     GELU_CUBIC,
     GELU_CUBIC_LO,
@@ -21,26 +23,14 @@ from numbact.maths.coefficients import (
 from numbact.maths.exponential import scaled_exp
 from numbact.maths.logistic import self_gated, self_gated_slope
 from numbact.maths.normal import tail_moment, tail_moment_slope
-from numbact.maths.primitives import (
-    ONE,
-    ZERO,
-    at_least,
-    at_most,
-    constant,
-    fma,
-    mul,
-    scalar,
-    select,
-)
+from numbact.maths.primitives import ONE, ZERO, Value, at_least, at_most, constant, fma, mul, select
 
 
-@scalar
-def _gelu(x: float) -> float:
+def _gelu(x: Value) -> Value:
     return at_least(x, ZERO) - tail_moment(abs(x))
 
 
-@scalar
-def _gelu_slope(x: float) -> float:
+def _gelu_slope(x: Value) -> Value:
     left = tail_moment_slope(abs(x))
     return select(x < ZERO, left, ONE - left)
 
@@ -50,8 +40,7 @@ _TANH_CUTOFF = (11.2, 21.7)
 _SIGMOID_CUTOFF = (70.0, 450.0)
 
 
-@scalar
-def _tanh_decay(x: float) -> tuple[float, float]:
+def _tanh_decay(x: Value) -> tuple[Value, Value]:
     """(|x| clamped, the scaled exp(−|z|)) for z = x·(linear + cubic·x²).
 
     A rounded z would cost |z| ULP, so every step carries its residual.
@@ -70,35 +59,30 @@ def _tanh_decay(x: float) -> tuple[float, float]:
     return a, scaled_exp(-z, -fma(a, ratio_lo, fma(a, ratio, -z)))
 
 
-@scalar
-def _gelu_tanh(x: float) -> float:
+def _gelu_tanh(x: Value) -> Value:
     a, scaled = _tanh_decay(x)
     return self_gated(x, a, scaled)
 
 
-@scalar
-def _gelu_tanh_slope(x: float) -> float:
+def _gelu_tanh_slope(x: Value) -> Value:
     a, scaled = _tanh_decay(x)
     rate = fma(constant(x, GELU_CUBIC_RATE), mul(a, a), constant(x, GELU_LINEAR_RATE))
     return self_gated_slope(x, mul(a, rate), scaled)
 
 
-@scalar
-def _sigmoid_decay(x: float) -> tuple[float, float, float]:
+def _sigmoid_decay(x: Value) -> tuple[Value, Value, Value]:
     """(|x| clamped, |z|, the scaled exp(−|z|)) for z = 1.702x."""
     a, rate = at_most(abs(x), constant(x, _SIGMOID_CUTOFF)), constant(x, GELU_SIGMOID)
     z = mul(a, rate)
     return a, z, scaled_exp(-z, -fma(a, constant(x, GELU_SIGMOID_LO), fma(a, rate, -z)))
 
 
-@scalar
-def _gelu_sigmoid(x: float) -> float:
+def _gelu_sigmoid(x: Value) -> Value:
     a, _, scaled = _sigmoid_decay(x)
     return self_gated(x, a, scaled)
 
 
-@scalar
-def _gelu_sigmoid_slope(x: float) -> float:
+def _gelu_sigmoid_slope(x: Value) -> Value:
     _, z, scaled = _sigmoid_decay(x)
     return self_gated_slope(x, z, scaled)
 
@@ -150,7 +134,8 @@ GELUS = {
 }
 
 
-def gelu(x: ArrayLike, approximate: str = "none", *, out: Array | None = None) -> Array:
+@typed.forward
+def gelu(x: Operand, approximate: Approximation = "none", *, out: Out = None) -> Result:
     """x·Φ(x), where Φ is the normal distribution function.
 
     `approximate="tanh"` gives x·σ(2√(2/π)·(x + 0.044715x³)), and `"sigmoid"` gives x·σ(1.702x).
@@ -158,15 +143,16 @@ def gelu(x: ArrayLike, approximate: str = "none", *, out: Array | None = None) -
     >>> gelu([-1.0, 0.0, 2.0])
     array([-0.15865525,  0.        ,  1.95449974])
     """
-    return forward(variant(GELUS, approximate), x, (), out)
+    return run(variant(GELUS, approximate).forward, x, out)
 
 
+@typed.backward
 def gelu_backward(
-    grad: ArrayLike, x: ArrayLike, approximate: str = "none", *, out: Array | None = None
-) -> Array:
+    grad: Operand, x: Operand, approximate: Approximation = "none", *, out: Out = None
+) -> Result:
     """grad·(Φ(x) + x·φ(x)), or grad times the slope of the chosen approximation.
 
     >>> gelu_backward(1.0, [-1.0, 0.0, 2.0])
     array([-0.08331547,  0.5       ,  1.0852318 ])
     """
-    return backward(variant(GELUS, approximate), grad, x, (), out)
+    return run(variant(GELUS, approximate).backward, grad, x, out)

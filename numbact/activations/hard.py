@@ -1,39 +1,37 @@
 """The piecewise stand-ins for sigmoid and silu."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from numbact.activations import signatures as typed
+from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
 from numbact.core.dtypes import Array
-from numbact.dispatch import backward, forward
+from numbact.dispatch import run
 from numbact.maths.primitives import (
     ONE,
     SIX,
     THREE,
     TWO,
     ZERO,
+    Value,
     at_least,
     at_most,
     constant,
     fma,
     mul,
-    scalar,
     select,
 )
 
 
-@scalar
-def _hardsigmoid(x: float) -> float:
+def _hardsigmoid(x: Value) -> Value:
     return mul(at_most(at_least(x + THREE, ZERO), SIX), constant(x, 1 / 6))
 
 
-@scalar
-def _hardsigmoid_slope(x: float) -> float:
+def _hardsigmoid_slope(x: Value) -> Value:
     return constant(x, 1 / 6)
 
 
-@scalar
-def _hardsigmoid_flat(x: float) -> bool:
+def _hardsigmoid_flat(x: Value) -> Value:
     return abs(x) >= THREE
 
 
@@ -48,37 +46,36 @@ _HARDSIGMOID = define(
 )
 
 
-def hardsigmoid(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def hardsigmoid(x: Operand, *, out: Out = None) -> Result:
     """relu6(x + 3) / 6.
 
     >>> hardsigmoid([-3.0, 0.0, 3.0])
     array([0. , 0.5, 1. ])
     """
-    return forward(_HARDSIGMOID, x, (), out)
+    return run(_HARDSIGMOID.forward, x, out)
 
 
-def hardsigmoid_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def hardsigmoid_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad / 6 where −3 < x < 3, else 0. The slope at −3 and at 3 is 0.
 
     >>> hardsigmoid_backward(1.0, [-3.0, 0.0, 3.0])
     array([0.        , 0.16666667, 0.        ])
     """
-    return backward(_HARDSIGMOID, grad, x, (), out)
+    return run(_HARDSIGMOID.backward, grad, x, out)
 
 
-@scalar
-def _hardswish(x: float) -> float:
+def _hardswish(x: Value) -> Value:
     # The bound keeps −inf from meeting the gate's 0.
     return mul(at_least(x, -THREE), _hardsigmoid(x))
 
 
-@scalar
-def _hardswish_slope(x: float) -> float:
+def _hardswish_slope(x: Value) -> Value:
     return select(x >= THREE, ONE, mul(fma(x, TWO, THREE), constant(x, 1 / 6)))
 
 
-@scalar
-def _hardswish_flat(x: float) -> bool:
+def _hardswish_flat(x: Value) -> Value:
     return x <= -THREE
 
 
@@ -99,19 +96,21 @@ _HARDSWISH = define(
 )
 
 
-def hardswish(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def hardswish(x: Operand, *, out: Out = None) -> Result:
     """x·hardsigmoid(x).
 
     >>> hardswish([-3.0, 0.0, 3.0])
     array([-0.,  0.,  3.])
     """
-    return forward(_HARDSWISH, x, (), out)
+    return run(_HARDSWISH.forward, x, out)
 
 
-def hardswish_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def hardswish_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad times (2x + 3) / 6 where −3 < x < 3. The slope is 0 up to −3, and 1 from 3 on.
 
     >>> hardswish_backward(1.0, [-3.0, 0.0, 3.0])
     array([0. , 0.5, 1. ])
     """
-    return backward(_HARDSWISH, grad, x, (), out)
+    return run(_HARDSWISH.backward, grad, x, out)

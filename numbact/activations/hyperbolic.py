@@ -1,10 +1,11 @@
 """The hyperbolic tangent, and what it leaves of x."""
 
-from numpy.typing import ArrayLike
-
-from numbact.core.definition import Cost, define
+from numbact.activations import signatures as typed
+from numbact.activations.signatures import Operand, Out, Result
+from numbact.core.definition import define
 from numbact.core.dtypes import Array
-from numbact.dispatch import backward, forward
+from numbact.core.maps import Cost
+from numbact.dispatch import run
 from numbact.maths.coefficients import TANHSHRINK_POLYNOMIAL
 from numbact.maths.exponential import SATURATION, expm1, scaled_decay, unscale
 from numbact.maths.logistic import logistic, over_logistic_square
@@ -13,31 +14,28 @@ from numbact.maths.primitives import (
     ONE,
     TWO,
     ZERO,
+    Value,
     at_most,
     constant,
     fma,
     mul,
     polynomial,
-    scalar,
     select,
 )
 
 
-@scalar
-def _growth(x: float) -> float:
+def _growth(x: Value) -> Value:
     """m = exp(2|x|) − 1, clamped. Then |tanh x| = m/(m + 2)."""
     return expm1(at_most(mul(TWO, abs(x)), constant(x, SATURATION)))
 
 
-@scalar
-def _tanh(x: float) -> float:
+def _tanh(x: Value) -> Value:
     m = _growth(x)
     size = m / (m + TWO)
     return select(x < ZERO, -size, size)
 
 
-@scalar
-def _tanh_slope(x: float) -> float:
+def _tanh_slope(x: Value) -> Value:
     """4σ′(2x)."""
     scaled = scaled_decay(mul(TWO, abs(x)))
     return over_logistic_square(mul(FOUR, scaled), unscale(scaled))
@@ -58,26 +56,27 @@ _TANH = define(
 )
 
 
-def tanh(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def tanh(x: Operand, *, out: Out = None) -> Result:
     """The hyperbolic tangent.
 
     >>> tanh([-1.0, 0.0, 2.0])
     array([-0.76159416,  0.        ,  0.96402758])
     """
-    return forward(_TANH, x, (), out)
+    return run(_TANH.forward, x, out)
 
 
-def tanh_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def tanh_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad / cosh²(x), from the input x.
 
     >>> tanh_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.41997434, 1.        , 0.07065082])
     """
-    return backward(_TANH, grad, x, (), out)
+    return run(_TANH.backward, grad, x, out)
 
 
-@scalar
-def _tanhshrink(x: float) -> float:
+def _tanhshrink(x: Value) -> Value:
     """A polynomial below 1. From there (|x| − 1) + 2σ(−2|x|), whose terms have one sign."""
     a, square = abs(x), mul(x, x)
     rest = mul(a, polynomial(square, TANHSHRINK_POLYNOMIAL))
@@ -87,8 +86,7 @@ def _tanhshrink(x: float) -> float:
     return select(x < ZERO, -size, size)
 
 
-@scalar
-def _tanhshrink_slope(x: float) -> float:
+def _tanhshrink_slope(x: Value) -> Value:
     """tanh²(x). Squaring the quotient would double its rounding errors."""
     m = _growth(x)
     return mul(m, m) / fma(m, m + FOUR, FOUR)
@@ -109,19 +107,21 @@ _TANHSHRINK = define(
 )
 
 
-def tanhshrink(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def tanhshrink(x: Operand, *, out: Out = None) -> Result:
     """x − tanh x.
 
     >>> tanhshrink([-1.0, 0.0, 2.0])
     array([-0.23840584,  0.        ,  1.03597242])
     """
-    return forward(_TANHSHRINK, x, (), out)
+    return run(_TANHSHRINK.forward, x, out)
 
 
-def tanhshrink_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def tanhshrink_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad·tanh²(x).
 
     >>> tanhshrink_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.58002566, 0.        , 0.92934918])
     """
-    return backward(_TANHSHRINK, grad, x, (), out)
+    return run(_TANHSHRINK.backward, grad, x, out)

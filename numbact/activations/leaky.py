@@ -1,38 +1,25 @@
 """Rectifiers with a slope on the left: fixed, or learned."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import ArrayLike
 
+from numbact.activations import signatures as typed
+from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import Partial, define
-from numbact.core.dtypes import Array
-from numbact.core.operands import along_axis, checked_integer
 from numbact.core.parameters import FINITE, Parameter
-from numbact.dispatch import backward, backward_with_partial, forward, operand
-from numbact.dispatch.targets import hook_of
-from numbact.maths.primitives import (
-    ONE,
-    ZERO,
-    mul,
-    scalar,
-    select,
-)
+from numbact.dispatch import run
+from numbact.maths.primitives import ONE, ZERO, Value, mul, select
 
 
-@scalar
-def _leaky_relu_flat(x: float, slope: float) -> bool:
+def _leaky_relu_flat(x: Value, slope: Value) -> Value:
     return (x <= ZERO) & (slope == ZERO)
 
 
-@scalar
-def _leaky_relu(x: float, slope: float) -> float:
+def _leaky_relu(x: Value, slope: Value) -> Value:
     # 0·inf would be NaN where the limit is 0.
     return select(x > ZERO, x, select(_leaky_relu_flat(x, slope), ZERO, mul(slope, x)))
 
 
-@scalar
-def _leaky_relu_slope(x: float, slope: float) -> float:
+def _leaky_relu_slope(x: Value, slope: Value) -> Value:
     return select(x > ZERO, ONE, slope)
 
 
@@ -59,35 +46,33 @@ _LEAKY_RELU = define(
 )
 
 
-def leaky_relu(
-    x: ArrayLike, negative_slope: ArrayLike = 0.01, *, out: Array | None = None
-) -> Array:
+@typed.forward
+def leaky_relu(x: Operand, negative_slope: Operand = 0.01, *, out: Out = None) -> Result:
     """x where x > 0, else negative_slope·x.
 
     >>> leaky_relu([-1.0, 0.0, 2.0])
     array([-0.01,  0.  ,  2.  ])
     """
-    return forward(_LEAKY_RELU, x, (negative_slope,), out)
+    return run(_LEAKY_RELU.forward, x, negative_slope, out)
 
 
+@typed.backward
 def leaky_relu_backward(
-    grad: ArrayLike, x: ArrayLike, negative_slope: ArrayLike = 0.01, *, out: Array | None = None
-) -> Array:
+    grad: Operand, x: Operand, negative_slope: Operand = 0.01, *, out: Out = None
+) -> Result:
     """grad times 1 where x > 0, else times negative_slope, which is also the slope at 0.
 
     >>> leaky_relu_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.01, 0.01, 1.  ])
     """
-    return backward(_LEAKY_RELU, grad, x, (negative_slope,), out)
+    return run(_LEAKY_RELU.backward, grad, x, negative_slope, out)
 
 
-@scalar
-def _weight_slope(x: float) -> float:
+def _weight_slope(x: Value) -> Value:
     return x
 
 
-@scalar
-def _weight_flat(x: float) -> bool:
+def _weight_flat(x: Value) -> Value:
     return x > ZERO
 
 
@@ -99,13 +84,14 @@ _PRELU = define(
     flat=_leaky_relu_flat,
     parameters=(_left_slope("weight", example=0.25),),
     kinks=lambda weight: {0: weight},
-    partial=Partial("prelu_weight", _weight_slope, _weight_flat),
+    partial=Partial(_weight_slope, _weight_flat),
     slope_at_kinks="weight at 0",
     unlike_torch="Takes `axis`, and any weight that broadcasts.",
 )
 
 
-def prelu(x: ArrayLike, weight: ArrayLike, axis: int = 1, *, out: Array | None = None) -> Array:
+@typed.forward
+def prelu(x: Operand, weight: Operand, axis: int = 1, *, out: Out = None) -> Result:
     """x where x > 0, else weight·x.
 
     A 1-D weight of several elements runs along `axis`. Any other broadcasts to x's shape.
@@ -114,13 +100,13 @@ def prelu(x: ArrayLike, weight: ArrayLike, axis: int = 1, *, out: Array | None =
     array([[-0.5 , -0.25],
            [ 2.  , -1.  ]])
     """
-    array = operand("x", x)
-    return forward(_PRELU, array, (_aligned(weight, array, axis),), out)
+    return run(_PRELU.forward, x, weight, axis, out)
 
 
+@typed.weight_backward
 def prelu_backward(
-    grad: ArrayLike, x: ArrayLike, weight: ArrayLike, axis: int = 1, *, out: Array | None = None
-) -> tuple[Array, Array]:
+    grad: Operand, x: Operand, weight: Operand, axis: int = 1, *, out: Out = None
+) -> Result:
     """(dx, dweight). The slope at 0 is the weight.
 
     dweight has the weight's shape and dx's dtype. `out` receives dx.
@@ -128,16 +114,4 @@ def prelu_backward(
     >>> prelu_backward(1.0, [[-1.0, -1.0], [2.0, -4.0]], [0.5, 0.25])[1]
     array([-1., -5.])
     """
-    array = operand("x", x)
-    weights: Any = weight if type(weight) is float else operand("weight", weight)
-    aligned, shape = _aligned(weights, array, axis), getattr(weights, "shape", ())
-    return backward_with_partial(_PRELU, grad, array, aligned, shape, out)
-
-
-def _aligned(weight: Any, x: Any, axis: int) -> Any:
-    """`weight` as one number, or shaped so that broadcasting puts it where it belongs."""
-    axis = checked_integer("axis", axis)
-    if type(weight) is float:
-        return weight
-    align = hook.align_weight if (hook := hook_of(x)) else along_axis
-    return align(operand("weight", weight), x, axis)
+    return run(_PRELU.backward, grad, x, weight, axis, out)

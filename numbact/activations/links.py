@@ -3,14 +3,16 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from numbact.activations import signatures as typed
 from numbact.activations.sigmoids import sigmoid
+from numbact.activations.signatures import Operand, Out, Result
 from numbact.activations.smooth_rectifiers import softplus
-from numbact.core.definition import Cost, define
+from numbact.core.definition import define
 from numbact.core.dtypes import Array
+from numbact.core.maps import Cost
 from numbact.core.parameters import UP_TO_HALF, Parameter
-from numbact.dispatch import backward, forward
+from numbact.dispatch import run
 from numbact.maths.coefficients import LOG_SOFTPLUS_POLYNOMIAL
 from numbact.maths.exponential import (
     NO_LO,
@@ -28,13 +30,13 @@ from numbact.maths.primitives import (
     ONE,
     TWO,
     ZERO,
+    Value,
     at_least,
     at_most,
     constant,
     exact,
     fma,
     polynomial,
-    scalar,
     select,
 )
 
@@ -42,14 +44,12 @@ from numbact.maths.primitives import (
 _RARE = exact(2.0**-60)
 
 
-@scalar
-def _rarer(x: float) -> float:
+def _rarer(x: Value) -> Value:
     """min(x, 1 − x), which is exact."""
     return select(x > HALF, ONE - x, x)
 
 
-@scalar
-def _logit(x: float, eps: float) -> float:
+def _logit(x: Value, eps: Value) -> Value:
     """With p = min(x, 1 − x) the size is log(1 + (1 − 2p)/p), which does not cancel at ½."""
     p = at_least(_rarer(x), eps)
     excess = fma(p, -TWO, ONE) / p
@@ -57,14 +57,12 @@ def _logit(x: float, eps: float) -> float:
     return select(x < HALF, -size, size)
 
 
-@scalar
-def _logit_slope(x: float, eps: float) -> float:
+def _logit_slope(x: Value, eps: Value) -> Value:
     p = _rarer(x)
     return select(p < ZERO, NAN, ONE / abs(fma(-p, p, p)))
 
 
-@scalar
-def _logit_flat(x: float, eps: float) -> bool:
+def _logit_flat(x: Value, eps: Value) -> Value:
     return (_rarer(x) < eps) | (eps == HALF)
 
 
@@ -98,7 +96,8 @@ _LOGIT = define(
 )
 
 
-def logit(x: ArrayLike, eps: ArrayLike | None = None, *, out: Array | None = None) -> Array:
+@typed.forward
+def logit(x: Operand, eps: Operand | None = None, *, out: Out = None) -> Result:
     """log(x / (1 − x)), the inverse of `sigmoid`. It is NaN outside [0, 1].
 
     With `eps`, min(x, 1 − x) is first scaled to it.
@@ -106,33 +105,32 @@ def logit(x: ArrayLike, eps: ArrayLike | None = None, *, out: Array | None = Non
     >>> logit([0.0, 0.5, 0.75], eps=1e-20)
     array([-46.05170186,   0.        ,   1.09861229])
     """
-    return forward(_LOGIT, x, (eps,), out)
+    return run(_LOGIT.forward, x, eps, out)
 
 
+@typed.backward
 def logit_backward(
-    grad: ArrayLike, x: ArrayLike, eps: ArrayLike | None = None, *, out: Array | None = None
-) -> Array:
+    grad: Operand, x: Operand, eps: Operand | None = None, *, out: Out = None
+) -> Result:
     """grad / (x·(1 − x)), and 0 where min(x, 1 − x) < eps. At eps the slope is the inner side's.
 
     >>> logit_backward(1.0, [0.0, 0.5, 0.75], eps=1e-20)
     array([0.        , 4.        , 5.33333333])
     """
-    return backward(_LOGIT, grad, x, (eps,), out)
+    return run(_LOGIT.backward, grad, x, eps, out)
 
 
 # Between these the result is too near 0 for the digits of softplus, and is a polynomial.
 _FITTED_FROM, _FITTED_TO = exact(-0.75), ONE
 
 
-@scalar
-def _softplus_parts(x: float) -> tuple[float, float, float]:
+def _softplus_parts(x: Value) -> tuple[Value, Value, Value]:
     """(exp(−|x|), max(x, 0), the rest of softplus). In the tails the first is merely negligible."""
     decay = times_exp(ONE, -at_most(abs(x), constant(x, SATURATION)), NO_LO)
     return decay, at_least(x, ZERO), unit_log1p(decay)
 
 
-@scalar
-def _log_softplus(x: float) -> float:
+def _log_softplus(x: Value) -> Value:
     _, linear, rest = _softplus_parts(x)
     outer = normal_log(linear + rest, (linear - ONE) + rest)
     is_fitted = (x > _FITTED_FROM) & (x < _FITTED_TO)
@@ -140,8 +138,7 @@ def _log_softplus(x: float) -> float:
     return select((x > -constant(x, SATURATION)) & (x < INFINITY), regular, x)
 
 
-@scalar
-def _log_softplus_slope(x: float) -> float:
+def _log_softplus_slope(x: Value) -> Value:
     decay, linear, rest = _softplus_parts(x)
     total = linear + rest
     return select(x < ZERO, decay, ONE) / fma(total, decay, total)
@@ -170,32 +167,32 @@ _LOG_SOFTPLUS = define(
 )
 
 
-def log_softplus(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def log_softplus(x: Operand, *, out: Out = None) -> Result:
     """log(softplus(x)), which stays finite where softplus underflows.
 
     >>> log_softplus([-1000.0, 0.0, 2.0])
     array([-1.00000000e+03, -3.66512921e-01,  7.54678690e-01])
     """
-    return forward(_LOG_SOFTPLUS, x, (), out)
+    return run(_LOG_SOFTPLUS.forward, x, out)
 
 
-def log_softplus_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def log_softplus_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad·σ(x) / softplus(x).
 
     >>> log_softplus_backward(1.0, [-1000.0, 0.0, 2.0])
     array([1.        , 0.72134752, 0.41411701])
     """
-    return backward(_LOG_SOFTPLUS, grad, x, (), out)
+    return run(_LOG_SOFTPLUS.backward, grad, x, out)
 
 
-@scalar
-def _log1mexp(x: float) -> float:
+def _log1mexp(x: Value) -> Value:
     decay, rest = decay_and_complement(abs(x))
     return select(x < ZERO, NAN, any_log(rest, -decay))
 
 
-@scalar
-def _log1mexp_slope(x: float) -> float:
+def _log1mexp_slope(x: Value) -> Value:
     decay, rest = decay_and_complement(abs(x))
     return select(x < ZERO, NAN, decay / rest)
 
@@ -217,32 +214,32 @@ _LOG1MEXP = define(
 )
 
 
-def log1mexp(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def log1mexp(x: Operand, *, out: Out = None) -> Result:
     """log(1 − exp(−x)). It is NaN below 0.
 
     >>> log1mexp([0.0, 1.0, 2.0])
     array([       -inf, -0.45867515, -0.14541346])
     """
-    return forward(_LOG1MEXP, x, (), out)
+    return run(_LOG1MEXP.forward, x, out)
 
 
-def log1mexp_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def log1mexp_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad / (exp(x) − 1).
 
     >>> log1mexp_backward(1.0, [0.0, 1.0, 2.0])
     array([       inf, 0.58197671, 0.15651764])
     """
-    return backward(_LOG1MEXP, grad, x, (), out)
+    return run(_LOG1MEXP.backward, grad, x, out)
 
 
-@scalar
-def _softplus_inverse(x: float) -> float:
+def _softplus_inverse(x: Value) -> Value:
     clamped = at_most(x, constant(x, SATURATION))
     return select(x > clamped, x, any_log(expm1(clamped), exp_minus(clamped, TWO)))
 
 
-@scalar
-def _softplus_inverse_slope(x: float) -> float:
+def _softplus_inverse_slope(x: Value) -> Value:
     return select(x < ZERO, NAN, ONE / abs(expm1(-abs(x))))
 
 
@@ -258,19 +255,21 @@ _SOFTPLUS_INVERSE = define(
 )
 
 
-def softplus_inverse(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def softplus_inverse(x: Operand, *, out: Out = None) -> Result:
     """log(exp(x) − 1), the inverse of `softplus`. It is NaN below 0.
 
     >>> softplus_inverse([0.0, 1.0, 2.0])
     array([      -inf, 0.54132485, 1.85458654])
     """
-    return forward(_SOFTPLUS_INVERSE, x, (), out)
+    return run(_SOFTPLUS_INVERSE.forward, x, out)
 
 
-def softplus_inverse_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def softplus_inverse_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad / (1 − exp(−x)).
 
     >>> softplus_inverse_backward(1.0, [0.0, 1.0, 2.0])
     array([       inf, 1.58197671, 1.15651764])
     """
-    return backward(_SOFTPLUS_INVERSE, grad, x, (), out)
+    return run(_SOFTPLUS_INVERSE.backward, grad, x, out)

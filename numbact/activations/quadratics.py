@@ -1,27 +1,25 @@
 """Rectifiers made of parabolas, and the ramp that is the slope of one."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from numbact.activations import signatures as typed
+from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
 from numbact.core.dtypes import Array
-from numbact.dispatch import backward, forward
-from numbact.maths.primitives import HALF, ONE, ZERO, at_least, at_most, fma, mul, scalar, select
+from numbact.dispatch import run
+from numbact.maths.primitives import HALF, ONE, ZERO, Value, at_least, at_most, fma, mul, select
 
 
-@scalar
-def _squared_relu(x: float) -> float:
+def _squared_relu(x: Value) -> Value:
     rectified = at_least(x, ZERO)
     return mul(rectified, rectified)
 
 
-@scalar
-def _squared_relu_slope(x: float) -> float:
+def _squared_relu_slope(x: Value) -> Value:
     return x + x
 
 
-@scalar
-def _squared_relu_flat(x: float) -> bool:
+def _squared_relu_flat(x: Value) -> Value:
     return x <= ZERO
 
 
@@ -40,36 +38,35 @@ _SQUARED_RELU = define(
 )
 
 
-def squared_relu(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def squared_relu(x: Operand, *, out: Out = None) -> Result:
     """max(x, 0)².
 
     >>> squared_relu([-1.0, 0.0, 3.0])
     array([0., 0., 9.])
     """
-    return forward(_SQUARED_RELU, x, (), out)
+    return run(_SQUARED_RELU.forward, x, out)
 
 
-def squared_relu_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def squared_relu_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad·2x where x > 0, else 0.
 
     >>> squared_relu_backward(1.0, [-1.0, 0.0, 3.0])
     array([0., 0., 6.])
     """
-    return backward(_SQUARED_RELU, grad, x, (), out)
+    return run(_SQUARED_RELU.backward, grad, x, out)
 
 
-@scalar
-def _sparse_sigmoid(x: float) -> float:
+def _sparse_sigmoid(x: Value) -> Value:
     return fma(at_most(at_least(x, -ONE), ONE), HALF, HALF)
 
 
-@scalar
-def _sparse_sigmoid_slope(x: float) -> float:
+def _sparse_sigmoid_slope(x: Value) -> Value:
     return HALF
 
 
-@scalar
-def _sparse_sigmoid_flat(x: float) -> bool:
+def _sparse_sigmoid_flat(x: Value) -> Value:
     return abs(x) >= ONE
 
 
@@ -85,32 +82,32 @@ _SPARSE_SIGMOID = define(
 )
 
 
-def sparse_sigmoid(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def sparse_sigmoid(x: Operand, *, out: Out = None) -> Result:
     """(hardtanh(x) + 1) / 2, the slope of `sparse_plus`.
 
     >>> sparse_sigmoid([-1.0, 0.0, 1.0])
     array([0. , 0.5, 1. ])
     """
-    return forward(_SPARSE_SIGMOID, x, (), out)
+    return run(_SPARSE_SIGMOID.forward, x, out)
 
 
-def sparse_sigmoid_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def sparse_sigmoid_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad / 2 where −1 < x < 1, else 0. The slope at −1 and at 1 is 0.
 
     >>> sparse_sigmoid_backward(1.0, [-1.0, 0.0, 1.0])
     array([0. , 0.5, 0. ])
     """
-    return backward(_SPARSE_SIGMOID, grad, x, (), out)
+    return run(_SPARSE_SIGMOID.backward, grad, x, out)
 
 
-@scalar
-def _sparse_plus(x: float) -> float:
+def _sparse_plus(x: Value) -> Value:
     ramp = _sparse_sigmoid(x)
     return select(x >= ONE, x, mul(ramp, ramp))
 
 
-@scalar
-def _sparse_plus_flat(x: float) -> bool:
+def _sparse_plus_flat(x: Value) -> Value:
     return x <= -ONE
 
 
@@ -125,19 +122,21 @@ _SPARSE_PLUS = define(
 )
 
 
-def sparse_plus(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def sparse_plus(x: Operand, *, out: Out = None) -> Result:
     """0 if x ≤ −1, x if x ≥ 1, else (x + 1)²/4.
 
     >>> sparse_plus([-1.0, 0.0, 2.0])
     array([0.  , 0.25, 2.  ])
     """
-    return forward(_SPARSE_PLUS, x, (), out)
+    return run(_SPARSE_PLUS.forward, x, out)
 
 
-def sparse_plus_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def sparse_plus_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad·sparse_sigmoid(x), and 0 where x ≤ −1.
 
     >>> sparse_plus_backward(1.0, [-1.0, 0.0, 2.0])
     array([0. , 0.5, 1. ])
     """
-    return backward(_SPARSE_PLUS, grad, x, (), out)
+    return run(_SPARSE_PLUS.backward, grad, x, out)

@@ -1,32 +1,22 @@
 """Functions that keep x on the right and replace it on the left."""
 
-from numpy.typing import ArrayLike
-
+from numbact.activations import signatures as typed
+from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
-from numbact.core.dtypes import Array
 from numbact.core.parameters import NOT_NAN, Parameter
-from numbact.dispatch import backward, forward
-from numbact.maths.primitives import (
-    ONE,
-    ZERO,
-    at_least,
-    scalar,
-    select,
-)
+from numbact.dispatch import run
+from numbact.maths.primitives import ONE, ZERO, Value, at_least, select
 
 
-@scalar
-def _relu(x: float) -> float:
+def _relu(x: Value) -> Value:
     return at_least(x, ZERO)
 
 
-@scalar
-def _relu_slope(x: float) -> float:
+def _relu_slope(x: Value) -> Value:
     return ONE
 
 
-@scalar
-def _relu_flat(x: float) -> bool:
+def _relu_flat(x: Value) -> Value:
     return x <= ZERO
 
 
@@ -41,36 +31,35 @@ RELU = define(
 )
 
 
-def relu(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def relu(x: Operand, *, out: Out = None) -> Result:
     """max(x, 0).
 
     >>> relu([-1.0, 0.0, 2.0])
     array([0., 0., 2.])
     """
-    return forward(RELU, x, (), out)
+    return run(RELU.forward, x, out)
 
 
-def relu_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def relu_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad where x > 0, else 0. The slope at 0 is 0.
 
     >>> relu_backward(1.0, [-1.0, 0.0, 2.0])
     array([0., 0., 1.])
     """
-    return backward(RELU, grad, x, (), out)
+    return run(RELU.backward, grad, x, out)
 
 
-@scalar
-def _threshold(x: float, threshold: float, value: float) -> float:
+def _threshold(x: Value, threshold: Value, value: Value) -> Value:
     return select(x <= threshold, value, x)
 
 
-@scalar
-def _threshold_slope(x: float, threshold: float, value: float) -> float:
+def _threshold_slope(x: Value, threshold: Value, value: Value) -> Value:
     return ONE
 
 
-@scalar
-def _threshold_flat(x: float, threshold: float, value: float) -> bool:
+def _threshold_flat(x: Value, threshold: Value, value: Value) -> Value:
     return x <= threshold
 
 
@@ -89,28 +78,28 @@ _THRESHOLD = define(
 )
 
 
-def threshold(
-    x: ArrayLike, threshold: ArrayLike, value: ArrayLike, *, out: Array | None = None
-) -> Array:
+@typed.forward
+def threshold(x: Operand, threshold: Operand, value: Operand, *, out: Out = None) -> Result:
     """`value` where x ≤ threshold, else x.
 
     >>> threshold([0.0, 1.0, 2.0], 1.0, -5.0)
     array([-5., -5.,  2.])
     """
-    return forward(_THRESHOLD, x, (threshold, value), out)
+    return run(_THRESHOLD.forward, x, threshold, value, out)
 
 
+@typed.backward
 def threshold_backward(
-    grad: ArrayLike,
-    x: ArrayLike,
-    threshold: ArrayLike,
-    value: ArrayLike,
+    grad: Operand,
+    x: Operand,
+    threshold: Operand,
+    value: Operand,
     *,
-    out: Array | None = None,
-) -> Array:
+    out: Out = None,
+) -> Result:
     """grad where x > threshold, else 0. The slope at the threshold is 0.
 
     >>> threshold_backward(1.0, [0.0, 1.0, 2.0], 1.0, -5.0)
     array([0., 0., 1.])
     """
-    return backward(_THRESHOLD, grad, x, (threshold, value), out)
+    return run(_THRESHOLD.backward, grad, x, threshold, value, out)

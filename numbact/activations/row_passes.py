@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from numbact.core.definition import Accumulators, RowPass
+from numbact.core.rows import Accumulators, RowPass
 from numbact.maths.exponential import (
     SCALE,
     exact_scaled_exp_difference,
@@ -21,11 +21,11 @@ from numbact.maths.primitives import (
     NAN,
     ONE,
     ZERO,
+    Value,
     constant,
     exact,
     fma,
     mul,
-    scalar,
     select,
 )
 
@@ -33,94 +33,73 @@ from numbact.maths.primitives import (
 _COARSE = exact(512)
 
 
-@scalar
-def _exp_sums(exp_term: float, grad: float) -> Accumulators:
+def _exp_sums(exp_term: Value, grad: Value) -> Accumulators:
     """The term as hi + lo. The maximum's is all in hi, so it can be subtracted exactly."""
     coarse = mul(constant(exp_term, SCALE), _COARSE)
     hi = (exp_term + coarse) - coarse
-    unused = constant(exp_term, -0.0)
-    return hi, exp_term - hi, unused, unused
+    return hi, exp_term - hi
 
 
-@scalar
-def _sum_without_max(sums: Accumulators) -> float:
+def _sum_without_max(sums: Accumulators) -> Value:
     return unscale((sums[0] - constant(sums[0], SCALE)) + sums[1])
 
 
-@scalar
-def _normaliser(row_max: float, sums: Accumulators) -> Accumulators:
-    return ONE / (sums[0] + sums[1]), row_max, row_max, row_max
+def _normaliser(row_max: Value, sums: Accumulators) -> Accumulators:
+    return ONE / (sums[0] + sums[1]), row_max
 
 
-@scalar
-def _max_and_log(row_max: float, sums: Accumulators) -> Accumulators:
+def _max_and_log(row_max: Value, sums: Accumulators) -> Accumulators:
     others = _sum_without_max(sums)
-    return (
-        row_max,
-        select(others == others, normal_log(ONE + others, others), NAN),
-        row_max,
-        row_max,
-    )
+    return row_max, select(others == others, normal_log(ONE + others, others), NAN)
 
 
-@scalar
-def _softmax(exp_term: float, grad: float, summary: Accumulators) -> float:
+def _softmax(exp_term: Value, grad: Value, summary: Accumulators) -> Value:
     return mul(exp_term, summary[0])
 
 
-@scalar
-def _log_softmax(x: float, grad: float, summary: Accumulators) -> float:
+def _log_softmax(x: Value, grad: Value, summary: Accumulators) -> Value:
     return (x - summary[0]) - summary[1]
 
 
-@scalar
-def _logsumexp(x: float, grad: float, summary: Accumulators) -> float:
+def _logsumexp(x: Value, grad: Value, summary: Accumulators) -> Value:
     row_max, log = summary[0], summary[1]
     return select(abs(row_max) < INFINITY, row_max + log, row_max)
 
 
-@scalar
-def _logsumexp_backward(exp_term: float, grad: float, summary: Accumulators) -> float:
+def _logsumexp_backward(exp_term: Value, grad: Value, summary: Accumulators) -> Value:
     return select(summary[1] == -INFINITY, ZERO, mul(grad, mul(exp_term, summary[0])))
 
 
-@scalar
-def _with_grad_terms(exp_term: float, grad: float, term: float) -> Accumulators:
+def _with_grad_terms(exp_term: Value, grad: Value, term: Value) -> Accumulators:
     """The third sum takes `term` at all but the maximum, and the fourth takes grad there."""
-    hi, lo, _, _ = _exp_sums(exp_term, grad)
+    hi, lo = _exp_sums(exp_term, grad)
     is_max = exp_term == constant(exp_term, SCALE)
     return hi, lo, select(is_max, -ZERO, term), select(is_max, grad, -ZERO)
 
 
-@scalar
-def _softmax_terms(exp_term: float, grad: float) -> Accumulators:
+def _softmax_terms(exp_term: Value, grad: Value) -> Accumulators:
     return _with_grad_terms(exp_term, grad, mul(grad, unscale(exp_term)))
 
 
-@scalar
-def _log_softmax_terms(exp_term: float, grad: float) -> Accumulators:
+def _log_softmax_terms(exp_term: Value, grad: Value) -> Accumulators:
     return _with_grad_terms(exp_term, grad, grad)
 
 
-@scalar
-def _low_precision_exp_sums(exp_term: float, grad: float) -> Accumulators:
+def _low_precision_exp_sums(exp_term: Value, grad: Value) -> Accumulators:
     """The terms of the maxima, and those of the other entries."""
-    is_max, unused = exp_term == constant(exp_term, SCALE), constant(exp_term, -0.0)
-    return select(is_max, exp_term, unused), select(is_max, unused, exp_term), unused, unused
+    is_max = exp_term == constant(exp_term, SCALE)
+    return select(is_max, exp_term, -ZERO), select(is_max, -ZERO, exp_term)
 
 
-@scalar
-def _low_precision_softmax_terms(exp_term: float, grad: float) -> Accumulators:
-    return _low_precision_exp_sums(exp_term, grad)[:2] + _softmax_terms(exp_term, grad)[2:]
+def _low_precision_softmax_terms(exp_term: Value, grad: Value) -> Accumulators:
+    return _low_precision_exp_sums(exp_term, grad) + _softmax_terms(exp_term, grad)[2:]
 
 
-@scalar
-def _low_precision_log_softmax_terms(exp_term: float, grad: float) -> Accumulators:
-    return _low_precision_exp_sums(exp_term, grad)[:2] + _log_softmax_terms(exp_term, grad)[2:]
+def _low_precision_log_softmax_terms(exp_term: Value, grad: Value) -> Accumulators:
+    return _low_precision_exp_sums(exp_term, grad) + _log_softmax_terms(exp_term, grad)[2:]
 
 
-@scalar
-def _dominant(sums: Accumulators) -> tuple[float, float]:
+def _dominant(sums: Accumulators) -> tuple[Value, Value]:
     """(the exp term of the entry with over half the total, or NaN; the numerator of its gradient).
 
     The usual formulas would find the second as the difference of two nearly equal numbers.
@@ -130,29 +109,25 @@ def _dominant(sums: Accumulators) -> tuple[float, float]:
     return select(has_dominant, constant(others, SCALE), NAN), fma(sums[3], others, -sums[2])
 
 
-@scalar
-def _softmax_summary(row_max: float, sums: Accumulators) -> Accumulators:
+def _softmax_summary(row_max: Value, sums: Accumulators) -> Accumulators:
     total, (dominant, lead) = unscale(sums[0] + sums[1]), _dominant(sums)
     mean = (sums[2] + sums[3]) / total
     return _normaliser(row_max, sums)[0], mean, dominant, lead / mul(total, total)
 
 
-@scalar
-def _softmax_backward(exp_term: float, grad: float, summary: Accumulators) -> float:
+def _softmax_backward(exp_term: Value, grad: Value, summary: Accumulators) -> Value:
     normaliser, mean, dominant, dominant_result = summary
     return select(
         exp_term == dominant, dominant_result, mul(mul(exp_term, normaliser), grad - mean)
     )
 
 
-@scalar
-def _log_softmax_summary(row_max: float, sums: Accumulators) -> Accumulators:
+def _log_softmax_summary(row_max: Value, sums: Accumulators) -> Accumulators:
     total, (dominant, lead) = unscale(sums[0] + sums[1]), _dominant(sums)
     return _normaliser(row_max, sums)[0], sums[2] + sums[3], dominant, lead / total
 
 
-@scalar
-def _log_softmax_backward(exp_term: float, grad: float, summary: Accumulators) -> float:
+def _log_softmax_backward(exp_term: Value, grad: Value, summary: Accumulators) -> Value:
     normaliser, total, dominant, dominant_result = summary
     return select(
         exp_term == dominant, dominant_result, fma(-mul(exp_term, normaliser), total, grad)
@@ -160,7 +135,7 @@ def _log_softmax_backward(exp_term: float, grad: float, summary: Accumulators) -
 
 
 def _with_low_precision(
-    row_pass: RowPass, terms: Callable[[float, float], Accumulators]
+    row_pass: RowPass, terms: Callable[[Value, Value], Accumulators]
 ) -> RowPass:
     """The difference of two 16-bit numbers is nearly always exact, and plain sums will do."""
     low_precision = replace(

@@ -1,14 +1,15 @@
 """Functions that multiply x by a smooth gate of x."""
 
-from numpy.typing import ArrayLike
-
+from numbact.activations import signatures as typed
 from numbact.activations.clamps import hardtanh
 from numbact.activations.hyperbolic import tanh, tanh_backward
 from numbact.activations.sigmoids import sigmoid, sigmoid_backward
+from numbact.activations.signatures import Operand, Out, Result
 from numbact.activations.smooth_rectifiers import softplus
-from numbact.core.definition import Cost, define
+from numbact.core.definition import define
 from numbact.core.dtypes import Array
-from numbact.dispatch import backward, forward
+from numbact.core.maps import Cost
+from numbact.dispatch import run
 from numbact.maths.exponential import (
     DECAY_CUTOFF,
     NO_LO,
@@ -21,24 +22,22 @@ from numbact.maths.primitives import (
     ONE,
     SIX,
     TWO,
+    Value,
     at_least,
     at_most,
     constant,
     fma,
     mul,
-    scalar,
     select,
 )
 
 
-@scalar
-def _silu(x: float) -> float:
+def _silu(x: Value) -> Value:
     a = at_most(abs(x), constant(x, DECAY_CUTOFF))
     return self_gated(x, a, scaled_exp(-a, NO_LO))
 
 
-@scalar
-def _silu_slope(x: float) -> float:
+def _silu_slope(x: Value) -> Value:
     a = at_most(abs(x), constant(x, DECAY_CUTOFF))
     return self_gated_slope(x, a, scaled_exp(-a, NO_LO))
 
@@ -69,46 +68,45 @@ SILU = define(
 )
 
 
-def silu(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def silu(x: Operand, *, out: Out = None) -> Result:
     """x·σ(x), also known as swish.
 
     >>> silu([-1.0, 0.0, 2.0])
     array([-0.26894142,  0.        ,  1.76159416])
     """
-    return forward(SILU, x, (), out)
+    return run(SILU.forward, x, out)
 
 
-def silu_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def silu_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad·σ(x)·(1 + x·σ(−x)).
 
     >>> silu_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.07232949, 0.5       , 1.09078425])
     """
-    return backward(SILU, grad, x, (), out)
+    return run(SILU.backward, grad, x, out)
 
 
 # From here on mish is x, and its slope 1, to the last digit.
 _MISH_LINEAR = (11.0, 22.0)
 
 
-@scalar
-def _mish_growth(x: float) -> tuple[float, float, float]:
+def _mish_growth(x: Value) -> tuple[Value, Value, Value]:
     """(x clamped, the scaled exp(x), exp(x))."""
     clamped = at_most(at_least(x, -constant(x, DECAY_CUTOFF)), constant(x, _MISH_LINEAR))
     scaled = scaled_exp(clamped, NO_LO)
     return clamped, scaled, unscale(scaled)
 
 
-@scalar
-def _mish(x: float) -> float:
+def _mish(x: Value) -> Value:
     """x·m/(m + 2), with e = exp(x) and m = e·(e + 2)."""
     clamped, scaled, e = _mish_growth(x)
     scaled_m = fma(scaled, e, scaled + scaled)
     return select(x > clamped, x, unscale(mul(clamped, scaled_m / (unscale(scaled_m) + TWO))))
 
 
-@scalar
-def _mish_slope(x: float) -> float:
+def _mish_slope(x: Value) -> Value:
     """e·(e³ + 4e² + (4x + 6)·e + 4x + 4) / (m + 2)²."""
     clamped, scaled, e = _mish_growth(x)
     cubic = fma(fma(e + FOUR, e, fma(clamped, FOUR, SIX)), e, fma(clamped, FOUR, FOUR))
@@ -132,19 +130,21 @@ _MISH = define(
 )
 
 
-def mish(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def mish(x: Operand, *, out: Out = None) -> Result:
     """x·tanh(softplus(x)).
 
     >>> mish([-1.0, 0.0, 2.0])
     array([-0.30340146,  0.        ,  1.94395896])
     """
-    return forward(_MISH, x, (), out)
+    return run(_MISH.forward, x, out)
 
 
-def mish_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def mish_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad·(t + x·σ(x)·(1 − t²)), where t = tanh(softplus(x)).
 
     >>> mish_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.05921676, 0.6       , 1.06931793])
     """
-    return backward(_MISH, grad, x, (), out)
+    return run(_MISH.backward, grad, x, out)

@@ -1,29 +1,21 @@
 """Functions that are 0 near 0: the proximal steps of sparse fitting."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from numbact.activations import signatures as typed
+from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
 from numbact.core.dtypes import Array
 from numbact.core.parameters import NONNEGATIVE, Parameter
-from numbact.dispatch import backward, forward
-from numbact.maths.primitives import (
-    ONE,
-    ZERO,
-    at_least,
-    at_most,
-    scalar,
-    select,
-)
+from numbact.dispatch import run
+from numbact.maths.primitives import ONE, ZERO, Value, at_least, at_most, select
 
 
-@scalar
-def _shrink_slope(x: float, lambd: float) -> float:
+def _shrink_slope(x: Value, lambd: Value) -> Value:
     return ONE
 
 
-@scalar
-def _shrink_flat(x: float, lambd: float) -> bool:
+def _shrink_flat(x: Value, lambd: Value) -> Value:
     return (abs(x) <= lambd) & (lambd > ZERO)
 
 
@@ -31,8 +23,7 @@ def _shrink_kinks(lambd: float) -> dict[float, float]:
     return dict.fromkeys((-lambd, lambd), float(lambd == 0))
 
 
-@scalar
-def _hardshrink(x: float, lambd: float) -> float:
+def _hardshrink(x: Value, lambd: Value) -> Value:
     return select(abs(x) <= lambd, ZERO, x)
 
 
@@ -49,28 +40,29 @@ _HARDSHRINK = define(
 )
 
 
-def hardshrink(x: ArrayLike, lambd: ArrayLike = 0.5, *, out: Array | None = None) -> Array:
+@typed.forward
+def hardshrink(x: Operand, lambd: Operand = 0.5, *, out: Out = None) -> Result:
     """0 where |x| ≤ lambd, else x.
 
     >>> hardshrink([-2.0, 0.5, 1.0])
     array([-2.,  0.,  1.])
     """
-    return forward(_HARDSHRINK, x, (lambd,), out)
+    return run(_HARDSHRINK.forward, x, lambd, out)
 
 
+@typed.backward
 def hardshrink_backward(
-    grad: ArrayLike, x: ArrayLike, lambd: ArrayLike = 0.5, *, out: Array | None = None
-) -> Array:
+    grad: Operand, x: Operand, lambd: Operand = 0.5, *, out: Out = None
+) -> Result:
     """grad where |x| > lambd, else 0. The slope at ±lambd is 0, unless lambd is 0.
 
     >>> hardshrink_backward(1.0, [-2.0, 0.5, 1.0])
     array([1., 0., 1.])
     """
-    return backward(_HARDSHRINK, grad, x, (lambd,), out)
+    return run(_HARDSHRINK.backward, grad, x, lambd, out)
 
 
-@scalar
-def _softshrink(x: float, lambd: float) -> float:
+def _softshrink(x: Value, lambd: Value) -> Value:
     return x - at_most(at_least(x, -lambd), lambd)
 
 
@@ -92,21 +84,23 @@ _SOFTSHRINK = define(
 )
 
 
-def softshrink(x: ArrayLike, lambd: ArrayLike = 0.5, *, out: Array | None = None) -> Array:
+@typed.forward
+def softshrink(x: Operand, lambd: Operand = 0.5, *, out: Out = None) -> Result:
     """0 where |x| ≤ lambd, else x − sign(x)·lambd.
 
     >>> softshrink([-2.0, 0.5, 1.0])
     array([-1.5,  0. ,  0.5])
     """
-    return forward(_SOFTSHRINK, x, (lambd,), out)
+    return run(_SOFTSHRINK.forward, x, lambd, out)
 
 
+@typed.backward
 def softshrink_backward(
-    grad: ArrayLike, x: ArrayLike, lambd: ArrayLike = 0.5, *, out: Array | None = None
-) -> Array:
+    grad: Operand, x: Operand, lambd: Operand = 0.5, *, out: Out = None
+) -> Result:
     """grad where |x| > lambd, else 0. The slope at ±lambd is 0, unless lambd is 0.
 
     >>> softshrink_backward(1.0, [-2.0, 0.5, 1.0])
     array([1., 0., 1.])
     """
-    return backward(_SOFTSHRINK, grad, x, (lambd,), out)
+    return run(_SOFTSHRINK.backward, grad, x, lambd, out)

@@ -1,31 +1,24 @@
 """The logistic function σ, its logarithm, and its algebraic cousin."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from numbact.activations import signatures as typed
 from numbact.activations.hyperbolic import tanh
-from numbact.core.definition import Cost, define
+from numbact.activations.signatures import Operand, Out, Result
+from numbact.core.definition import define
 from numbact.core.dtypes import Array
-from numbact.dispatch import backward, forward
+from numbact.core.maps import Cost
+from numbact.dispatch import run
 from numbact.maths.exponential import (
     scaled_decay,
     unscale,
 )
 from numbact.maths.logarithm import unit_log1p
 from numbact.maths.logistic import logistic, over_logistic_square
-from numbact.maths.primitives import (
-    ONE,
-    ZERO,
-    at_least,
-    at_most,
-    exact,
-    mul,
-    scalar,
-)
+from numbact.maths.primitives import ONE, ZERO, Value, at_least, at_most, exact, mul
 
 
-@scalar
-def _sigmoid_slope(x: float) -> float:
+def _sigmoid_slope(x: Value) -> Value:
     scaled = scaled_decay(abs(x))
     return over_logistic_square(scaled, unscale(scaled))
 
@@ -45,31 +38,31 @@ SIGMOID = define(
 )
 
 
-def sigmoid(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def sigmoid(x: Operand, *, out: Out = None) -> Result:
     """σ(x) = 1 / (1 + exp(−x)).
 
     >>> sigmoid([-1.0, 0.0, 2.0])
     array([0.26894142, 0.5       , 0.88079708])
     """
-    return forward(SIGMOID, x, (), out)
+    return run(SIGMOID.forward, x, out)
 
 
-def sigmoid_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def sigmoid_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad·σ(x)·σ(−x), from the input x.
 
     >>> sigmoid_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.19661193, 0.25      , 0.10499359])
     """
-    return backward(SIGMOID, grad, x, (), out)
+    return run(SIGMOID.backward, grad, x, out)
 
 
-@scalar
-def _logsigmoid(x: float) -> float:
+def _logsigmoid(x: Value) -> Value:
     return at_most(x, ZERO) - unit_log1p(unscale(scaled_decay(abs(x))))
 
 
-@scalar
-def _logsigmoid_slope(x: float) -> float:
+def _logsigmoid_slope(x: Value) -> Value:
     return logistic(-x)
 
 
@@ -87,36 +80,36 @@ _LOGSIGMOID = define(
 )
 
 
-def logsigmoid(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def logsigmoid(x: Operand, *, out: Out = None) -> Result:
     """log σ(x) = −log(1 + exp(−x)).
 
     >>> logsigmoid([-1.0, 0.0, 2.0])
     array([-1.31326169, -0.69314718, -0.12692801])
     """
-    return forward(_LOGSIGMOID, x, (), out)
+    return run(_LOGSIGMOID.forward, x, out)
 
 
-def logsigmoid_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def logsigmoid_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad·σ(−x).
 
     >>> logsigmoid_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.73105858, 0.5       , 0.11920292])
     """
-    return backward(_LOGSIGMOID, grad, x, (), out)
+    return run(_LOGSIGMOID.backward, grad, x, out)
 
 
 # From here on 1 + |x| is |x|.
 _HUGE = exact(2.0**60)
 
 
-@scalar
-def _softsign(x: float) -> float:
+def _softsign(x: Value) -> Value:
     x = at_most(at_least(x, -_HUGE), _HUGE)
     return x / (ONE + abs(x))
 
 
-@scalar
-def _softsign_slope(x: float) -> float:
+def _softsign_slope(x: Value) -> Value:
     # Squaring the denominator instead would overflow while the slope is still subnormal.
     inverse = ONE / (ONE + abs(x))
     return mul(inverse, inverse)
@@ -137,19 +130,21 @@ _SOFTSIGN = define(
 )
 
 
-def softsign(x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.forward
+def softsign(x: Operand, *, out: Out = None) -> Result:
     """x / (1 + |x|).
 
     >>> softsign([-1.0, 0.0, 3.0])
     array([-0.5 ,  0.  ,  0.75])
     """
-    return forward(_SOFTSIGN, x, (), out)
+    return run(_SOFTSIGN.forward, x, out)
 
 
-def softsign_backward(grad: ArrayLike, x: ArrayLike, *, out: Array | None = None) -> Array:
+@typed.backward
+def softsign_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
     """grad / (1 + |x|)².
 
     >>> softsign_backward(1.0, [-1.0, 0.0, 3.0])
     array([0.25  , 1.    , 0.0625])
     """
-    return backward(_SOFTSIGN, grad, x, (), out)
+    return run(_SOFTSIGN.backward, grad, x, out)

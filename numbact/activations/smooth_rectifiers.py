@@ -3,13 +3,15 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from numbact.activations import signatures as typed
 from numbact.activations.sigmoids import sigmoid_backward
-from numbact.core.definition import Cost, define
+from numbact.activations.signatures import Operand, Out, Result
+from numbact.core.definition import define
 from numbact.core.dtypes import Array
+from numbact.core.maps import Cost
 from numbact.core.parameters import NONNEGATIVE, NONZERO, NOT_NAN, Parameter
-from numbact.dispatch import backward, forward
+from numbact.dispatch import run
 from numbact.maths.exponential import (
     far_exp,
     times_square,
@@ -20,19 +22,18 @@ from numbact.maths.primitives import (
     HALF,
     ONE,
     ZERO,
+    Value,
     at_least,
     constant,
     exact,
     fma,
     mul,
-    scalar,
     select,
     sqrt,
 )
 
 
-@scalar
-def _softplus(x: float, beta: float, threshold: float) -> float:
+def _softplus(x: Value, beta: Value, threshold: Value) -> Value:
     """With z = beta·x: (max(z, 0) + log1p(exp(−|z|))) / beta."""
     z = mul(beta, x)
     base, root = far_exp(-abs(z))
@@ -41,8 +42,7 @@ def _softplus(x: float, beta: float, threshold: float) -> float:
     return select(z > threshold, x, select(z > ZERO, x + excess, excess))
 
 
-@scalar
-def _softplus_slope(x: float, beta: float, threshold: float) -> float:
+def _softplus_slope(x: Value, beta: Value, threshold: Value) -> Value:
     z = mul(beta, x)
     return select(z > threshold, ONE, logistic(z))
 
@@ -65,29 +65,31 @@ _SOFTPLUS = define(
 )
 
 
+@typed.forward
 def softplus(
-    x: ArrayLike,
-    beta: ArrayLike = 1.0,
-    threshold: ArrayLike | None = None,
+    x: Operand,
+    beta: Operand = 1.0,
+    threshold: Operand | None = None,
     *,
-    out: Array | None = None,
-) -> Array:
+    out: Out = None,
+) -> Result:
     """log(1 + exp(beta·x)) / beta. With a threshold, x where beta·x exceeds it.
 
     >>> softplus([-1.0, 0.0, 2.0])
     array([0.31326169, 0.69314718, 2.12692801])
     """
-    return forward(_SOFTPLUS, x, (beta, threshold), out)
+    return run(_SOFTPLUS.forward, x, beta, threshold, out)
 
 
+@typed.backward
 def softplus_backward(
-    grad: ArrayLike,
-    x: ArrayLike,
-    beta: ArrayLike = 1.0,
-    threshold: ArrayLike | None = None,
+    grad: Operand,
+    x: Operand,
+    beta: Operand = 1.0,
+    threshold: Operand | None = None,
     *,
-    out: Array | None = None,
-) -> Array:
+    out: Out = None,
+) -> Result:
     """grad·σ(beta·x), or grad where beta·x exceeds the threshold.
 
     At the threshold itself the slope is the smooth side's.
@@ -95,7 +97,7 @@ def softplus_backward(
     >>> softplus_backward(1.0, [-1.0, 0.0, 2.0])
     array([0.26894142, 0.5       , 0.88079708])
     """
-    return backward(_SOFTPLUS, grad, x, (beta, threshold), out)
+    return run(_SOFTPLUS.backward, grad, x, beta, threshold, out)
 
 
 # Outside these sizes x² + b would overflow or underflow, so both terms are scaled first.
@@ -104,8 +106,7 @@ _SMALL, _GROW = (2.0**-60, 2.0**-500), (2.0**86, 2.0**563)
 _QUARTER = exact(0.25)
 
 
-@scalar
-def _scaled_hypotenuse(x: float, b: float) -> tuple[float, float, float, float]:
+def _scaled_hypotenuse(x: Value, b: Value) -> tuple[Value, Value, Value, Value]:
     """(c·√(x² + b), c·squareplus(|x|), c, 1/c), for a power of two c."""
     size = at_least(abs(x), sqrt(b))
     is_large, is_small = size > constant(x, _LARGE), size < constant(x, _SMALL)
@@ -117,24 +118,21 @@ def _scaled_hypotenuse(x: float, b: float) -> tuple[float, float, float, float]:
     return hypotenuse, mul(a + hypotenuse, HALF), scale, inverse
 
 
-@scalar
-def _squareplus(x: float, b: float) -> float:
+def _squareplus(x: Value, b: Value) -> Value:
     """The left side would cancel. It comes from f(x)·f(−x) = b/4."""
     _, scaled, _, inverse = _scaled_hypotenuse(x, b)
     right = mul(scaled, inverse)
     return select(x < ZERO, mul(b / right, _QUARTER), right)
 
 
-@scalar
-def _squareplus_slope(x: float, b: float) -> float:
+def _squareplus_slope(x: Value, b: Value) -> Value:
     """f(x)/√(x² + b) on the left. The slopes at x and −x add up to 1."""
     hypotenuse, scaled, scale, _ = _scaled_hypotenuse(x, b)
     left = mul(mul(b, scale) / mul(hypotenuse, scaled), mul(scale, _QUARTER))
     return select(x < ZERO, left, select(x == ZERO, HALF, ONE - left))
 
 
-@scalar
-def _squareplus_flat(x: float, b: float) -> bool:
+def _squareplus_flat(x: Value, b: Value) -> Value:
     return (x < ZERO) & (b == ZERO)
 
 
@@ -159,21 +157,21 @@ _SQUAREPLUS = define(
 )
 
 
-def squareplus(x: ArrayLike, b: ArrayLike = 4.0, *, out: Array | None = None) -> Array:
+@typed.forward
+def squareplus(x: Operand, b: Operand = 4.0, *, out: Out = None) -> Result:
     """(x + √(x² + b)) / 2.
 
     >>> squareplus([-1.5, 0.0, 1.5])
     array([0.5, 1. , 2. ])
     """
-    return forward(_SQUAREPLUS, x, (b,), out)
+    return run(_SQUAREPLUS.forward, x, b, out)
 
 
-def squareplus_backward(
-    grad: ArrayLike, x: ArrayLike, b: ArrayLike = 4.0, *, out: Array | None = None
-) -> Array:
+@typed.backward
+def squareplus_backward(grad: Operand, x: Operand, b: Operand = 4.0, *, out: Out = None) -> Result:
     """grad·(1 + x / √(x² + b)) / 2. With b = 0 the slope at 0 is ½.
 
     >>> squareplus_backward(1.0, [-1.5, 0.0, 1.5])
     array([0.2, 0.5, 0.8])
     """
-    return backward(_SQUAREPLUS, grad, x, (b,), out)
+    return run(_SQUAREPLUS.backward, grad, x, b, out)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Hashable, Sequence
 
-from numpy.typing import ArrayLike
-
 from numbact.activations import row_passes
+from numbact.activations import signatures as typed
+from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import RowFunction, register
 from numbact.core.dtypes import Array
-from numbact.dispatch import operand, rows
+from numbact.dispatch import run
 
 Axes = int | tuple[int, ...] | None
 Dims = Hashable | Sequence[Hashable]  # xarray's names, in place of an axis
@@ -51,136 +51,143 @@ _LOGSUMEXP = register(
 )
 
 
+@typed.forward
 def softmax(
-    x: ArrayLike,
+    x: Operand,
     axis: Axes = -1,
     *,
     dim: Dims = None,
-    where: ArrayLike | None = None,
-    out: Array | None = None,
-) -> Array:
+    where: Operand | None = None,
+    out: Out = None,
+) -> Result:
     """exp(x) / Σ exp(x) along `axis`. Entries where `where` is false take no part, and give 0.
 
     >>> softmax([0.0, 1.0])
     array([0.26894142, 0.73105858])
     """
-    return rows.call(_SOFTMAX, None, x, axis, where, False, out, dim)
+    return run(_SOFTMAX.forward, x, where, axis, False, dim, out)
 
 
+@typed.backward
 def softmax_backward(
-    grad: ArrayLike,
-    x: ArrayLike,
+    grad: Operand,
+    x: Operand,
     axis: Axes = -1,
     *,
     dim: Dims = None,
-    where: ArrayLike | None = None,
-    out: Array | None = None,
-) -> Array:
+    where: Operand | None = None,
+    out: Out = None,
+) -> Result:
     """y·(grad − Σ grad·y), where y = softmax(x). Entries left out get 0.
 
     >>> softmax_backward([1.0, 0.0], [0.0, 1.0])
     array([ 0.19661193, -0.19661193])
     """
-    return rows.call(_SOFTMAX, operand("grad", grad), x, axis, where, False, out, dim)
+    return run(_SOFTMAX.backward, grad, x, where, axis, False, dim, out)
 
 
+@typed.forward
 def softmin(
-    x: ArrayLike,
+    x: Operand,
     axis: Axes = -1,
     *,
     dim: Dims = None,
-    where: ArrayLike | None = None,
-    out: Array | None = None,
-) -> Array:
+    where: Operand | None = None,
+    out: Out = None,
+) -> Result:
     """softmax(−x) along `axis`. Entries where `where` is false take no part, and give 0.
 
     >>> softmin([0.0, 1.0])
     array([0.73105858, 0.26894142])
     """
-    return rows.call(_SOFTMIN, None, x, axis, where, False, out, dim)
+    return run(_SOFTMIN.forward, x, where, axis, False, dim, out)
 
 
+@typed.backward
 def softmin_backward(
-    grad: ArrayLike,
-    x: ArrayLike,
+    grad: Operand,
+    x: Operand,
     axis: Axes = -1,
     *,
     dim: Dims = None,
-    where: ArrayLike | None = None,
-    out: Array | None = None,
-) -> Array:
+    where: Operand | None = None,
+    out: Out = None,
+) -> Result:
     """y·(Σ grad·y − grad), where y = softmin(x). Entries left out get 0.
 
     >>> softmin_backward([1.0, 0.0], [0.0, 1.0])
     array([-0.19661193,  0.19661193])
     """
-    return rows.call(_SOFTMIN, operand("grad", grad), x, axis, where, False, out, dim)
+    return run(_SOFTMIN.backward, grad, x, where, axis, False, dim, out)
 
 
+@typed.forward
 def log_softmax(
-    x: ArrayLike,
+    x: Operand,
     axis: Axes = -1,
     *,
     dim: Dims = None,
-    where: ArrayLike | None = None,
-    out: Array | None = None,
-) -> Array:
+    where: Operand | None = None,
+    out: Out = None,
+) -> Result:
     """x − logsumexp(x) along `axis`. Entries where `where` is false take no part, and give −inf.
 
     >>> log_softmax([40.0, 0.0])
     array([-4.24835426e-18, -4.00000000e+01])
     """
-    return rows.call(_LOG_SOFTMAX, None, x, axis, where, False, out, dim)
+    return run(_LOG_SOFTMAX.forward, x, where, axis, False, dim, out)
 
 
+@typed.backward
 def log_softmax_backward(
-    grad: ArrayLike,
-    x: ArrayLike,
+    grad: Operand,
+    x: Operand,
     axis: Axes = -1,
     *,
     dim: Dims = None,
-    where: ArrayLike | None = None,
-    out: Array | None = None,
-) -> Array:
+    where: Operand | None = None,
+    out: Out = None,
+) -> Result:
     """grad − softmax(x)·Σ grad. Entries left out get 0.
 
     >>> log_softmax_backward([1.0, 0.0], [40.0, 0.0])
     array([ 4.24835426e-18, -4.24835426e-18])
     """
-    return rows.call(_LOG_SOFTMAX, operand("grad", grad), x, axis, where, False, out, dim)
+    return run(_LOG_SOFTMAX.backward, grad, x, where, axis, False, dim, out)
 
 
 def logsumexp(
-    x: ArrayLike,
+    x: Operand,
     axis: Axes = -1,
     *,
     dim: Dims = None,
-    where: ArrayLike | None = None,
+    where: Operand | None = None,
     keepdims: bool = False,
-    out: Array | None = None,
-) -> Array:
+    out: Out = None,
+) -> Result:
     """log Σ exp(x) along `axis`, over the entries where `where` is true. Of none it is −inf.
 
     >>> logsumexp([[0.0, -40.0], [1.0, 1.0]])
     array([4.24835426e-18, 1.69314718e+00])
     """
-    return rows.call(_LOGSUMEXP, None, x, axis, where, keepdims, out, dim)
+    return run(_LOGSUMEXP.forward, x, where, axis, keepdims, dim, out)
 
 
+@typed.backward
 def logsumexp_backward(
-    grad: ArrayLike,
-    x: ArrayLike,
+    grad: Operand,
+    x: Operand,
     axis: Axes = -1,
     *,
     dim: Dims = None,
-    where: ArrayLike | None = None,
+    where: Operand | None = None,
     keepdims: bool = False,
-    out: Array | None = None,
-) -> Array:
+    out: Out = None,
+) -> Result:
     """grad·softmax(x), where grad broadcasts to the forward's result. A row of −inf gets 0.
 
     >>> logsumexp_backward(1.0, [[0.0, -40.0], [1.0, 1.0]])
     array([[1.00000000e+00, 4.24835426e-18],
            [5.00000000e-01, 5.00000000e-01]])
     """
-    return rows.call(_LOGSUMEXP, operand("grad", grad), x, axis, where, keepdims, out, dim)
+    return run(_LOGSUMEXP.backward, grad, x, where, axis, keepdims, dim, out)

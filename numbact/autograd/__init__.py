@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation in three layers: tracing, the sweep, and the rules."""
+"""Reverse-mode differentiation in three layers: tracing, the backward pass, and the rules."""
 
-# Importing the rules is what teaches them to `Variable`.
-from numbact.autograd import activations, arithmetic, gated, indexing, reductions, rows, shaping  # noqa: F401
+# Importing the rules registers them with `Variable`.
+from numbact.autograd import arithmetic, indexing, maps, reductions, rows, shaping  # noqa: F401

@@ -110,8 +110,8 @@ def where(condition: ArrayLike, *choices: ArrayLike) -> Value:
     return apply(lambda *arrays: np.where(mask, *arrays), rule, *map(as_operand, choices))
 
 
-def _matrix_product(a: Array, b: Array) -> Array:
-    product: Array = np.matmul(widened(a), widened(b))
+def _matrix_product(a: Array, b: Array) -> Value:
+    product: Value = np.matmul(widened(a), widened(b))
     if is_16_bit(a) or is_16_bit(b):
         product = cast(product, np.multiply.resolve_dtypes((a.dtype, b.dtype, None))[-1])
     return product

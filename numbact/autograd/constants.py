@@ -5,15 +5,16 @@ arrays and `np.matrix`, are refused.
 """
 
 import operator
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from numbact.autograd.labels import follow, is_labelled, labels_of, mapped
+from numbact.autograd.labels import Operation, follow, is_labelled, labels_of, mapped
 from numbact.autograd.trace import Traced, current
+from numbact.autograd.types import Tree
+from numbact.core.call import Call
 from numbact.core.operands import namespace
+from numbact.dispatch import submit
 
 # A subclass of ndarray that redefines only these still computes as its parent does.
 _HARMLESS = {
@@ -30,23 +31,25 @@ _USUAL = {np.ndarray, float, int, slice, type(None)}
 
 
 @lru_cache(256)
-def _has_own_arithmetic(kind: Any) -> bool:
+def _has_own_arithmetic(kind: type) -> bool:
+    if is_labelled(kind):
+        return False
     if issubclass(kind, np.ndarray):
         added = {
             name for each in kind.__mro__ if each not in np.memmap.__mro__ for name in vars(each)
         }
         return bool((added - _HARMLESS) & {*dir(np.ndarray)})
-    if issubclass(kind, Traced) or is_labelled(kind) or kind.__module__.startswith("dask."):
+    if issubclass(kind, Traced) or kind.__module__.startswith("dask."):
         return False
     return hasattr(kind, "__array_ufunc__") or kind.__module__.startswith("scipy.sparse")
 
 
-def _is_unknown(value: Any) -> bool:
-    kind: Any = type(value)
+def _is_unknown(value: Tree) -> bool:
+    kind: type = type(value)
     return _has_own_arithmetic(kind) and namespace(value) is np
 
 
-def refuse_unknown(value: Any) -> None:
+def refuse_unknown(value: object) -> None:
     if _is_unknown(value):
         is_masked = isinstance(value, np.ma.MaskedArray)
         advice = "its .filled(0), and np.where for its mask" if is_masked else "a plain NumPy array"
@@ -56,8 +59,8 @@ def refuse_unknown(value: Any) -> None:
 
 
 def operate(
-    key: Any, *arguments: Any, spelling: Callable[..., Any] | None = None, **keywords: Any
-) -> Any:
+    key: Tree, *arguments: Tree, spelling: Operation | None = None, **keywords: Tree
+) -> Tree:
     """Run the tape's version of a NumPy function. `spelling` is the method that stood for it."""
     operation = Traced._operations[key]
     given = (*arguments, *keywords.values()) if keywords else arguments
@@ -73,7 +76,7 @@ def operate(
     if not has_labels and (key in _INDIFFERENT or not any(map(_is_unknown, operands))):
         return operation(*arguments, **keywords)
 
-    def taking_all(function: Callable[..., Any]) -> Callable[..., Any]:
+    def taking_all(function: Operation) -> Operation:
         count = len(arguments)
         return lambda *v: function(*v[:count], **dict(zip(keywords, v[count:], strict=True)))
 
@@ -85,18 +88,14 @@ def operate(
     return follow(taking_all(operation), off_tape, given, is_sum=key in _SUMS)
 
 
-def operate_request(request: Any) -> Any:
+def operate_call(call: Call) -> object:
     """The same for one of numbact's functions."""
-    operation, operands = Traced._operations[type(request)], request.operands()
-    if all(labels_of(each) is None for each in operands.values()):
-        return operation(request)
-
-    def using(values: Any) -> Any:
-        return request.with_operands(dict(zip(operands, values, strict=True)))
-
+    operation = Traced._operations[type(call.operation)]
+    if all(labels_of(each) is None for each in call.operands):
+        return operation(call)
     return follow(
-        lambda *values: operation(using(values)),
-        lambda *values: using(values).submit(),
-        tuple(operands.values()),
+        lambda *values: operation(call._replace(operands=values)),
+        lambda *values: submit(call._replace(operands=values)),
+        call.operands,
         is_sum=False,
     )

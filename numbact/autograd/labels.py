@@ -6,33 +6,32 @@ library, and raises if the library's result is another.
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from numbact.autograd.trace import Traced, plain, snapshot
+from numbact.autograd.types import Tree
 from numbact.autograd.views import view_of
 from numbact.core.dtypes import Array
-from numbact.core.operands import along_axis
-from numbact.dispatch.targets import hook_of
+from numbact.dispatch.hooks import align_by_position, hook_of
 
-Operation = Callable[..., Any]
+Operation = Callable[..., Tree]
 
 
 @lru_cache(256)
-def is_labelled(kind: Any) -> bool:
+def is_labelled(kind: type) -> bool:
     return any(each.__module__.partition(".")[0] in ("pandas", "xarray") for each in kind.__mro__)
 
 
-def labels_of(value: Any) -> Any:
+def labels_of(value: Tree) -> Tree:
     """The pandas or xarray object that has this value's labels, or None."""
     if isinstance(value, Traced):
         return value._labels
-    kind: Any = type(value)
+    kind: type = type(value)
     return value if is_labelled(kind) else None
 
 
-def label(value: Traced, model: Any) -> None:
+def label(value: Traced, model: Tree) -> None:
     """Give a watched value the labels of `model`, which is what it would be off the tape."""
     if (model := labels_of(model)) is None:
         return
@@ -42,21 +41,21 @@ def label(value: Traced, model: Any) -> None:
         raise _refusal()
 
 
-def align_weight(weight: Any, x: Traced, axis: int) -> Any:
+def align_weight(weight: Tree, x: Traced, axis: int) -> Tree:
     """prelu's weight keeps its labels where they, and not `axis`, would say where it belongs."""
     own, hook = labels_of(weight), hook_of(x._labels)
     if hook and own is not None and hook.align_weight(own, x._labels, axis) is own:
         return weight
-    return along_axis(weight, x, axis)
+    return align_by_position(weight, x, axis)
 
 
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+def mapped(function: Callable[[Tree], Tree], value: Tree) -> Tree:
     if type(value) in (list, tuple):
         return type(value)(mapped(function, each) for each in value)
     return function(value)
 
 
-def follow(on_tape: Operation, off_tape: Operation, operands: Any, *, is_sum: bool) -> Any:
+def follow(on_tape: Operation, off_tape: Operation, operands: Tree, *, is_sum: bool) -> Tree:
     """`on_tape(*operands)`, with the labels that `off_tape` gives, provided that the two agree."""
     result = on_tape(*mapped(_unlabelled, operands))
     is_pair = isinstance(result, tuple)
@@ -89,38 +88,38 @@ def _refusal() -> TypeError:
     )
 
 
-def _changed(operands: Any, change: Operation, wrap: Operation) -> Any:
+def _changed(operands: Tree, change: Operation, wrap: Operation) -> Tree:
     """The operands with other values for the watched ones, the same in every call."""
     rng = np.random.default_rng(0)
 
-    def changed(value: Any) -> Any:
+    def changed(value: Tree) -> Tree:
         is_watched = isinstance(value, Traced)
         return wrap(value, change(np.asarray(plain(value)), rng)[()] if is_watched else value)
 
     return mapped(changed, operands)
 
 
-def _unchanged(array: Array, _: np.random.Generator) -> Any:
+def _unchanged(array: Array, _: np.random.Generator) -> Tree:
     return array
 
 
-def _moved(array: Array, rng: np.random.Generator) -> Any:
+def _moved(array: Array, rng: np.random.Generator) -> Tree:
     shares = rng.uniform(0.05, 0.3, array.shape)
     return (array + shares * np.where(array == 0, 1, array)).astype(array.dtype)
 
 
-def _scattered(array: Array, rng: np.random.Generator) -> Any:
+def _scattered(array: Array, rng: np.random.Generator) -> Tree:
     """In float64 and of either sign, so that a long sum shows which terms were paired."""
     return np.where(np.isfinite(array), rng.standard_normal(array.shape), array.astype(np.float64))
 
 
-def _agree(got: Any, expected: Any, rtol: float) -> bool:
+def _agree(got: Tree, expected: Tree, rtol: float) -> bool:
     got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
     atol = rtol and rtol * np.abs(got).sum(where=np.isfinite(got)) / max(got.size, 1)
     return got.shape == expected.shape and np.allclose(got, expected, rtol, atol, equal_nan=True)
 
 
-def _unlabelled(value: Any) -> Any:
+def _unlabelled(value: Tree) -> Tree:
     if labels_of(value) is None:
         return value
     if not isinstance(value, Traced):
@@ -130,14 +129,14 @@ def _unlabelled(value: Any) -> Any:
     return alias
 
 
-def _as_off_tape(value: Any, array: Any) -> Any:
+def _as_off_tape(value: Tree, array: Tree) -> Tree:
     if not isinstance(value, Traced) or (model := value._labels) is None:
         return array
     array = np.asarray(array)
     return model.copy(data=array) if hasattr(model, "dims") else type(model)(array, *model.axes)
 
 
-def _with_labels(result: Any, model: Any) -> Any:
+def _with_labels(result: Tree, model: Tree) -> Tree:
     if isinstance(result, Traced):
         # pandas copies on write, so none of its results is a view.
         result = snapshot(result) if hasattr(model, "axes") else result

@@ -31,7 +31,9 @@ def _reshaping(name: str, a: Value, order: Order, forward: Callable[[Array], Arr
     # "A" and "K" follow the memory layout, which a gradient does not share.
     refuse(name, order=None if order in ("C", "F") else order)
     shape = a.shape
-    return apply_view(forward, linear(lambda g, _: g.reshape(shape, order=order)), a)
+    return apply_view(
+        forward, linear(lambda g, _: g.reshape(shape, order="F" if order == "F" else "C")), a
+    )
 
 
 @implements(np.reshape)

@@ -7,12 +7,13 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from numbact.autograd.constants import operate, operate_request
+from numbact.autograd.constants import operate, operate_call
 from numbact.autograd.labels import align_weight
 from numbact.autograd.trace import Traced, current, plain
 from numbact.autograd.types import Order, ShapeLike, Value
 from numbact.autograd.updates import update
 from numbact.autograd.views import is_number
+from numbact.core.call import Call
 from numbact.core.dtypes import Array, Shape
 
 # The rules of the functions that a Variable's operators and methods stand for all give arrays.
@@ -219,8 +220,8 @@ class Variable(Traced):
 
     _align_weight = staticmethod(align_weight)
 
-    def __numbact__(self, request: object) -> object:
-        return operate_request(request)
+    def __numbact__(self, call: Call) -> object:
+        return operate_call(call)
 
 
 def _off_tape(

@@ -4,17 +4,17 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from numbact.autograd.types import Tree
 from numbact.core.definition import CATALOGUE, Activation, Definition
 from numbact.custom import CustomFunction
 
-Function = Callable[..., Any]
+Function = Callable[..., Tree]
 
 
-def built_in(func: Function, inputs: Sequence[Any]) -> tuple[Definition, dict[str, Any]] | None:
+def built_in(func: Function, inputs: Sequence[Tree]) -> tuple[Definition, dict[str, Tree]] | None:
     """The definition behind an activation, or a `partial` of one, and its arguments by name."""
     function, keywords = (func.func, func.keywords) if isinstance(func, partial) else (func, {})
     name = getattr(function, "__name__", "")
@@ -47,7 +47,7 @@ def compiled_backward(func: Function) -> Function:
     return partial(kernel, **getattr(func, "keywords", {}))
 
 
-def conventions(activation: Definition, arguments: dict[str, Any]) -> dict[float, float]:
+def conventions(activation: Definition, arguments: dict[str, Tree]) -> dict[float, float]:
     """An elementwise built-in's slope at each of its kinks."""
     if not isinstance(activation, Activation):
         return {}

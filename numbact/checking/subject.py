@@ -70,22 +70,22 @@ def subject_of(
         leading = next((array for array in arrays if array.ndim), arrays[0])
         dtype = format_for(leading.dtype).dtype
 
-    def all_arguments(varying: Sequence[object]) -> list[object]:
-        given = dict(zip(positions, varying, strict=True))
+    def all_arguments(variables: Sequence[object]) -> list[object]:
+        given = dict(zip(positions, variables, strict=True))
         # A Python float is passed as a float, because the function may not accept an array there.
         return [
             value if position not in given else _restore_scalar(value, given[position], len(inputs))
             for position, value in enumerate(inputs)
         ]
 
-    def forward(*varying: object) -> object:
-        return func(*all_arguments(varying))
+    def forward(*variables: object) -> object:
+        return func(*all_arguments(variables))
 
-    def pullback(grad: object, *varying: object) -> Sequence[ArrayLike | None]:
+    def pullback(grad: object, *variables: object) -> Sequence[ArrayLike | None]:
         if backward is None:
-            parts: Sequence[ArrayLike | None] = vjp(forward, *varying)[1](grad)
+            parts: Sequence[ArrayLike | None] = vjp(forward, *variables)[1](grad)
             return parts
-        found = _by_position(backward(grad, *all_arguments(varying)), positions, len(inputs))
+        found = _by_position(backward(grad, *all_arguments(variables)), positions, len(inputs))
         given_gradients.update(position for position, part in found.items() if part is not None)
         # The gradients of trailing numbers may be left out.
         return [found.get(p, LEFT_OUT if np.ndim(inputs[p]) else None) for p in positions]

@@ -7,9 +7,9 @@ from importlib.metadata import version
 
 import numbact
 from numbact.cli.display import print_table
+from numbact.codegen import internals, processor
 from numbact.codegen.store import default_root
 from numbact.core.definition import CATALOGUE, Definition
-from numbact.cpu import host
 from numbact.cuda import toolkit
 
 _FEATURES = ("avx2", "avx512f", "fma", "f16c", "neon", "sve")
@@ -44,16 +44,18 @@ def _cache() -> str:
 
 
 def info(_: argparse.Namespace) -> int:
-    triple, processor, _features = host.description() or ("unknown", "unknown", "")
+    numbact.relu(0.0)  # the private APIs check themselves when a first kernel is made
+    triple, model, _features = processor.description() or ("unknown", "unknown", "")
     rows = [
         ("numbact", numbact.__version__),
         ("Python", platform.python_version()),
         *((name, version(name)) for name in ("numba", "llvmlite", "numpy", "ml_dtypes")),
-        ("CPU", f"{processor} ({triple})"),
-        ("CPU features", " ".join(filter(host.has_features, _FEATURES)) or "none of note"),
+        ("CPU", f"{model} ({triple})"),
+        ("CPU features", " ".join(filter(processor.has_features, _FEATURES)) or "none of note"),
         ("Threads", str(numbact.get_num_threads())),
         ("Cache", _cache()),
         ("CUDA", toolkit.state()),
+        *(("Fallback", f"{loss} ({cause})") for loss, cause in internals.FALLBACKS.items()),
     ]
     print_table(("", ""), rows)
     return 0

@@ -1,9 +1,8 @@
 """`numbact compile`."""
 
 import argparse
-from collections.abc import Callable, Iterator
-from itertools import product
-from typing import Any
+from collections.abc import Iterator
+from itertools import combinations, product
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from numbact.cli import UsageError, targets
 from numbact.cli.display import print_lines, progress
 from numbact.cli.options import dtype_names
 from numbact.codegen import cache
-from numbact.core.definition import CATALOGUE, Activation, Definition, RowFunction
-from numbact.core.dtypes import FORMATS, Format
-from numbact.cpu import launcher
+from numbact.core.definition import CATALOGUE, Definition, RowFunction
+from numbact.core.dtypes import FORMATS, Array, Format
+from numbact.cpu import scheduler
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,27 +28,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
 
 
-def _routes(definition: Definition, fmt: Format) -> Iterator[tuple[list[Any], dict[str, Any]]]:
-    """(inputs, further arguments) that between them reach each of a function's kernels."""
+def _routes(definition: Definition, fmt: Format) -> Iterator[tuple[list[Array], dict[str, object]]]:
+    """(inputs, further arguments) that between them reach each of a function's usual kernels."""
     dense = np.full((128, 128), 0.5, fmt.dtype)
-    yield [dense] * definition.inputs, {}
-    if isinstance(definition, Activation):
-        yield [dense[0, ::2]], {}
-    for parameter in definition.parameters[:1]:
-        varying = {parameter.name: np.full(dense.shape, 0.25)}
-        yield [dense], varying
-        yield [dense.astype(dense.dtype.newbyteorder())], varying
+    for x in (dense, dense[:, ::2]):
+        yield [x] * definition.inputs, {}
+    names = [parameter.name for parameter in definition.parameters]
+    for chosen in (each for n in range(len(names)) for each in combinations(names, n + 1)):
+        for dtype in (fmt.dtype, fmt.compute, np.dtype(np.float64)):
+            yield [dense], dict.fromkeys(chosen, np.full((128, 1), 0.25, dtype))
     if isinstance(definition, RowFunction):
         yield [dense], {"axis": 0, "where": np.ones(128, bool)}
 
 
 def _compile(label: str, fmt: Format) -> None:
     forward, examples = targets.load(label)
-    backward: Callable[..., Any] = getattr(numbact, f"{forward.__name__}_backward")
+    backward = getattr(numbact, f"{forward.__name__}_backward")
     for inputs, arguments in _routes(CATALOGUE[label], fmt):
         y = forward(*inputs, **examples | arguments)
-        for dtype in {fmt.dtype, fmt.compute}:
-            backward(y.astype(dtype), *inputs, **examples | arguments)
+        forward(*inputs, **examples | arguments, out=np.stack([y, y], -1)[..., 0])
+        for grad in (y, y.astype(fmt.compute), 1.0):
+            backward(grad, *inputs, **examples | arguments)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -67,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     if (folder := cache.writable_folder()) is None:
         raise UsageError("the cache cannot be written: set NUMBACT_CACHE_DIR to a place that can")
     formats = [fmt for fmt in FORMATS.values() if fmt.name in chosen or not chosen]
-    launcher.attendance()
+    scheduler.worker_loop()
     for label, fmt in progress(list(product(labels, formats)), "Compiling"):
         _compile(label, fmt)
     print_lines(f"{len(list(folder.glob('*.kernel')))} kernels in {folder}")

@@ -1,18 +1,13 @@
 """Make a compilation safe against threads, fork, signals and Numba's debugging settings."""
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numba
 
-from numbact.signals import signals_deferred
-
-try:
-    from numba.core.compiler_lock import global_compiler_lock as _lock
-except ImportError:
-    _lock = threading.RLock()
+from numbact.codegen.internals import COMPILER_LOCK as _lock
+from numbact.codegen.signals import signals_deferred
 
 # These are for debugging the user's code. Our kernels have no Python form, and some have no source.
 _SETTINGS: dict[str, object] = {

@@ -1,74 +1,73 @@
-"""Compile one kernel for one signature, through the cache."""
+"""Compile traced code for the CPU, through the cache.
 
-from collections.abc import Callable
-from typing import Any, cast
+A kernel's key is a hash of the IR that tracing it gives. So whatever changes its code changes the
+key, and nothing else does. A user's own code is not in that IR, so its kernels are never stored.
+"""
 
+import hashlib
+from collections.abc import Callable, Sequence
+from inspect import signature
+from typing import Any
+
+import llvmlite.binding
 import numba
+import numpy as np
+from llvmlite import ir
 
-from numbact.codegen import cache
+from numbact.codegen import internals
+from numbact.codegen.bridge import as_intrinsic
+from numbact.codegen.cache import current_store
 from numbact.codegen.compilation import compiling
+from numbact.codegen.symbolic import Integer, Real, Value, as_value, tracing, type_of
+from numbact.core.dtypes import DType
 
-Kernel = Callable[..., Any]
+Body = Callable[..., Real]
+
+_WORD = np.dtype(np.int64)
 
 # Never emptied: these objects own the machine code.
-_kernels: dict[str, Any] = {}
+KERNELS: dict[str, Any] = {}
 
 
-def jitted(name: str, function: Kernel, signature: Any, *, keeps_gil: bool = False) -> Kernel:
-    """The entry point returned does not check its arguments' types."""
-
-    def build(is_cached: bool) -> Any:
-        dispatcher = numba.njit(nogil=not keeps_gil, error_model="numpy")(function)
-        if is_cached:
-            cache.attach(dispatcher, "_cache", name)
-        return dispatcher, dispatcher.compile(signature)
-
-    return cast(Kernel, _kernel(name, function, build)[1])
+def c_function(name: str, body: Callable[..., Integer]) -> int:
+    """The address of `body`, compiled as a C function whose arguments and result are words."""
+    dtypes = [_WORD] * len(signature(body).parameters)
+    return int(_compiled(internals.cfunc, name, body, _WORD, dtypes).address)
 
 
-def c_function(name: str, function: Kernel, signature: Any) -> int:
-    """The address of `function`, compiled to be called as a C function."""
-
-    def build(is_cached: bool) -> Any:
-        if not is_cached:
-            return numba.cfunc(signature, error_model="numpy")(function)
-        # numba.cfunc compiles at once, which leaves no moment to attach a cache.
-        from numba.core.ccallback import CFunc
-
-        types = signature.args, signature.return_type
-        callback = CFunc(function, types, locals={}, options={"error_model": "numpy"})
-        cache.attach(callback, "_cache", name)
-        callback.compile()
-        return callback
-
-    return int(_kernel(name, function, build).address)
+def vectorized(name: str, body: Body, dtype: DType, operands: int) -> np.ufunc:
+    """`body` as the ufunc that `@vectorize` makes of it, with one loop."""
+    ufunc: np.ufunc = _compiled(internals.vectorize, name, body, dtype, [dtype] * operands).ufunc
+    return ufunc
 
 
-def vectorized(name: str, function: Kernel, signature: Any) -> Kernel:
-    """`function` as a ufunc with exactly one loop."""
+def _compiled(
+    build: Callable[..., Any], name: str, body: Body, result: DType, dtypes: Sequence[DType]
+) -> Any:
+    # Numba needs a function whose arguments are spelled out.
+    arguments = "".join(f"a{number}, " for number in range(len(dtypes)))
+    source = f"lambda {arguments}: body(({arguments}))"
+    with compiling():
+        code, calls_user_code = _traced(body, result, dtypes)
+        key = hashlib.sha256(f"{build.__name__} {source} {code}".encode()).hexdigest()
+        name = f"{name}_{key[:32]}"
+        if name not in KERNELS:
+            kind, *kinds = map(numba.from_dtype, (result, *dtypes))
+            scope = {"__name__": __name__, "body": as_intrinsic(body, kind, *kinds)}
+            function = eval(source, scope)
+            function.__name__ = function.__qualname__ = name
+            store = None if calls_user_code else current_store()
+            KERNELS[name] = build(
+                function, kind(*kinds), store and internals.CacheEntry(store, name)
+            )
+        return KERNELS[name]
 
-    def build(is_cached: bool) -> Any:
-        ufunc = numba.vectorize()(function)
-        if is_cached:
-            cache.attach(ufunc._dispatcher, "cache", name)
-            # NumPy's loop is built anew around a cached function, and needs the full context.
-            ufunc._dispatcher.targetdescr.target_context.refresh()
-        ufunc.add(signature)
-        ufunc.disable_compile()
-        return ufunc
 
-    return cast(Kernel, _kernel(name, function, build))
-
-
-def _kernel(name: str, function: Kernel, build: Callable[[bool], Any]) -> Any:
-    """`name` is the kernel's identity: in this process, on disk and as a symbol."""
-    if name not in _kernels:
-        with compiling():
-            if name not in _kernels:
-                function.__name__ = function.__qualname__ = name
-                try:
-                    _kernels[name] = build(True)
-                except Exception:
-                    # The cached way needs Numba's private API. A fault of our own will recur.
-                    _kernels[name] = build(False)
-    return _kernels[name]
+def _traced(body: Body, result: DType, dtypes: Sequence[DType]) -> tuple[str, bool]:
+    """(the IR, whether it calls a user's code)."""
+    module = ir.Module()
+    module.triple = llvmlite.binding.get_process_triple()
+    function = ir.Function(module, ir.FunctionType(type_of(result), map(type_of, dtypes)), "kernel")
+    with tracing(ir.IRBuilder(function.append_basic_block())) as tracer:
+        tracer.builder.ret(as_value(body(*map(Value, function.args)), type_of(result)).ir)
+    return str(module), tracer.calls_user_code

@@ -31,7 +31,7 @@ def default_root() -> Path:
 
 
 class Store:
-    """The entries of one generation: one state of the sources, the toolchain and the processor."""
+    """The entries of one generation: one toolchain, with its settings, and one processor."""
 
     def __init__(self, root: Path, stamp: str) -> None:
         self.root = root

@@ -3,13 +3,20 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from enum import IntEnum
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Literal, ParamSpec, TypeVar
 
 import numpy as np
 
-from numbact.core.dtypes import Array, Format
+from numbact.codegen.symbolic import Value
+from numbact.core import elementwise
+from numbact.core.dtypes import Array
+from numbact.core.maps import Aligned, Cost, Halved, Map
+from numbact.core.operation import GRAD, Operand, Operation, Role, X
 from numbact.core.parameters import Parameter
+from numbact.core.rows import RowOp, RowPass
+
+Approximation = Literal["none", "tanh", "sigmoid"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +38,25 @@ class Definition:
         """Unique, and fit to be part of a symbol."""
         return "_".join((self.name, *self.options.values()))
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         """Kernels are found by identity, so a copy in another process must be that one's own."""
         return _labelled, (self.label,)
 
     @property
     def inputs(self) -> int:
         """How many arrays the forward takes."""
-        return 1
+        return len(self.forward.positions(Role.DATA))
+
+    @cached_property
+    def forward(self) -> Operation:
+        return self._operation(False, (self, "forward"))
+
+    @cached_property
+    def backward(self) -> Operation:
+        return self._operation(True, (self, "backward"))
+
+    def _operation(self, is_backward: bool, origin: tuple[object, str]) -> Operation:
+        raise NotImplementedError
 
     def within_domain(self, x: Array) -> Array:
         """Numbers drawn from all the reals, moved into the domain."""
@@ -49,30 +67,43 @@ class Definition:
         return moved
 
 
-class Cost(IntEnum):
-    """The work in one element, which decides when threads and 16-bit tables pay."""
+@dataclass(frozen=True, eq=False)
+class Partial:
+    """An activation's derivative with respect to a parameter that it is linear in."""
 
-    SLIGHT = 0  # memory is the limit
-    EXPONENTIAL = 1  # one of those and a division, or the like
-    HEAVY = 2
+    slope: Callable[[Value], Value]
+    flat: Callable[[Value], Value]
 
 
 @dataclass(frozen=True, eq=False)
 class Activation(Definition):
     """One elementwise function. Its scalar functions take x, then the parameters."""
 
-    value: Callable[..., float]  # must keep a NaN in x
-    slope: Callable[..., float]  # is not consulted where x is NaN or the function is flat
+    value: Callable[..., Value]  # must keep a NaN in x
+    slope: Callable[..., Value]  # is not consulted where x is NaN or the function is flat
     # True on a piece where the function is constant: the backward is 0 there, whatever grad is.
-    flat: Callable[..., bool] | None = None
+    flat: Callable[..., Value] | None = None
     # second(grad, x, *parameters) is grad times the second derivative, where that is not always 0.
     # It is array code of operations that the tape has, which gives every higher order too.
-    second: Callable[..., Any] | None = None
+    second: Callable[..., Array] | None = None
     cost: Cost = Cost.SLIGHT
     # Given the parameters: the slope at each kink or jump, by its x. NaN declares none.
     kinks: Callable[..., dict[float, float]] | None = None
-    # The derivative by its only parameter, where the public backward returns that gradient too.
-    partial: "Partial | None" = None
+    # For a learned weight, its only parameter: that runs along an axis, and the public backward
+    # returns its gradient too.
+    partial: Partial | None = None
+
+    @cached_property
+    def forward_map(self) -> Map:
+        return elementwise.activation_forward(self)
+
+    @cached_property
+    def backward_map(self) -> Map:
+        return elementwise.activation_backward(self)
+
+    def _operation(self, is_backward: bool, origin: tuple[object, str]) -> Operation:
+        inner = self.backward_map if is_backward else self.forward_map
+        return Aligned.around(inner, origin) if self.partial else inner
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,60 +113,42 @@ class Gate(Definition):
     activation: Activation
     is_split: bool = False  # the public function takes b and a as the halves of one array
 
-    @property
-    def inputs(self) -> int:
-        return 1 if self.is_split else 2
+    @cached_property
+    def forward_map(self) -> Map:
+        return elementwise.gate_forward(self)
 
+    @cached_property
+    def backward_map(self) -> Map:
+        return elementwise.gate_backward(self)
 
-Accumulators = tuple[float, float, float, float]
-
-
-@dataclass(frozen=True, eq=False)
-class RowPass:
-    """A row function's forward or backward, as scalar functions that a kernel runs in this order.
-
-    The kernel first finds the row's maximum, which is NaN if any entry is.
-    """
-
-    name: str
-    exp_term: Callable[[float, float], float]  # (x, row max)
-    terms: Callable[[float, float], Accumulators]  # (exp term, grad); each is summed
-    summarise: Callable[[float, Accumulators], Accumulators]  # (row max, sums)
-    finish: Callable[[float, float, Accumulators], float]  # (exp term or x, grad, summary)
-    sums: int  # how many of the terms count
-    finishes_exp: bool = True
-    takes_grad: bool = False
-    reduces: bool = False  # a row has one result, which `finish` takes from the summary alone
-    masked: float = 0.0  # the result at an entry that is left out
-    # A cheaper pass, which float32's spare digits allow for 16-bit data.
-    low_precision: "RowPass | None" = None
-
-    def for_data(self, fmt: Format) -> "RowPass":
-        return self.low_precision if self.low_precision and fmt.is_16_bit else self
+    def _operation(self, is_backward: bool, origin: tuple[object, str]) -> Operation:
+        inner = self.backward_map if is_backward else self.forward_map
+        return Halved.around(inner, origin) if self.is_split else inner
 
 
 @dataclass(frozen=True, eq=False)
 class RowFunction(Definition):
-    forward: RowPass
-    backward: RowPass
+    forward_pass: RowPass
+    backward_pass: RowPass
     # For the tape: the backward as array code of (grad, y, total), where y is the softmax of
     # sign·x, and `total` sums each row.
-    pullback: Callable[..., Any]
+    pullback: Callable[..., Array]
     sign: float = 1.0  # x and grad are multiplied by it first
 
+    def _operation(self, is_backward: bool, origin: tuple[object, str]) -> Operation:
+        return RowOp(
+            self.name,
+            self.label + "_backward" * is_backward,
+            (*[GRAD] * is_backward, X, Operand("where", Role.MASK)),
+            self.backward_pass if is_backward else self.forward_pass,
+            self,
+            origin=origin,
+            options=("axis", "keepdims", "dim"),
+            empty_result=-math.inf,
+        )
 
-@dataclass(frozen=True, eq=False)
-class Partial:
-    """An activation's derivative with respect to a parameter that it is linear in."""
 
-    name: str
-    slope: Callable[[float], float]
-    flat: Callable[[float], bool]
-
-
-# Starts the label of a user's definition, whose code may change while its name stays.
-CUSTOM = "custom0x"
-
+Fields = ParamSpec("Fields")
 Kind = TypeVar("Kind", bound=Definition)
 
 # By label: every definition, and the elementwise ones among them.
@@ -156,8 +169,11 @@ def _labelled(label: str) -> Definition:
     return CATALOGUE[label]
 
 
-def define(name: str, formula: str, **fields: Any) -> Activation:
-    return register(Activation(name, formula, **fields))
+def _registering(kind: Callable[Fields, Kind]) -> Callable[Fields, Kind]:
+    return lambda *fields, **named: register(kind(*fields, **named))
+
+
+define = _registering(Activation)
 
 
 def of_kind(kind: type[Kind]) -> dict[str, Kind]:

@@ -9,20 +9,21 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Format:
     name: str
-    storage: np.dtype[Any]  # what a kernel sees: Numba has no 16-bit floats
-    compute: np.dtype[Any]
+    storage: DType  # what a kernel sees: Numba has no 16-bit floats
+    compute: DType
 
     @cached_property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         # ml_dtypes can take longer to import than all the rest, so it waits until it is needed.
         home = import_module("ml_dtypes" if self.name == "bfloat16" else "numpy")
-        dtype: np.dtype[Any] = np.dtype(getattr(home, self.name))
+        dtype: DType = np.dtype(getattr(home, self.name))
         return dtype
 
     @property
@@ -34,10 +35,6 @@ class Format:
         """The format of the compute type."""
         return FLOAT64 if self is FLOAT64 else FLOAT32
 
-    def grad_format(self, dtype: np.dtype[Any]) -> "Format":
-        """Beside an x of this format, grad is read as it is, or else in the compute type."""
-        return self if dtype == self.dtype else self.computing
-
 
 FLOAT32 = Format("float32", np.dtype(np.float32), np.dtype(np.float32))
 FLOAT64 = Format("float64", np.dtype(np.float64), np.dtype(np.float64))
@@ -47,7 +44,7 @@ FORMATS = {fmt.name: fmt for fmt in (FLOAT32, FLOAT64, BFLOAT16, FLOAT16)}
 
 
 @lru_cache(64)
-def is_float(dtype: np.dtype[Any]) -> bool:
+def is_float(dtype: DType) -> bool:
     """Whether it is one of the four, in either byte order."""
     fmt = FORMATS.get(dtype.type.__name__)
     return fmt is not None and fmt.dtype.type is dtype.type
@@ -60,12 +57,12 @@ def format_for(dtype: DTypeLike) -> Format:
     return FORMATS[given.type.__name__] if is_float(given) else FLOAT64
 
 
-def dtype_like(given: Any) -> np.dtype[Any]:
+def dtype_like(given: Any) -> DType:
     """`np.dtype`, which knows the name bfloat16 only once ml_dtypes is imported."""
     return FORMATS[given].dtype if isinstance(given, str) and given in FORMATS else np.dtype(given)
 
 
-def converted(array: Array, dtype: np.dtype[Any]) -> Array:
+def converted(array: Array, dtype: DType) -> Array:
     """`array` in `dtype` and in C order. Overflow gives infinity, and no warning."""
     if array.dtype == dtype:
         return np.asarray(array, order="C")

@@ -50,8 +50,8 @@ def with_ones(values: Shape, axes: Shape, ndim: int, filler: int = 1) -> Shape:
 
 
 def broadcast_strides(shape: Shape, strides: Shape, ndim: int) -> Shape:
-    own = tuple(step if length > 1 else 0 for length, step in zip(shape, strides, strict=True))
-    return with_ones(own, (), ndim, 0)
+    own = [step if length > 1 else 0 for length, step in zip(shape, strides, strict=True)]
+    return (0,) * (ndim - len(own)) + tuple(own)
 
 
 @lru_cache(256)
@@ -62,3 +62,11 @@ def dense_strides(shape: Shape, itemsize: int, order: Shape | None = None) -> Sh
         strides[axis] = itemsize
         itemsize *= max(shape[axis], 1)
     return tuple(strides)
+
+
+def memory_order(shape: Shape, strides: Shape) -> Shape | None:
+    """The order of axes that a result takes from its input. None is C's."""
+    steps = [abs(step) for length, step in zip(shape, strides, strict=True) if length > 1]
+    if 0 in steps or steps == sorted(steps, reverse=True):
+        return None
+    return by_stride(range(len(shape)), strides)

@@ -1,16 +1,44 @@
 """Turn what a caller passed into arrays, or say what is wrong with it."""
 
+import math
 import numbers
 import sys
-from typing import Any
+from types import ModuleType
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
-from numbact.core.dtypes import FLOAT64, Array, Format, Shape, converted, format_for, is_float
+from numbact.core.dtypes import (
+    FLOAT64,
+    Array,
+    DType,
+    Format,
+    Shape,
+    converted,
+    format_for,
+    is_float,
+)
+from numbact.core.views import View
 
 ALLOWED_VALUES = "float32, float64, float16, bfloat16, integer or boolean values"
 # These need no further look, and a failing `hasattr` is slow.
 USUAL_TYPES = {np.ndarray, float, int, type(None)}
+
+
+class Shaped(Protocol):
+    """An array of any library, wherever its elements are."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
+
+
+class Reshapable(Shaped, Protocol):
+    def reshape(self, shape: Shape, /) -> Self: ...
+
+
+Weight = TypeVar("Weight", bound=Reshapable)
 
 
 def is_on_device(value: object) -> bool:
@@ -24,10 +52,10 @@ def is_on_device(value: object) -> bool:
     )
 
 
-def namespace(value: object) -> Any:
+def namespace(value: object) -> ModuleType:
     """CuPy for one of its arrays, and otherwise NumPy."""
     cupy = sys.modules.get("cupy")
-    return cupy if isinstance(value, getattr(cupy, "ndarray", ())) else np
+    return cupy if cupy and isinstance(value, getattr(cupy, "ndarray", ())) else np
 
 
 def real_array(name: str, value: object) -> Array:
@@ -38,7 +66,7 @@ def real_array(name: str, value: object) -> Array:
     return array
 
 
-def check_real(name: str, dtype: np.dtype[Any], value: Any) -> None:
+def check_real(name: str, dtype: DType, value: object) -> None:
     if is_float(dtype) or dtype.kind in "iub":
         return
     if dtype.type is np.void and dtype.itemsize == 2 and dtype.names is None:
@@ -84,7 +112,7 @@ def refuse_masked(name: str, value: object) -> None:
         )
 
 
-def format_of(array: Any) -> Format:
+def format_of(array: Shaped) -> Format:
     """The format of a result whose input is `array`."""
     return format_for(array.dtype)
 
@@ -94,28 +122,25 @@ def broadcasts_to(source: Shape, target: Shape) -> bool:
     return len(source) <= len(target) and all(own in (1, wanted) for own, wanted in lengths)
 
 
-def check_broadcast(name: str, operand: Any, shape: Shape, owner: str = "x") -> None:
+def check_broadcast(name: str, operand: Shaped, shape: Shape, owner: str = "x") -> None:
     if operand.shape != shape and not broadcasts_to(operand.shape, shape):
         raise ValueError(
             f"{name} must broadcast to {owner}'s shape {shape}; got shape {operand.shape}"
         )
 
 
-def writable_out(out: object, shape: Shape, dtype: np.dtype[Any], name: str = "out") -> Array:
-    """`out` as a plain array, if it can receive such a result."""
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"{name} must be a NumPy array or None; got {type(out).__name__}")
-    refuse_masked(name, out)
-    check_out(out, out.flags.writeable, shape, dtype, name)
-    return np.asarray(out)
+def check_mask(mask: Shaped, shape: Shape) -> None:
+    if mask.dtype != bool:
+        raise TypeError(f"where must hold booleans; got dtype {mask.dtype}")
+    check_broadcast("where", mask, shape)
 
 
-def check_out(out: Any, is_writable: bool, shape: Shape, dtype: np.dtype[Any], name: str) -> None:
+def check_out(out: View, shape: Shape, dtype: DType, name: str) -> None:
     if out.dtype != dtype:
         raise TypeError(f"{name} must have the result's dtype, {dtype}; got {out.dtype}")
     if out.shape != shape:
         raise ValueError(f"{name} must have the result's shape, {shape}; got {out.shape}")
-    if not is_writable:
+    if not out.is_writable:
         raise ValueError(f"{name} must be writable; got a read-only array")
     if out.size and any(n > 1 and not step for n, step in zip(shape, out.strides, strict=True)):
         raise ValueError(
@@ -139,24 +164,19 @@ def checked_axis(axis: object, ndim: int) -> int:
     return position % ndim
 
 
-def along_axis(weight: Any, x: Any, axis: int) -> Any:
-    """A vector shaped to broadcast along an axis of x. One element becomes a number."""
-    shape = x.shape
-    if not callable(getattr(weight, "reshape", None)):  # a labelled array counts as its values
-        weight = np.asarray(weight)
-    if weight.size == 1:
-        is_number = isinstance(weight, np.ndarray) and weight.ndim <= len(shape)
-        return weight.item() if is_number else weight
-    if weight.ndim != 1:
+def along_axis(weight: Weight, x: Shaped, axis: int) -> Weight:
+    """A vector of several elements, shaped to run along an axis of x. Other weights are kept."""
+    shape, size = x.shape, math.prod(weight.shape)
+    if size == 1 or len(weight.shape) != 1:
         return weight
     if not -len(shape) <= axis < len(shape):
         raise ValueError(
-            f"axis must be an axis of x's shape {shape}, for a weight of {weight.size} elements "
+            f"axis must be an axis of x's shape {shape}, for a weight of {size} elements "
             f"to run along; got {axis}"
         )
-    if weight.size != shape[axis]:
+    if size != shape[axis]:
         raise ValueError(
             f"weight must have 1 element, or {shape[axis]} to run along axis {axis} "
-            f"of x's shape {shape}; got {weight.size}"
+            f"of x's shape {shape}; got {size}"
         )
     return weight.reshape(weight.shape + (1,) * (len(shape) - 1 - axis % len(shape)))

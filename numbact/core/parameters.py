@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from numbact.core.dtypes import Array, Format, Shape, is_float
-from numbact.core.operands import check_broadcast, real_array
-from numbact.maths.primitives import HALF, INFINITY, ZERO, scalar
+from numbact.codegen.symbolic import Value
+from numbact.core.dtypes import Array, Format, Shape, converted, is_float
+from numbact.maths.primitives import HALF, INFINITY, ZERO
 
 _BLOCK = 1 << 14
 _PLAIN = {float, int, bool, type(None), *(np.dtype(c).type for c in "efdbBhHiIlLqQ")}
@@ -19,45 +18,15 @@ _PLAIN = {float, int, bool, type(None), *(np.dtype(c).type for c in "efdbBhHiIlL
 @dataclass(frozen=True)
 class Rule:
     allowed: str
-    holds: Callable[[Any], Any]  # of an array in Python, and of a scalar in a kernel
+    holds: Callable[[Any], Any]  # of an array in Python, and of a traced value
 
 
-@scalar
-def _is_anything(value: Any) -> Any:
-    return (value == value) | (value != value)
-
-
-@scalar
-def _is_not_nan(value: Any) -> Any:
-    return value == value
-
-
-@scalar
-def _is_finite(value: Any) -> Any:
-    return abs(value) < INFINITY
-
-
-@scalar
-def _is_nonzero(value: Any) -> Any:
-    return _is_finite(value) & (value != ZERO)
-
-
-@scalar
-def _is_nonnegative(value: Any) -> Any:
-    return _is_finite(value) & (value >= ZERO)
-
-
-@scalar
-def _is_up_to_half(value: Any) -> Any:
-    return (value >= ZERO) & (value <= HALF)
-
-
-ANY = Rule("any number", _is_anything)
-NOT_NAN = Rule("a number other than NaN", _is_not_nan)
-FINITE = Rule("finite", _is_finite)
-NONZERO = Rule("finite and not 0", _is_nonzero)
-NONNEGATIVE = Rule("finite and at least 0", _is_nonnegative)
-UP_TO_HALF = Rule("from 0 to 0.5", _is_up_to_half)
+ANY = Rule("any number", lambda value: (value == value) | (value != value))
+NOT_NAN = Rule("a number other than NaN", lambda value: value == value)
+FINITE = Rule("finite", lambda value: abs(value) < INFINITY)
+NONZERO = Rule("finite and not 0", lambda value: FINITE.holds(value) & (value != ZERO))
+NONNEGATIVE = Rule("finite and at least 0", lambda value: FINITE.holds(value) & (value >= ZERO))
+UP_TO_HALF = Rule("from 0 to 0.5", lambda value: (value >= ZERO) & (value <= HALF))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,67 +42,58 @@ class Parameter:
     gradient: Callable[..., Array] | None = None
     slope_gradient: Callable[..., Array] | None = None
 
+    def with_none_as_number(self) -> "Parameter":
+        """With a rule that also allows the number that None stands for."""
+        if (number := self.if_none) is None:
+            return self
+        rule = replace(self.rule, holds=lambda value: self.rule.holds(value) | (value == number))
+        return replace(self, rule=rule)
+
 
 def are_plain(values: Sequence[object]) -> bool:
-    """Whether all are scalars that cannot change, and can therefore be keys of cached work."""
+    """Whether all are scalars, which cannot change."""
     for each in values:  # a generator would take twice as long
         if type(each) not in _PLAIN and not (isinstance(each, np.generic) and is_float(each.dtype)):
             return False
     return True
 
 
-def checked(
-    parameters: tuple[Parameter, ...], values: Sequence[object], fmt: Format, shape: Shape
-) -> Sequence[Array]:
-    """The values as arrays that fit `shape`, and meet their rules once rounded to the compute type.
+def as_constant(value: Array | float | None, fmt: Format) -> float:
+    """One number, rounded to the compute type."""
+    number = float(converted(np.asarray(value), fmt.compute).item())
+    return number if number == number else np.nan  # bfloat16 loops need a NaN without a payload
 
-    Small ones come back rounded. Large ones are left for the target to round as it reads them.
+
+def requirements(
+    parameters: Sequence[Parameter], values: Sequence[Value], to_check: Sequence[bool]
+) -> list[tuple[Value, str]]:
+    """The rules of the marked parameters for a kernel: conditions, and what their failure means."""
+    found = []
+    for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
+        if to_check[position]:
+            rule = parameter.rule
+            found.append((rule.holds(value), f"{parameter.name} must be {rule.allowed}"))
+        if parameter.not_below_previous and (to_check[position - 1] or to_check[position]):
+            message = f"{parameters[position - 1].name} must be at most {parameter.name}"
+            found.append((values[position - 1] <= value, message))
+    return found
+
+
+def check_rules(
+    parameters: Sequence[Parameter], arrays: Sequence[Array | None], fmt: Format
+) -> None:
+    """The same on the host, where the error can say which element is wrong. None is not checked.
+
+    The rules hold for the values as they are once rounded to the compute type.
     """
-    if are_plain(values):
-        return _checked_plain(parameters, fmt, *values)
-    return _checked(parameters, values, fmt, shape)
-
-
-def is_ready(parameter: Parameter, value: Any, fmt: Format) -> bool:
-    """Whether this is a small array of the compute type that meets its rule."""
-    if type(value) is not np.ndarray or value.dtype != fmt.compute or value.size > _BLOCK:
-        return False
-    return bool(np.count_nonzero(parameter.rule.holds(value)) == value.size)
-
-
-def checked_alone(parameter: Parameter, value: object, fmt: Format) -> Array:
-    """One number, rounded and held to its own rule, where the others are out of reach."""
-    return _checked((replace(parameter, not_below_previous=False),), (value,), fmt, ())[0]
-
-
-def as_given(parameters: tuple[Parameter, ...], values: Sequence[Array]) -> list[float | None]:
-    """Checked values of one element each, as plain ones that would pass the checks again."""
-    pairs = zip(parameters, (value.item() for value in values), strict=True)
-    return [None if value == parameter.if_none else value for parameter, value in pairs]
-
-
-@lru_cache(128, typed=True)
-def _checked_plain(
-    parameters: tuple[Parameter, ...], fmt: Format, *values: object
-) -> Sequence[Array]:
-    return _checked(parameters, values, fmt, ())
-
-
-def _checked(
-    parameters: tuple[Parameter, ...], values: Sequence[object], fmt: Format, shape: Shape
-) -> Sequence[Array]:
-    results: list[Array] = []
-    # Rounding may overflow, and a signalling NaN raises a flag wherever it goes.
-    with np.errstate(all="ignore"):
-        for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
-            given = real_array(parameter.name, parameter.if_none if value is None else value)
-            check_broadcast(parameter.name, given, shape)
-            if value is not None:
-                _check_rule(parameter, given, fmt)
-            results.append(given.astype(fmt.compute) if given.size <= _BLOCK else given)
-            if parameter.not_below_previous:
-                _check_order(parameters[position - 1].name, parameter.name, fmt, *results[-2:])
-    return results
+    for position, (parameter, given) in enumerate(zip(parameters, arrays, strict=True)):
+        if given is None:
+            continue
+        # Rounding may overflow, and a signalling NaN raises a flag wherever it goes.
+        with np.errstate(all="ignore"):
+            _check_rule(parameter, given, fmt)
+            if parameter.not_below_previous and (lows := arrays[position - 1]) is not None:
+                _check_order(parameters[position - 1].name, parameter.name, fmt, lows, given)
 
 
 def _check_rule(parameter: Parameter, given: Array, fmt: Format) -> None:

@@ -7,49 +7,35 @@ This is done on x86 alone.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-
-from numbact.codegen.compiler import Kernel, jitted
-from numbact.maths.primitives import primitive
+from numbact.codegen.memory import on_stack
+from numbact.codegen.symbolic import I8, I32, VOID, Integer, Value, as_value, builder, call_symbol
 
 # MXCSR as a process starts: round to nearest, no traps, no flushing.
 IEEE_MODE = 0x1F80
+_ARM_FLAGS = 0x1F
 
 
-@primitive
-def swap_mode(_: Any, mode: Any) -> Any:
-    """Set this thread's floating-point mode, and return the one it had."""
-
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        if not builder.module.triple.startswith("x86_64"):
-            return values[0]
-        before = cgutils.alloca_once(builder, ir.IntType(32))
-        after = cgutils.alloca_once_value(builder, values[0])
-        for operation, place in (("stmxcsr", before), ("ldmxcsr", after)):
-            kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
-            name = f"llvm.x86.sse.{operation}"
-            function = cgutils.get_or_insert_function(builder.module, kind, name)
-            builder.call(function, [builder.bitcast(place, cgutils.voidptr_t)])
-        return builder.load(before)
-
-    return types.int32(types.int32), generate
-
-
-@cache
-def _compiled_swap() -> Kernel:
-    return jitted("swap_mode", lambda mode: swap_mode(mode), types.int32(types.int32))
+def swap_mode(mode: Integer) -> Value:
+    """Set this thread's floating-point mode and flags, and return those that it had."""
+    if not builder().module.triple.startswith("x86_64"):
+        return as_value(mode, I32)
+    before, after = on_stack(1, I32), on_stack(1, I32)
+    after[0] = mode
+    for operation, place in (("stmxcsr", before), ("ldmxcsr", after)):
+        call_symbol(f"llvm.x86.sse.{operation}", VOID, Value(place.view(I8).ir))
+    return before[0]
 
 
 @contextmanager
 def ieee_mode() -> Iterator[None]:
-    swap = _compiled_swap()
-    before = swap(IEEE_MODE)
-    try:
-        yield
-    finally:
-        swap(before)
+    """For the code that is traced in the with block."""
+    before = swap_mode(IEEE_MODE)
+    yield
+    swap_mode(before)
+
+
+def clear_flags() -> None:
+    """Where `ieee_mode` does not put them back. The side of a select not taken may raise any."""
+    if builder().module.triple.startswith(("aarch64", "arm64")):
+        call_symbol("feclearexcept", I32, as_value(_ARM_FLAGS, I32))

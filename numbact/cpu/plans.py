@@ -1,116 +1,94 @@
-"""All that a call with scalar parameters needs, worked out once and found again by one lookup."""
+"""The CPU's plans: how one is written down, where they are kept, and how they are run."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
 
-import numpy as np
+from numbact.codegen import internals
+from numbact.codegen.compiler import c_function
+from numbact.core.dtypes import Array
+from numbact.core.operation import Operation
+from numbact.core.views import View
+from numbact.cpu import scheduler
+from numbact.cpu.allocator import expect_large_results
+from numbact.cpu.loop import PERMANENT, Arena, Loop
+from numbact.cpu.plan_keys import known_words
+from numbact.cpu.replay import Allocation, Context, Launch, Program
+from numbact.cpu.replay import replay as traced_replay
 
-from numbact.core.definition import Activation, Cost
-from numbact.core.dtypes import Format, Shape, format_for
-from numbact.core.layout import broadcast_strides, dense_strides
-from numbact.core.operands import broadcasts_to
-from numbact.core.parameters import are_plain, checked
-from numbact.cpu import tables
-from numbact.cpu.launcher import DensePlan, Plan
-from numbact.cpu.loops import computing_loop, varying_loop
-from numbact.cpu.walk import Layout, walking_plan
+Plan = tuple[int, Arena]  # the address of its `Program`, and the owner of that memory
 
-# A dense or a strided plan may keep a table of 256 KiB, so this holds the tables to 64 MiB.
-MAX_PLANS = 128
+MAX_PLANS = 1024
+PLANS: dict[bytes, Plan] = {}
 
-# The least bytes of result worth a thread of their own: a few microseconds of work.
-_GRAIN_BYTES = {Cost.SLIGHT: 1 << 16, Cost.EXPONENTIAL: 1 << 14, Cost.HEAVY: 1 << 14}
-
-
-def grain_of(activation: Activation, fmt: Format) -> int:
-    return _GRAIN_BYTES[activation.cost] // fmt.dtype.itemsize
-
-
-def has_plan(
-    grad_dtype: np.dtype[Any] | None, dtype: np.dtype[Any], values: Sequence[object]
-) -> bool:
-    """Whether the loops can take such operands as they are."""
-    fmt = format_for(dtype)
-    reads_grad = grad_dtype is None or grad_dtype in (fmt.dtype, fmt.compute)
-    return dtype == fmt.dtype and reads_grad and are_plain(values)
+# A long loop lets Python see Ctrl-C after so many elements.
+_LONGEST_RUN, _FEWEST_STEPS = 1 << 26, 64
+_METH_FASTCALL = 0x80
 
 
-@lru_cache(MAX_PLANS, typed=True)
-def plan_for(
-    activation: Activation, grad_dtype: np.dtype[Any] | None, dtype: np.dtype[Any], *values: object
-) -> DensePlan:
-    """The plan of the forward, or, given grad's dtype, that of the backward.
-
-    Raises TypeError unless `has_plan` holds.
-    """
-    if not has_plan(grad_dtype, dtype, values):
-        raise TypeError("a plan is for plain scalars, and for dtypes that a loop reads")
-    fmt, grad_fmt = format_for(dtype), None if grad_dtype is None else format_for(grad_dtype)
-    parameters = np.array(checked(activation.parameters, values, fmt, ()), fmt.compute)
-    parameters[parameters == 0] = 0  # -0.0 finds the plan of 0.0, so both must give the same
-    parameters[np.isnan(parameters)] = np.nan  # without a payload, as `loop_codec` needs
-    grain, sizes = grain_of(activation, fmt), (dtype.itemsize, (grad_fmt or fmt).dtype.itemsize)
-    if fmt.is_16_bit and tables.is_worth_a_table(activation):
-        build = tables.value_table if grad_fmt is None else tables.slope_table
-        if (table := build(activation, fmt, parameters)) is not None:
-            return DensePlan(tables.lookup_loop(grad_fmt, fmt), table, grain, sizes)
-    return DensePlan(computing_loop(activation, grad_fmt, fmt), parameters, grain, sizes)
+def launch_of(
+    arena: Arena, loop: Loop, places: Sequence[tuple[int, int]], steps: int, grain: int, unit: int
+) -> Launch[int]:
+    """`places` has the slot and the offset of each operand."""
+    operands = arena.words(word for place in places for word in place)
+    longest = max(_LONGEST_RUN // unit, _FEWEST_STEPS)
+    return Launch(*loop, steps, grain, unit, longest, len(places), operands)
 
 
-@lru_cache(MAX_PLANS, typed=True)
-def strided_plan(
-    activation: Activation,
-    grad_dtype: np.dtype[Any] | None,
-    dtype: np.dtype[Any],
-    shape: Shape,
-    strides: tuple[Shape, Shape, Shape],
-    *values: object,
+def plan_of(
+    arena: Arena, fresh: Sequence[View], launches: Sequence[Launch[int]], results: Sequence[int]
 ) -> Plan:
-    """The same, for five arrays, of which the first are out, grad and x, with these strides."""
-    dense = plan_for(activation, grad_dtype, dtype, *values)
-    layouts = _layouts(grad_dtype, dtype, strides)
-    return walking_plan(dense.loop, dense.constants, dense.grain, shape, layouts)
-
-
-@lru_cache(MAX_PLANS)
-def varying_plan(
-    activation: Activation,
-    grad_dtype: np.dtype[Any] | None,
-    dtype: np.dtype[Any],
-    shape: Shape,
-    strides: tuple[Shape, ...],
-) -> Plan:
-    """For out, grad, x and one or two parameters, which are arrays of the compute type."""
-    fmt, grad_fmt = (
-        format_for(dtype),
-        None if grad_dtype is None else format_for(grad_dtype),
+    arena += [view.dtype for view in fresh]
+    allocations = [
+        Allocation(id(view.dtype), view.ndim, arena.words(view.shape), arena.words(view.strides))
+        for view in fresh
+    ]
+    program = Program(
+        len(allocations),
+        arena.words(word for record in allocations for word in record),
+        len(launches),
+        arena.words(word for record in launches for word in record),
+        len(results),
+        arena.words(results),
     )
-    layouts = _layouts(grad_dtype, dtype, strides)
-    layouts += [(fmt.compute.itemsize, each) for each in strides[3:]]
-    loop = varying_loop(activation, grad_fmt, fmt)
-    return walking_plan(loop, None, grain_of(activation, fmt), shape, layouts)
+    return arena.words(program), arena
 
 
-@lru_cache(MAX_PLANS)
-def dense_varying_plan(
-    activation: Activation,
-    is_backward: bool,
-    dtype: np.dtype[Any],
-    shape: Shape,
-    own_shape: Shape,
-    own_strides: Shape,
-) -> Plan | None:
-    """For C-contiguous out, grad and x, and one parameter. None if there is more to check."""
-    if dtype != format_for(dtype).dtype or not all(shape) or not broadcasts_to(own_shape, shape):
-        return None
-    strides = [dense_strides(shape, dtype.itemsize)] * 3
-    strides.append(broadcast_strides(own_shape, own_strides, len(shape)))
-    return varying_plan(activation, dtype if is_backward else None, dtype, shape, tuple(strides))
+def _no_plan(operation: Operation, kinds: bytes, arguments: tuple[object, ...]) -> object:
+    return None
 
 
-def _layouts(
-    grad_dtype: np.dtype[Any] | None, dtype: np.dtype[Any], strides: tuple[Shape, ...]
-) -> list[Layout | None]:
-    grad = None if grad_dtype is None else (grad_dtype.itemsize, strides[1])
-    return [(dtype.itemsize, strides[0]), grad, (dtype.itemsize, strides[2])]
+# Once there is a plan, this is `replay.replay`. Until then nothing needs to be compiled.
+replay: Callable[[Operation, bytes, tuple[object, ...]], object] = _no_plan
+
+
+@cache
+def _compiled_replay() -> Callable[..., object]:
+    global replay
+    expect_large_results()
+    numpy, memory = internals.numpy_api(), PERMANENT
+    memory += PLANS, scheduler.recruit
+    addresses = memory.words(known_words()), scheduler.QUEUE.buffer_info()[0], id(scheduler.recruit)
+    context = Context(id(PLANS), *addresses, numpy.new_from_descr, numpy.array_return)
+    memory.append(name := ctypes.create_string_buffer(b"replay"))
+    # A PyMethodDef. A built-in function is called in a tenth of the time that ctypes takes.
+    method = ctypes.addressof(name), c_function("replay", traced_replay), _METH_FASTCALL, 0
+    kind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
+    create = kind(("PyCFunction_NewEx", ctypes.pythonapi))
+    function: Callable[..., object] = create(memory.words(method), memory.words(context), 0)
+    replay = function
+    return function
+
+
+def run_new(operation: Operation, arguments: tuple[object, ...], plan: Plan) -> object:
+    """Keep a plan for all calls like this one, and run it."""
+    if len(PLANS) >= MAX_PLANS:
+        PLANS.clear()
+    return _compiled_replay()(operation, operation.argument_kinds, arguments, plan)
+
+
+def run_loop(loop: Loop, steps: int, *arrays: Array, grain: int | None = None) -> None:
+    """Run a loop once, on contiguous arrays. Without a grain it stays on this thread."""
+    arena, places = Arena(), [(slot, 0) for slot in range(len(arrays))]
+    plan = plan_of(arena, [], [launch_of(arena, loop, places, steps, grain or steps, 1)], [])
+    _compiled_replay()(None, b"a" * len(arrays), arrays, plan)

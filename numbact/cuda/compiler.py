@@ -3,13 +3,17 @@
 Numba's disk cache is left off: it serves stale code once a helper in another file has changed.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
 
+import numba
 from numba import types
 
+from numbact.codegen.bridge import as_intrinsic
 from numbact.codegen.compilation import compiling
+from numbact.codegen.symbolic import Value
+from numbact.core.dtypes import Format
 from numbact.cuda import toolkit
 from numbact.cuda.driver import Launcher
 
@@ -22,15 +26,37 @@ _CODES = {types.int64: "q", types.float32: "f", types.float64: "d"}
 @dataclass(frozen=True, eq=False)
 class KernelSpec:
     name: str
-    signature: tuple[Any, ...]  # scalars and tuples of them, which a launch passes flat
-    source: Callable[..., None]
-    # Where it differs for devices before sm_80, which cannot round to 16 bits in pairs.
-    older_source: Callable[..., None] | None = None
+    signature: tuple[types.Type, ...]  # scalars and tuples of them, which a launch passes flat
+    source: Callable[[Capability], Callable[..., None]]  # gives a function for `@cuda.jit`
 
     def function(self, capability: Capability) -> Callable[..., None]:
-        function = self.older_source if self.older_source and capability < (8, 0) else self.source
+        function = self.source(capability)
         function.__name__ = function.__qualname__ = self.name
         return function
+
+
+def traced_kernel(
+    name: str, body: Callable[..., None], words: Sequence[int], numbers: int, fmt: Format
+) -> KernelSpec:
+    """`body` gets the capability, a list of integers for each of `words`, and a list of floats.
+
+    The lists have those lengths, and the floats are of the compute type.
+    """
+    kinds = [types.int64] * sum(words) + [numba.from_dtype(fmt.compute)] * numbers
+
+    def source(capability: Capability) -> Callable[..., None]:
+        def grouped(*values: Value) -> None:
+            rest = iter(values)
+            body(capability, *([*islice(rest, length)] for length in (*words, numbers)))
+
+        traced = as_intrinsic(grouped, types.none, *kinds)
+
+        def kernel(arguments: tuple[float, ...]) -> None:
+            traced(arguments)
+
+        return kernel
+
+    return KernelSpec(name, (types.Tuple(kinds),), source)
 
 
 LAUNCHERS: dict[tuple[KernelSpec, int], Launcher] = {}
@@ -59,6 +85,6 @@ def _compiled(spec: KernelSpec, device: int) -> Launcher:
     return Launcher(kernel, [_CODES[each] for each in _scalars(spec.signature)])
 
 
-def _scalars(kinds: Any) -> Iterator[Any]:
+def _scalars(kinds: Sequence[types.Type]) -> Iterator[types.Type]:
     for kind in kinds:
         yield from _scalars(kind) if isinstance(kind, types.BaseTuple) else [kind]

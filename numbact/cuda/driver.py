@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from numbact.codegen.internals import cuda_function_handle
 from numbact.cuda import toolkit
 
 DEFAULT_STREAM = 1  # the legacy one, which is ordered with every other default stream
@@ -94,7 +95,7 @@ class Launcher:
     def __init__(self, kernel: Any, codes: Sequence[str]) -> None:
         """`codes` has `struct`'s letter for each scalar that the kernel takes."""
         self.kernel = kernel  # owns the code
-        self._function = _api().CUfunction(int(kernel.library.get_cufunc().handle))
+        self._function = _api().CUfunction(cuda_function_handle(kernel))
         self._launch = _api().cuLaunchKernel
         padded = (f"{code}{8 - struct.calcsize(code)}x" for code in codes)
         self._pack = struct.Struct("<" + "".join(padded)).pack_into

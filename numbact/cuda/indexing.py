@@ -5,28 +5,23 @@ multiplier and the shift divide by the length, which a GPU has no instruction fo
 """
 
 from collections.abc import Sequence
-from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-
+from numbact.codegen.control import Local, block
+from numbact.codegen.symbolic import I32, I64, Integer, Value, call_symbol
 from numbact.core.dtypes import Shape
 from numbact.core.layout import Axis
-from numbact.maths.primitives import primitive
 
 # The axes that one launch can follow. Each costs kernel arguments; an unused one, no time.
 RANK = 4
 
-_I64 = ir.IntType(64)
 
-
-def axes_type(operands: int, rank: int = RANK) -> Any:
-    return types.UniTuple(types.UniTuple(types.int64, 3 + operands), rank)
+def axes_words(operands: int, rank: int = RANK) -> int:
+    """The length of `packed_axes`."""
+    return (3 + operands) * rank
 
 
 def packed_axes(axes: Sequence[Axis], operands: int, rank: int = RANK) -> Shape:
-    """The arguments for `axes_type`. The outermost axis takes all of the index that is left."""
+    """As a kernel's arguments. The outermost axis takes all of the index that is left."""
     numbers: list[int] = []
     for position, (length, strides) in enumerate(axes, 1):
         numbers += [length, *((0, 0) if position == len(axes) else divider(length)), *strides]
@@ -42,45 +37,26 @@ def divider(length: int) -> tuple[int, int]:
     return -(-(1 << 63 + bits) // length) - (1 << 64), bits - 1
 
 
-@primitive
-def element_addresses(_: Any, index: Any, axes: Any, addresses: Any) -> Any:
-    """`addresses`, each moved to its operand's element number `index`."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        high_product = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_I64, [_I64, _I64]), "llvm.nvvm.mulhi.ull"
-        )
-        rest, moved = values[0], cgutils.unpack_tuple(builder, values[2])
-        places = [cgutils.alloca_once_value(builder, address) for address in moved]
-        done = builder.append_basic_block()
-        for axis in cgutils.unpack_tuple(builder, values[1]):
-            length, multiplier, shift, *strides = cgutils.unpack_tuple(builder, axis)
-            outer = builder.lshr(builder.call(high_product, [rest, multiplier]), shift)
-            position = builder.sub(rest, builder.mul(outer, length))
+def element_addresses(
+    index: Value, axes: Sequence[Value], starts: Sequence[Integer]
+) -> list[Value]:
+    """Each operand's address of element number `index`, given those of element 0."""
+    places, words = [*map(Local, starts)], axes_words(len(starts), 1)
+    with block() as leave_if:
+        for first in range(0, len(axes), words):
+            length, multiplier, shift, *strides = axes[first : first + words]
+            outer = call_symbol("llvm.nvvm.mulhi.ull", I64, index, multiplier) >> shift
+            position, index = index - outer * length, outer
             for place, stride in zip(places, strides, strict=True):
-                builder.store(
-                    builder.add(builder.load(place), builder.mul(position, stride)), place
-                )
-            rest, further = outer, builder.append_basic_block()
-            builder.cbranch(cgutils.is_null(builder, multiplier), done, further)
-            builder.position_at_end(further)
-        builder.branch(done)
-        builder.position_at_end(done)
-        return context.make_tuple(builder, addresses, [builder.load(place) for place in places])
-
-    return addresses(types.int64, axes, addresses), generate
+                place.add(position * stride)
+            leave_if(multiplier == 0)
+    return [place.get() for place in places]
 
 
-@primitive
-def thread_number(_: Any) -> Any:
-    """`cuda.grid(1)`, without importing numba-cuda."""
-
-    def generate(_: Any, builder: Any, __: Any, ___: Any) -> Any:
-        def register(name: str) -> Any:
-            kind, symbol = ir.FunctionType(ir.IntType(32), []), f"llvm.nvvm.read.ptx.sreg.{name}.x"
-            read = cgutils.get_or_insert_function(builder.module, kind, symbol)
-            return builder.zext(builder.call(read, []), _I64)
-
-        return builder.add(builder.mul(register("ctaid"), register("ntid")), register("tid"))
-
-    return types.int64(), generate
+def thread_number() -> Value:
+    """`cuda.grid(1)`."""
+    block_number, block_size, thread = (
+        call_symbol(f"llvm.nvvm.read.ptx.sreg.{name}.x", I32).to(I64)
+        for name in ("ctaid", "ntid", "tid")
+    )
+    return block_number * block_size + thread

@@ -10,24 +10,46 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbact.core.dtypes import BFLOAT16, FORMATS, Shape, dtype_like, is_float
+from numbact.core.dtypes import BFLOAT16, FORMATS, DType, Shape, dtype_like, is_float
 from numbact.core.layout import dense_strides
 from numbact.core.operands import ALLOWED_VALUES, check_real
+from numbact.core.views import View
 from numbact.cuda import driver, toolkit
-from numbact.cuda.views import View
 
-DType = np.dtype[Any]
+
+class DeviceArray(NamedTuple):
+    """Any library's array."""
+
+    view: View
+    array: object  # keeps the memory alive
+    device: int | None  # None where there is no element to tell by
+    stream: int | None  # None where no work is pending
+
+    @property
+    def is_cuda(self) -> bool:
+        return True
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.view.dtype
+
+    def reshape(self, shape: Shape) -> "DeviceArray":
+        return self._replace(view=self.view.reshape(shape))
 
 
 class Library(NamedTuple):
-    view: Callable[[str, Any], View]
+    view: Callable[[str, Any], DeviceArray]
     # (an array of the kind, shape, dtype, order of axes, device, stream) -> (array, address)
     empty: Callable[[Any, Shape, DType, Shape | None, int, int], tuple[Any, int]]
 
 
-def view_of(name: str, array: Any) -> View:
-    """`array` as a view of a supported dtype. `name` is for messages."""
-    if type(array) is View:
+def device_array(name: str, array: object) -> DeviceArray:
+    """It must have a supported dtype. `name` is for messages."""
+    if type(array) is DeviceArray:
         return array
     view = library_of(array).view(name, array)
     if not is_float(view.dtype):
@@ -35,13 +57,13 @@ def view_of(name: str, array: Any) -> View:
     return view
 
 
-def library_of(array: Any) -> Library:
-    kind: Any = type(array)
+def library_of(array: object) -> Library:
+    kind: type = type(array)
     return _library_of_kind(kind)
 
 
 @cache
-def _library_of_kind(kind: Any) -> Library:
+def _library_of_kind(kind: type) -> Library:
     for module, name, library in (
         ("cupy", "ndarray", Library(_cupy_view, _cupy_empty)),
         ("torch", "Tensor", Library(_torch_view, _torch_empty)),
@@ -51,11 +73,12 @@ def _library_of_kind(kind: Any) -> Library:
     return Library(_interface_view, _numba_empty)
 
 
-def _cupy_view(name: str, array: Any) -> View:
+def _cupy_view(name: str, array: Any) -> DeviceArray:
     # Its interface would name the stream of the current device, which need not be the array's.
     device = array.data.device_id if array.size else array.device.id
     stream = sys.modules["cupy"].cuda.get_current_stream(device).ptr or driver.DEFAULT_STREAM
-    return View(array.data.ptr, array.shape, array.strides, array.dtype, array, device, stream)
+    view = View(array.data.ptr, array.shape, array.strides, array.dtype)
+    return DeviceArray(view, array, device, stream)
 
 
 def _cupy_empty(
@@ -82,7 +105,7 @@ def _to_torch(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
 
 
-def _torch_view(name: str, tensor: Any) -> View:
+def _torch_view(name: str, tensor: Any) -> DeviceArray:
     # Its interface names no stream, and hides bfloat16.
     torch, dtype = sys.modules["torch"], _from_torch(tensor.dtype)
     if dtype is None:
@@ -99,7 +122,8 @@ def _torch_view(name: str, tensor: Any) -> View:
     device, itemsize = tensor.get_device(), dtype.itemsize
     stream = torch.cuda.current_stream(device).cuda_stream or driver.DEFAULT_STREAM
     strides = tuple([step * itemsize for step in tensor.stride()])
-    return View(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor, device, stream)
+    view = View(tensor.data_ptr(), tuple(tensor.shape), strides, dtype)
+    return DeviceArray(view, tensor, device, stream)
 
 
 def _torch_empty(
@@ -115,7 +139,7 @@ def mark_written(array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)
 
 
-def _interface_view(name: str, array: Any) -> View:
+def _interface_view(name: str, array: Any) -> DeviceArray:
     interface = array.__cuda_array_interface__
     try:
         shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
@@ -142,7 +166,8 @@ def _interface_view(name: str, array: Any) -> View:
         elif str(own).endswith(BFLOAT16.name):
             dtype = BFLOAT16.dtype
     device = driver.device_of(name, address) if all(shape) else None
-    return View(address, shape, strides, dtype, array, device, stream, not is_read_only)
+    view = View(address, shape, strides, dtype, is_writable=not is_read_only)
+    return DeviceArray(view, array, device, stream)
 
 
 def _numba_empty(

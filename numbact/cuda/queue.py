@@ -1,16 +1,12 @@
 """Where one call's work goes: a device, a stream, and a library to allocate from."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
-import numpy as np
-
-from numbact.core.dtypes import Shape
-from numbact.core.layout import dense_strides
+from numbact.core.dtypes import DType, Shape
 from numbact.cuda import driver
 from numbact.cuda.compiler import KernelSpec, launcher_for
-from numbact.cuda.libraries import library_of
-from numbact.cuda.views import View
+from numbact.cuda.libraries import DeviceArray, library_of
 
 
 class Queue:
@@ -18,7 +14,7 @@ class Queue:
 
     __slots__ = ("_device", "_has_entered", "_like", "_other_streams", "_stream")
 
-    def __init__(self, operands: Mapping[str, View]) -> None:
+    def __init__(self, operands: Mapping[str, DeviceArray]) -> None:
         """Results are arrays of the first operand's kind."""
         self._like, device, owner, streams = next(iter(operands.values())).array, None, "", []
         for name, view in operands.items():
@@ -55,14 +51,10 @@ class Queue:
         if self._has_entered:
             driver.leave()
 
-    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Shape | None = None) -> View:
-        """Each library reuses freed memory only behind pending work."""
-        like = self._like
-        array, address = library_of(like).empty(
-            like, shape, dtype, order, self._device, self._stream
-        )
-        return View(address, shape, dense_strides(shape, dtype.itemsize, order), dtype, array)
+    def empty(self, shape: Shape, dtype: DType, order: Shape | None) -> tuple[object, int]:
+        """(an array, its address). Each library reuses freed memory only behind pending work."""
+        library = library_of(self._like)
+        return library.empty(self._like, shape, dtype, order, self._device, self._stream)
 
     def launch(self, spec: KernelSpec, threads: int, arguments: Sequence[float]) -> None:
-        if threads:
-            launcher_for(spec, self._device)(self._stream, threads, arguments)
+        launcher_for(spec, self._device)(self._stream, threads, arguments)

@@ -6,9 +6,8 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-import numpy as np
-
-from numbact.signals import signals_deferred
+from numbact.codegen.internals import import_cuda_array_support
+from numbact.codegen.signals import signals_deferred
 
 _OLDEST = (0, 30)
 _INSTALL = (
@@ -40,25 +39,12 @@ def compiler() -> Any:
             raise CudaUnavailableError(
                 "Numba's simulator cannot run numbact's kernels: unset NUMBA_ENABLE_CUDASIM"
             )
-        _import_array_support()
+        import_cuda_array_support()
     except ImportError as error:
         raise CudaUnavailableError(f"numba-cuda does not import ({error}): {_INSTALL}") from error
     if not cuda.cudadrv.nvvm.is_available():
         raise CudaUnavailableError(f"numba-cuda finds no CUDA compiler library: {_INSTALL}")
     return cuda
-
-
-def _import_array_support() -> None:
-    """numba-cuda 0.30 overloads `np.row_stack` at its first compilation. NumPy 2.5 has none."""
-    is_missing = not hasattr(np, "row_stack")
-    if is_missing:
-        # Not `np.vstack` itself, which would then be overloaded twice.
-        vars(np)["row_stack"] = lambda tup: np.vstack(tup)
-    try:
-        importlib.import_module("numba.cuda.np.arrayobj")
-    finally:
-        if is_missing:
-            del vars(np)["row_stack"]
 
 
 @cache

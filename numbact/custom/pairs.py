@@ -11,14 +11,15 @@ from typing import Any
 from numbact import dispatch, jit
 from numbact.autograd.transforms import elementwise_grad
 from numbact.codegen.compilation import compiling
-from numbact.core.definition import CUSTOM, Activation, Cost
+from numbact.core.definition import Activation
 from numbact.core.dtypes import Array
+from numbact.core.maps import Cost
 from numbact.core.parameters import NOT_NAN, Parameter
 from numbact.custom.scalars import Scalar, compiled, frozen, parameters_of
 
 
 @dataclass(frozen=True, eq=False)
-class _Recipe:
+class _Source:
     """All that another process needs to make the same functions."""
 
     token: str
@@ -29,15 +30,15 @@ class _Recipe:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Custom(Activation):
-    recipe: _Recipe
+    source: _Source
     order: int = 0  # how often the user's value has been differentiated
 
     @property
     def label(self) -> str:
-        return f"{CUSTOM}{self.recipe.token}_{self.order}"
+        return f"custom_{self.source.token}_{self.order}"
 
-    def __reduce__(self) -> Any:
-        return getattr, (_made[self.recipe.token][0], "_definition")
+    def __reduce__(self) -> tuple[object, ...]:
+        return getattr, (_made[self.source.token][0], "_definition")
 
 
 class CustomFunction:
@@ -49,13 +50,14 @@ class CustomFunction:
         self.__doc__ = (
             f"{'grad times the slope of' if is_backward else 'Elementwise'} {definition.name}."
         )
+        self._operation = definition.backward if is_backward else definition.forward
         self._inputs = 1 + is_backward
         self._defaults = tuple(
             signature.parameters[each.name].default for each in definition.parameters
         )
         self._has_defaults = inspect.Parameter.empty not in self._defaults
 
-    def __call__(self, *arguments: Any, out: Array | None = None, **keywords: Any) -> Array:
+    def __call__(self, *arguments: object, out: Array | None = None, **keywords: object) -> Array:
         if len(arguments) == self._inputs and self._has_defaults and not keywords:
             values = self._defaults
         else:
@@ -65,21 +67,20 @@ class CustomFunction:
                 raise TypeError(f"{self.__name__}: {error}") from None
             bound.apply_defaults()
             arguments, values = bound.args, bound.args[self._inputs :]
-        if self._is_backward:
-            return dispatch.backward(self._definition, arguments[0], arguments[1], values, out)
-        return dispatch.forward(self._definition, arguments[0], values, out)
+        result: Array = dispatch.run(self._operation, *arguments[: self._inputs], *values, out)
+        return result
 
     @property
     def _backward(self) -> "CustomFunction":
-        return _made[self._definition.recipe.token][1]
+        return _made[self._definition.source.token][1]
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         import cloudpickle
 
-        recipe = self._definition.recipe
-        if recipe.token not in _pickles:
-            _pickles[recipe.token] = cloudpickle.dumps(recipe)
-        return _restored, (recipe.token, _pickles[recipe.token], self._is_backward)
+        source = self._definition.source
+        if source.token not in _pickles:
+            _pickles[source.token] = cloudpickle.dumps(source)
+        return _restored, (source.token, _pickles[source.token], self._is_backward)
 
     def __repr__(self) -> str:
         return f"<activation {self.__name__}{self.__signature__}>"
@@ -119,7 +120,7 @@ def activation(
         raise TypeError(f"kinks must list numbers, or map them to slopes; got {kinks!r}") from None
     name = functions["value"].__code__.co_name
     name = "activation" if name in ("<lambda>", "value") else name.strip("_").removesuffix("_value")
-    return _pair_for(_Recipe(uuid.uuid4().hex[:16], name, functions, slopes), is_checked=False)
+    return _pair_for(_Source(uuid.uuid4().hex[:16], name, functions, slopes), is_checked=False)
 
 
 def _restored(token: str, pickled: bytes, is_backward: bool) -> CustomFunction:
@@ -132,41 +133,42 @@ def _restored(token: str, pickled: bytes, is_backward: bool) -> CustomFunction:
     return _made[token][is_backward]
 
 
-def _pair_for(recipe: _Recipe, is_checked: bool) -> tuple[CustomFunction, CustomFunction]:
+def _pair_for(source: _Source, is_checked: bool) -> tuple[CustomFunction, CustomFunction]:
     value, slope, *second = (
-        compiled(role, recipe.token, recipe.functions[role], is_checked)
-        for role in recipe.functions
+        compiled(role, source.token, source.functions[role], is_checked)
+        for role in source.functions
     )
-    declared = parameters_of("value", recipe.functions["value"])
+    declared = parameters_of("value", source.functions["value"])
     shared: dict[str, Any] = {
         "parameters": tuple(Parameter(each.name, NOT_NAN) for each in declared),
         "cost": Cost.HEAVY,
-        "recipe": recipe,
+        "source": source,
     }
 
     def third_rule(grad: Array, x: Array, *parameters: Array) -> Any:
         try:
-            return grad * elementwise_grad(recipe.functions["second"])(x, *parameters)
+            return grad * elementwise_grad(source.functions["second"])(x, *parameters)
         except (TypeError, ValueError, AttributeError) as error:
             raise TypeError(
-                f"{recipe.name} has no third derivative, because the tape cannot follow its "
+                f"{source.name} has no third derivative, because the tape cannot follow its "
                 f"second on arrays: {error}"
             ) from None
 
     if second:
         derivative = _Custom(
-            recipe.name, "", slope, second[0], second=third_rule, order=1, **shared
+            source.name, "", slope, second[0], second=third_rule, order=1, **shared
         )
 
     def second_rule(grad: Array, x: Array, *parameters: Array) -> Array:
         if not second:
             raise TypeError(
-                f"{recipe.name} has no second derivative: give numbact.activation one, as second="
+                f"{source.name} has no second derivative: give numbact.activation one, as second="
             )
-        return dispatch.backward(derivative, grad, x, parameters, None)
+        result: Array = dispatch.run(derivative.backward, grad, x, *parameters, None)
+        return result
 
     definition = _Custom(
-        recipe.name, "", value, slope, second=second_rule, kinks=lambda *_: recipe.kinks, **shared
+        source.name, "", value, slope, second=second_rule, kinks=lambda *_: source.kinks, **shared
     )
     plain = inspect.Parameter.POSITIONAL_OR_KEYWORD
     grad, x = inspect.Parameter("grad", plain), inspect.Parameter("x", plain)
@@ -175,5 +177,5 @@ def _pair_for(recipe: _Recipe, is_checked: bool) -> tuple[CustomFunction, Custom
     backward = CustomFunction(definition, inspect.Signature([grad, *rest]), True)
     jit.register_overload(forward, [definition], False)
     jit.register_overload(backward, [definition], True)
-    _made[recipe.token] = forward, backward
+    _made[source.token] = forward, backward
     return forward, backward

@@ -7,24 +7,21 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from types import CellType, CodeType, FunctionType
-from typing import Any
 
 import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import overload
 
+from numbact.codegen.bridge import JIT_OPTIONS, call_user_code, jitable
 from numbact.codegen.compilation import compiling
-from numbact.core.definition import CUSTOM
-from numbact.elements import named_scalar
-from numbact.jit.numbers import as_reals
-from numbact.maths.primitives import JIT_OPTIONS, NAN, constant, scalar, select
+from numbact.maths.primitives import NAN, Value, select
 
 Scalar = Callable[..., float]
 _RESERVED = ("x", "grad", "out", "axis", "approximate")
 
 
-def frozen(role: str, function: Any) -> FunctionType:
+def frozen(role: str, function: object) -> FunctionType:
     """A copy that keeps the present values of its globals, however late a dtype is compiled."""
     function = getattr(function, "py_func", function)  # from under @njit
     if not isinstance(function, FunctionType):
@@ -41,13 +38,13 @@ def frozen(role: str, function: Any) -> FunctionType:
     return FunctionType(function.__code__, scope, None, function.__defaults__, cells)
 
 
-def _calling(function: Any) -> tuple[CodeType, dict[str, Any]]:
+def _calling(function: FunctionType) -> tuple[CodeType, dict[str, object]]:
     """A function of x for one of numbact's, whose own Python is not what compiled code runs."""
     code = compile("lambda x: function(x)", f"<{function.__name__}>", "eval").co_consts[0]
     return code, {"function": function, "__name__": "__main__"}
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: object) -> object:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
@@ -69,45 +66,37 @@ def parameters_of(role: str, function: FunctionType) -> list[inspect.Parameter]:
     return [each.replace(kind=each.POSITIONAL_OR_KEYWORD) for each in arguments[1:]]
 
 
-def compiled(role: str, token: str, function: FunctionType, is_checked: bool) -> Scalar:
-    """The user's function, with its result in x's type, and NaN where x is or where it raises."""
-    own = named_scalar(f"{CUSTOM}{token}_{role}", frozen(role, function))
+def compiled(
+    role: str, token: str, function: FunctionType, is_checked: bool
+) -> Callable[..., Value]:
+    """The user's function for traced code: in x's type, and NaN where x is or where it raises."""
+    own = jitable(f"user_{token}_{role}", frozen(role, function))
     if not is_checked:
         _check_compiles(role, own)
 
-    def plainly(x: float, arguments: Any) -> float:
-        return _like(own(*arguments), x)
+    def plainly(arguments: tuple[float, ...]) -> object:
+        return own(*arguments)
 
-    def guardedly(x: float, arguments: Any) -> float:
+    def guardedly(arguments: tuple[float, ...]) -> object:
         # A kernel cannot pass an exception on, and would leave the rest of its result unwritten.
         try:
-            return _like(own(*arguments), x)
+            return own(*arguments)
         except Exception:
-            return _like(NAN, x)
+            return NAN
 
-    def either(x: float, arguments: Any) -> float:
+    def either(arguments: tuple[float, ...]) -> object:
         raise NotImplementedError("this is for compiled code")
 
-    def register(target: str, body: Any) -> None:
+    def register(target: str, body: Callable[..., object]) -> None:
         body.__qualname__ = f"{own.__name__}_{target}"
-        overload(either, JIT_OPTIONS, strict=False, target=target)(lambda x, arguments: body)
+        overload(either, JIT_OPTIONS, strict=False, target=target)(lambda arguments: body)
 
     register("generic", plainly)
     register("cpu", guardedly)
-
-    def kept(x: float, *parameters: float) -> float:
-        return select(x != x, x, either(x, (x, *parameters)))
-
-    return named_scalar(f"{own.__name__}_kept", kept)
+    return lambda x, *parameters: select(x != x, x, call_user_code(either, x, *parameters))
 
 
-@scalar
-def _like(value: float, x: float) -> float:
-    real: float = as_reals((value,), constant(x, -0.0))[0]
-    return real
-
-
-def _check_compiles(role: str, function: Any) -> None:
+def _check_compiles(role: str, function: Callable[..., object]) -> None:
     code = function.__code__
     place = f'File "{code.co_filename}", line {code.co_firstlineno}'
     try:

@@ -1,6 +1,5 @@
-"""The way from a public function to a kernel: check the arguments, choose the target, run."""
+"""The way from a public function to a target."""
 
-from numbact.dispatch.elementwise import Request, backward, backward_with_partial, forward
-from numbact.dispatch.targets import operand
+from numbact.dispatch.calls import execute, operand, run, submit, submit_halves
 
-__all__ = ["Request", "backward", "backward_with_partial", "forward", "operand"]
+__all__ = ["execute", "operand", "run", "submit", "submit_halves"]

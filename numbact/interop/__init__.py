@@ -1,5 +1,5 @@
 """Other libraries' arrays. Each module is imported with the first array of its library.
 
-Its `handle(operand, request)` unwraps the operands, passes the request on, and wraps the results.
-One whose arrays have labels also has `align_weight`, which takes the place of `along_axis`.
+Its `handle(operand, call)` unwraps the operands, passes the call on, and wraps the results. One
+whose arrays have labels also has `align_weight`. `dispatch.hooks.Hook` gives the types of both.
 """

@@ -1,4 +1,4 @@
-"""Dask arrays. A request becomes one task for each block of x, and nothing is computed yet.
+"""Dask arrays. A call becomes one task for each block of x, and nothing is computed yet.
 
 Only `out` makes it compute, as it does in NumPy's functions.
 """
@@ -6,42 +6,46 @@ Only `out` makes it compute, as it does in NumPy's functions.
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
-from numbact.core.dtypes import Array, Shape, converted
+from numbact.core.call import Call
+from numbact.core.dtypes import Array, DType, Shape, converted
 from numbact.core.layout import with_ones
-from numbact.core.operands import check_broadcast
+from numbact.core.lowering import check_operands
+from numbact.core.maps import Halved, Map
+from numbact.core.operands import Shaped
+from numbact.core.operation import Role
+from numbact.core.rows import RowOp
 from numbact.cpu.thread_count import on_one_thread
-from numbact.dispatch import operand
-from numbact.dispatch.gated import GatedRequest, SplitRequest, format_of_pair, half_of
-from numbact.dispatch.rows import RowRequest, check_mask
-from numbact.interop.shapes import has_partial, input_names
+from numbact.dispatch import execute, operand, submit, submit_halves
+from numbact.interop.results import Foreign
+
+Arrays = dict[str, da.Array]  # by the names of the operands; x comes first
 
 
-def handle(_: Any, request: Any) -> Any:
-    if request.out is None:
-        return _lazily(request)
-    lazy = {name: v for name, v in request.operands().items() if isinstance(v, da.Array)}
+def handle(_: object, call: Call) -> object:
+    if not call.has_out:
+        return _lazily(call)
+    lazy = {name: value for name, value in call.named().items() if isinstance(value, da.Array)}
     if not lazy:
-        return request.run()  # which refuses a Dask array as `out`
-    return request.with_operands(dask.compute(lazy)[0]).submit()
+        return execute(call)  # which refuses a Dask array as `out`
+    return submit(call.with_operands(dask.compute(lazy)[0]))
 
 
 class _OnDisk:
     """Hides a memory map's `copy`, which Dask would call."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Array) -> None:
         self._array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, array.ndim
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: tuple[slice, ...]) -> Array:
         return np.asarray(self._array[index])
 
 
-def _cut(array: Any, chunks: Any) -> Any:
+def _cut(array: Foreign, chunks: object) -> da.Array:
     if isinstance(array, da.Array):
         return array.rechunk(chunks)
     base = array
@@ -52,131 +56,113 @@ def _cut(array: Any, chunks: Any) -> Any:
     )
 
 
-def _lazily(request: Any) -> Any:
+def _lazily(call: Call) -> object:
+    operation, data = call.operation, call.named(Role.DATA)
     arrays = {
         name: operand(name, value)
-        for name, value in request.operands().items()
-        if isinstance(value, da.Array) or np.ndim(value) or name in input_names(request)
+        for name, value in (data | call.named()).items()
+        if isinstance(value, da.Array) or name in data or np.ndim(value)  # type: ignore[arg-type]
     }
-    x = next(iter(arrays.values()))
+    lead, x = next(iter(arrays.items()))
     if not isinstance(x, da.Array):
         twins = [v for v in arrays.values() if isinstance(v, da.Array) and v.shape == x.shape]
-        x = arrays[next(iter(arrays))] = _cut(x, twins[0].chunks if twins else "auto")
-    if isinstance(request, SplitRequest):
-        return _halves(request, x)
-    if isinstance(request, RowRequest):
-        return _rows(request, x, arrays)
-    if isinstance(request, GatedRequest) and _is_known(x):
-        format_of_pair(arrays["a"], arrays["b"])
-    arrays = {name: _chunked_like(name, value, x) for name, value in arrays.items()}
-    if not has_partial(request):
-        return _mapped(request, arrays)
-    dx = _mapped(request._replace(partial_shape=None), arrays)
-    return dx, _parameter_gradient(request, arrays, dx.dtype)
+        x = arrays[lead] = _cut(x, twins[0].chunks if twins else "auto")
+    if isinstance(operation, Halved):
+        return submit_halves(operation, call.with_operands({lead: x}))
+    if _is_known(x):
+        known = {name: value for name, value in arrays.items() if _is_known(value)}
+        check_operands(operation, [*map(known.get, call.named())], call.options)
+    if isinstance(operation, RowOp):
+        return _rows(operation, call, arrays)
+    assert isinstance(operation, Map)
+    cut = {name: _chunked_like(value, x) for name, value in arrays.items()}
+    if not operation.summed:
+        return _mapped(call, cut)
+    dx = _mapped(call._replace(operation=operation.unsummed), cut)
+    return dx, _parameter_gradient(call, cut, dx.dtype)
 
 
-def _is_known(array: Any) -> bool:
+def _is_known(array: Shaped) -> bool:
     return not any(map(math.isnan, array.shape))
 
 
-def _chunked_like(name: str, value: Any, x: Any) -> Any:
+def _chunked_like(value: Foreign, x: da.Array) -> da.Array:
     """With x's axes and chunks, except that an axis of length 1 stays."""
     if not (_is_known(x) and _is_known(value)):
         return da.asarray(value)
-    check_broadcast(name, value, x.shape)
     value = value[(None,) * (x.ndim - value.ndim) + (...,)]
     chunks = tuple((1,) if n == 1 else own for n, own in zip(value.shape, x.chunks, strict=True))
     return _cut(value, chunks)
-
-
-def _on_blocks(request: Any, names: tuple[str, ...], *blocks: Any) -> Any:
-    with on_one_thread():
-        return request.with_operands(dict(zip(names, blocks, strict=True))).submit()
 
 
 class _Task:
     """Dask labels tasks with `__name__`. Its `token=` and `name=` vary between versions."""
 
     def __init__(
-        self, name: str, function: Callable[..., Any], request: Any, arrays: dict[str, Any]
+        self, name: str, function: Callable[[Call], object], call: Call, arrays: Arrays
     ) -> None:
         self.__name__, self._function = name, function
-        self._request, self._names = request.with_operands(dict.fromkeys(arrays)), tuple(arrays)
+        self._call, self._names = call.with_operands(dict.fromkeys(arrays)), tuple(arrays)
 
-    def __call__(self, *blocks: Any) -> Any:
-        return self._function(self._request, self._names, *blocks)
+    def __call__(self, *blocks: Array) -> object:
+        with on_one_thread():
+            own = dict(zip(self._names, blocks, strict=True))
+            return self._function(self._call.with_operands(own))
 
 
-def _mapped(request: Any, arrays: dict[str, Any], **options: Any) -> Any:
-    task = _Task(request[0].name, _on_blocks, request, arrays)
+def _mapped(call: Call, arrays: Arrays, **options: object) -> Foreign:
+    task = _Task(call.operation.name, submit, call, arrays)
     ndim = max(each.ndim for each in arrays.values())
     # On empty blocks this checks dtypes and parameters now, and compiles nothing.
-    empty = (0,) * max(ndim, 1)
-    shapes = [
-        (1,) if each == "grad" else empty for each in arrays
-    ]  # a row's grad may be one number
-    sample = task(
-        *(np.zeros_like(a._meta, shape=s) for a, s in zip(arrays.values(), shapes, strict=True))
-    )
+    # A row's grad may be one number.
+    shapes = {name: (1,) if name == "grad" else (0,) * max(ndim, 1) for name in arrays}
+    sample = task(*(np.zeros_like(arrays[name]._meta, shape=shapes[name]) for name in arrays))
     meta = da.utils.meta_from_array(sample[0] if isinstance(sample, tuple) else sample, ndim)
     results = da.map_blocks(task, *arrays.values(), meta=meta, **options)
     if not isinstance(sample, tuple):
         return results
-    return tuple(results.map_blocks(operator.getitem, number, meta=meta) for number in range(2))
+    return tuple(results.map_blocks(operator.getitem, n, meta=meta) for n in range(len(sample)))
 
 
-def _halves(request: SplitRequest, x: Any) -> Any:
-    axis, half = half_of(x, request.axis)
-    b, a = (x[(slice(None),) * axis + (part,)] for part in (slice(half), slice(half, None)))
-    results = _lazily(GatedRequest(request.gate, request.grad, a, b, None))
-    return results if request.grad is None else da.concatenate(results[::-1], axis)
-
-
-def _rows(request: RowRequest, x: Any, arrays: dict[str, Any]) -> Any:
-    axes = request.axes(x.ndim)
-    dropped = request.dropped(axes)
+def _rows(operation: RowOp, call: Call, arrays: Arrays) -> da.Array:
+    x = arrays["x"]
+    axes, (reduced, dropped, _) = operation.axes(x.ndim, call.options), call.change(x.shape)
     if any(x.numblocks[axis] > 1 for axis in axes):
         # The other axes make room, or a block would grow by the number that it joins.
         room = max(math.prod(x.chunksize), math.prod(x.shape[a] for a in axes)) * x.dtype.itemsize
         joined = {axis: -1 if axis in axes else "auto" for axis in range(x.ndim)}
-        x = x.rechunk(joined, block_size_limit=room)
-    arrays["x"] = x
-    if "where" in arrays and _is_known(x):
-        check_mask(arrays["where"], x.shape)
-    if (grad := arrays.get("grad")) is not None and _is_known(x):
-        check_broadcast("grad", grad, request.forward_shape(x.shape, axes), "the result")
-    if grad is not None and dropped:
+        x = arrays["x"] = x.rechunk(joined, block_size_limit=room)
+    if (grad := arrays.get("grad")) is not None and dropped:
         arrays["grad"] = grad.reshape(with_ones(grad.shape, dropped, x.ndim))
-    arrays = {name: _chunked_like(name, value, x) for name, value in arrays.items()}
-    request = request._replace(axis=axes, keepdims=True)
-    if request.grad is not None or not request.function.forward.reduces:
-        return _mapped(request, arrays, chunks=x.chunks)
+    arrays = {name: _chunked_like(value, x) for name, value in arrays.items()}
+    call = call.with_options(axis=axes, keepdims=True)
+    if operation.is_backward or not reduced:
+        return _mapped(call, arrays, chunks=x.chunks)
     chunks = tuple((1,) if axis in axes else own for axis, own in enumerate(x.chunks))
-    return _mapped(request, arrays, chunks=chunks).squeeze(dropped)
+    return _mapped(call, arrays, chunks=chunks).squeeze(dropped)
 
 
-def _block_total(request: Any, names: tuple[str, ...], *blocks: Any) -> Any:
+def _block_total(call: Call) -> object:
     """In float64, so that the blocks' totals are rounded once, together."""
-    own = dict(zip(names, blocks, strict=True))
-    name, x = request.activation.parameters[0].name, own["x"]
-    shape = np.shape(own[name]) if name in own else (1,) * x.ndim
-    request = request._replace(partial_shape=shape)
+    x: Foreign = call.named()["x"]
     with np.errstate(all="ignore"):  # a signalling NaN raises a flag
         wide = x.astype(np.float64)
-    return _on_blocks(request, names, wide, *blocks[1:])[1]
+    total = submit(call.with_operands({"x": wide}))[1]
+    return total.reshape(with_ones(total.shape, (), x.ndim))
 
 
-def _sum_totals(totals: Array, axis: Shape, keepdims: bool) -> Any:
+def _sum_totals(totals: Array, axis: Shape, keepdims: bool) -> object:
     with np.errstate(all="ignore"):
         return totals.sum(axis, keepdims=keepdims)
 
 
-def _parameter_gradient(request: Any, arrays: dict[str, Any], dtype: np.dtype[Any]) -> Any:
-    x, weight = arrays["x"], arrays.get(request.activation.parameters[0].name)
+def _parameter_gradient(call: Call, arrays: Arrays, dtype: DType) -> da.Array:
+    (position,), x = call.operation.summed, arrays["x"]
+    weight = arrays.get(call.operation.operands[position].name)
     summed = tuple(axis for axis in range(x.ndim) if weight is None or weight.shape[axis] == 1)
     chunks = tuple((1,) * len(own) if a in summed else own for a, own in enumerate(x.chunks))
-    task, meta = _Task("dweight", _block_total, request, arrays), np.empty((0,) * x.ndim)
+    task, meta = _Task("dweight", _block_total, call, arrays), np.empty((0,) * x.ndim)
     totals = da.map_blocks(task, *arrays.values(), chunks=chunks, meta=meta)
     total = da.reduction(totals, _sum_totals, _sum_totals, summed, keepdims=True, dtype=np.float64)
     rounded = total.map_blocks(converted, dtype, meta=np.empty((0,) * x.ndim, dtype))
-    return rounded.reshape(request.partial_shape)
+    return rounded.reshape(getattr(call.operands[position], "shape", ()))

@@ -1,65 +1,60 @@
 """pandas. Operands are matched to x by their labels, and results take x's."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from numbact.core.operands import along_axis, check_real, format_of
-from numbact.interop.shapes import (
-    change_of,
-    each_result,
-    has_partial,
-    input_names,
-    is_where,
-    places_of,
-)
+from numbact.core.call import Call
+from numbact.core.dtypes import Array, DType, format_for
+from numbact.core.operands import check_real
+from numbact.core.operation import Role
+from numbact.dispatch import submit
+from numbact.dispatch.hooks import align_by_position
+from numbact.interop.results import Foreign, model_of, places_of, wrapped
 
+Labelled: TypeAlias = pd.Series | pd.DataFrame
 _KINDS = pd.Series, pd.DataFrame
 
 
 @np.errstate(all="ignore")  # columns are cast to one dtype and back, and may overflow
-def handle(_: Any, request: Any) -> Any:
-    given = {name: v for name, v in request.operands().items() if isinstance(v, _KINDS)}
-    if any(isinstance(each, _KINDS) for each in _outs(request)):
+def handle(_: object, call: Call) -> object:
+    given = {name: value for name, value in call.named().items() if isinstance(value, _KINDS)}
+    if any(isinstance(each, _KINDS) for each in call.outs):
         raise TypeError("out must be a NumPy array or None; got one of pandas' objects")
-    x = next((given[name] for name in input_names(request) if name in given), None)
-    if x is None:
-        return request.with_operands({n: _values(request, n, v) for n, v in given.items()}).submit()
+    if (x := model_of(call, _KINDS)) is None:
+        return submit(call.with_operands({n: _values(call, n, v) for n, v in given.items()}))
 
-    change, reduced = change_of(request, x), []
+    change, forward_axes = call.change(x.shape), []
     for axis, labels in enumerate(x.axes):
         if axis in change.halved:
-            reduced.append(labels[: len(labels) // 2])
+            forward_axes.append(labels[: len(labels) // 2])
         elif axis not in change.dropped:
-            reduced.append(pd.RangeIndex(1) if axis in change.summed else labels)
+            forward_axes.append(pd.RangeIndex(1) if axis in change.reduced else labels)
     arrays = {
-        name: _values(request, name, _matched(name, value, reduced if name == "grad" else x.axes))
+        name: _values(call, name, _matched(name, value, forward_axes if name == "grad" else x.axes))
         for name, value in given.items()
     }
-    plain = request.with_operands(arrays)
-    if has_partial(request) and isinstance(request.parameters[0], _KINDS):
-        plain = plain._replace(partial_shape=plain.parameters[0].shape)
-    results = plain.submit()
-    if has_partial(request) and isinstance(weight := request.parameters[0], _KINDS):
-        results = results[0], _parameter_gradient(results[1], weight, x)
-    if request.out is not None:
-        return results
-    axes = reduced if request.grad is None else x.axes
-    return each_result(request, results, lambda result: _labelled(result, axes, x))
+    axes = x.axes if call.operation.is_backward else forward_axes
+    return wrapped(
+        call,
+        submit(call.with_operands(arrays)),
+        lambda result: _labelled(result, axes, x),
+        lambda total, own: _parameter_gradient(total, own, x) if isinstance(own, _KINDS) else total,
+    )
 
 
-def align_weight(weight: Any, x: Any, axis: int) -> Any:
+def align_weight(weight: object, x: Labelled, axis: int) -> object:
     """A labelled weight is matched by label along the last axis, and by position along another."""
     if isinstance(weight, _KINDS):
         if weight.ndim > 1 or axis in (-1, x.ndim - 1):
             return weight
         if axis in (0, -2) and not weight.index.equals(x.index):
             raise ValueError("weight must have x's index, in the same order, to run along axis 0")
-    return along_axis(weight, x, axis)
+    return align_by_position(weight, x, axis)
 
 
-def _parameter_gradient(total: Any, weight: Any, x: Any) -> Any:
+def _parameter_gradient(total: Array, weight: Labelled, x: Labelled) -> Labelled:
     """`total` is in the order of x's labels, and the result in that of the weight's."""
     result = type(weight)(total, *x.axes[-weight.ndim :])
     for axis, labels in enumerate(weight.axes):
@@ -67,11 +62,7 @@ def _parameter_gradient(total: Any, weight: Any, x: Any) -> Any:
     return result.rename(weight.name) if weight.ndim == 1 else result
 
 
-def _outs(request: Any) -> Any:
-    return request.out if isinstance(request.out, tuple | list) else [request.out]
-
-
-def _matched(name: str, value: Any, axes: Any) -> Any:
+def _matched(name: str, value: Labelled, axes: list[pd.Index]) -> Labelled:
     """In the order of the last of `axes`, so that a Series runs along a frame's columns."""
     for axis, (own, wanted) in enumerate(zip(value.axes, axes[-value.ndim :], strict=False)):
         if value.ndim <= len(axes) and not own.equals(wanted):
@@ -83,22 +74,22 @@ def _matched(name: str, value: Any, axes: Any) -> Any:
     return value
 
 
-def _some(labels: Any) -> str:
+def _some(labels: pd.Index) -> str:
     return f"{labels[:4].tolist()}{' and more' * (len(labels) > 4)}"
 
 
-def _dtypes(value: Any) -> list[Any]:
+def _dtypes(value: Labelled) -> list[Foreign]:
     return list(value.dtypes) if value.ndim == 2 else [value.dtype]
 
 
-def _plain(dtype: Any) -> np.dtype[Any]:
+def _plain(dtype: Foreign) -> DType:
     """NumPy's dtype behind a nullable or a sparse one."""
     dtype = dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
     dtype = getattr(dtype, "numpy_dtype", dtype)
     return dtype if isinstance(dtype, np.dtype) else np.dtype(object)
 
 
-def _values(request: Any, name: str, value: Any) -> Any:
+def _values(call: Call, name: str, value: Labelled) -> object:
     """Missing values become NaN, or in a mask, False."""
     dtypes = _dtypes(value)
     if all(isinstance(dtype, np.dtype) for dtype in dtypes) and len(set(dtypes)) < 2:
@@ -106,13 +97,13 @@ def _values(request: Any, name: str, value: Any) -> Any:
     plain = [_plain(dtype) for dtype in dtypes]
     for dtype in plain:
         check_real(name, dtype, value)
-    if is_where(request, name) and set(plain) == {np.dtype(bool)}:
+    if name in call.named(Role.MASK) and set(plain) == {np.dtype(bool)}:
         return value.to_numpy(bool, na_value=False)
-    common = np.result_type(*(format_of(np.empty(0, dtype)).dtype for dtype in plain))
+    common = np.result_type(*(format_for(dtype).dtype for dtype in plain))
     return value.to_numpy(common, na_value=np.nan)
 
 
-def _labelled(array: Any, axes: Any, x: Any) -> Any:
+def _labelled(array: Array, axes: list[pd.Index], x: Labelled) -> object:
     if not axes:
         return array
     if len(axes) == 1:

@@ -1,89 +1,80 @@
 """xarray. Operands are matched to x by dimension and label, and results take x's metadata."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import TypeAlias
 
 import xarray as xr
 
-from numbact.core.operands import along_axis
-from numbact.dispatch.gated import GatedRequest
-from numbact.interop.shapes import (
-    Change,
-    change_of,
-    each_result,
-    has_partial,
-    input_names,
-    places_of,
-)
+from numbact.core.call import Call
+from numbact.core.operation import Change
+from numbact.dispatch import execute, submit
+from numbact.dispatch.hooks import align_by_position
+from numbact.interop.results import Foreign, model_of, places_of, wrapped
 
+Named: TypeAlias = xr.DataArray | xr.Variable
 _KINDS = xr.DataArray, xr.Dataset, xr.Variable
 
 
-class _ByVariable(dict[Hashable, Any]):
+class _ByVariable(dict[Hashable, object]):
     """An operand with a value of its own for each variable of a Dataset."""
 
 
-def handle(_: Any, request: Any) -> Any:
-    given = {name: v for name, v in request.operands().items() if isinstance(v, _KINDS)}
-    x = next((given[name] for name in input_names(request) if name in given), None)
-    if isinstance(x, xr.Dataset):
-        return _each_variable(request, x)
+def handle(_: object, call: Call) -> object:
+    given = {name: value for name, value in call.named().items() if isinstance(value, _KINDS)}
+    if isinstance(x := model_of(call, _KINDS), xr.Dataset):
+        return _each_variable(call, x)
     for name, value in given.items():
         if isinstance(value, xr.Dataset):
             raise TypeError(
                 f"{name} can be a Dataset only if the input is; got one beside an array"
             )
     if x is None:
-        plain = request.with_operands({name: each.data for name, each in given.items()})
-        return plain.submit() if given else plain.run()  # which refuses such an `out`
+        plain = call.with_operands({name: each.data for name, each in given.items()})
+        return submit(plain) if given else execute(plain)  # which refuses such an `out`
 
-    request = _with_axis(request, x)
-    change = change_of(request, x)
-    reduced = _changed(x, change)
-    like = reduced if request.grad is None else x
-    arrays = {n: _matched(n, v, reduced if n == "grad" else x) for n, v in given.items()}
-    plain = _with_outs(request.with_operands(arrays), lambda out: _place(out, like))
-    if has_partial(request) and isinstance(weight := request.parameters[0], _KINDS):
-        plain = plain._replace(partial_shape=plain.parameters[0].shape)
-        dx, total = plain.submit()
-        results = dx, _parameter_gradient(total, weight, x)
-    else:
-        results = plain.submit()
-    if request.out is None:
-        return each_result(request, results, lambda result: _named(result, like))
-    if has_partial(request):
-        return request.out, results[1]
-    return tuple(request.out) if isinstance(results, tuple) else request.out
+    call = _with_axis(call, x)
+    forward = _changed(x, call.change(x.shape))
+    like = x if call.operation.is_backward else forward
+    arrays = {n: _matched(n, v, forward if n == "grad" else x) for n, v in given.items()}
+    outs = tuple(_place(out, like) if isinstance(out, _KINDS) else out for out in call.outs)
+    return wrapped(
+        call,
+        submit(call.with_operands(arrays)._replace(outs=outs)),
+        lambda result: _named(result, like),
+        lambda total, own: _parameter_gradient(total, own, x) if isinstance(own, _KINDS) else total,
+    )
 
 
-def align_weight(weight: Any, x: Any, axis: int) -> Any:
+def align_weight(weight: object, x: Named | xr.Dataset, axis: int) -> object:
     if isinstance(weight, _KINDS):  # its dimensions say where it belongs
         return weight
     if isinstance(x, xr.Dataset):
-        return _ByVariable({key: along_axis(weight, each, axis) for key, each in x.items()})
-    return along_axis(weight, x, axis)
+        return _ByVariable({key: align_by_position(weight, each, axis) for key, each in x.items()})
+    return align_by_position(weight, x, axis)
 
 
-def _each_variable(request: Any, x: Any) -> Any:
-    if request.out is not None or has_partial(request):
+def _each_variable(call: Call, x: xr.Dataset) -> object:
+    if call.has_out or call.operation.summed:
         raise TypeError("a Dataset cannot be used with out=, or in prelu_backward")
-    sets = {n: v for n, v in request.operands().items() if isinstance(v, xr.Dataset | _ByVariable)}
+    sets = {n: v for n, v in call.named().items() if isinstance(v, xr.Dataset | _ByVariable)}
     for name, value in sets.items():
         if missing := [key for key in x.data_vars if key not in set(value)]:
             raise ValueError(f"{name} must have each of x's variables; it lacks {missing}")
     results = {}
     for key in x.data_vars:
         try:
-            results[key] = request.with_operands({n: v[key] for n, v in sets.items()}).submit()
+            results[key] = submit(call.with_operands({n: v[key] for n, v in sets.items()}))
         except (TypeError, ValueError) as error:
             error.add_note(f"This was in the variable {key!r}.")
             raise
-    if request.grad is None or not isinstance(request, GatedRequest):
+    if call.operation.outs == 1:
         return _dataset(results, x)
-    return tuple(_dataset({key: results[key][n] for key in results}, x) for n in range(2))
+    return tuple(
+        _dataset({key: results[key][n] for key in results}, x) for n in range(len(call.outs))
+    )
 
 
-def _dataset(variables: dict[Any, Any], x: Any) -> Any:
+def _dataset(variables: dict[Hashable, Named], x: xr.Dataset) -> xr.Dataset:
     """With those of x's coordinates that no variable uses, too."""
     try:
         xr.align(*variables.values(), join="exact", copy=False)
@@ -96,24 +87,24 @@ def _dataset(variables: dict[Any, Any], x: Any) -> Any:
     return xr.Dataset(variables, x.drop_vars([*x.data_vars, *spare]).coords, x.attrs)
 
 
-def _with_axis(request: Any, x: Any) -> Any:
-    if (dim := getattr(request, "dim", None)) is None:
-        return request
-    if request.axis != -1:
-        raise TypeError(f"give dim or axis, not both; got dim={dim!r} and axis={request.axis!r}")
+def _with_axis(call: Call, x: Named) -> Call:
+    if (dim := call.named_options().get("dim")) is None:
+        return call
+    if (axis := call.named_options()["axis"]) != -1:
+        raise TypeError(f"give dim or axis, not both; got dim={dim!r} and axis={axis!r}")
     dims = dim if isinstance(dim, list | tuple) and dim not in x.dims else [dim]
     dims = x.dims if dim is ... else dims
     if any(each not in x.dims for each in dims):
         raise ValueError(f"dim must be among x's dimensions, {x.dims}; got {dim!r}")
-    return request._replace(axis=tuple(map(x.dims.index, dims)), dim=None)
+    return call.with_options(axis=tuple(map(x.dims.index, dims)), dim=None)
 
 
-def _changed(x: Any, change: Change) -> Any:
+def _changed(x: Named, change: Change) -> Named:
     """Something with the metadata of the forward's result."""
     x = x.isel({x.dims[axis]: slice(x.shape[axis] // 2) for axis in change.halved})
-    if not change.summed:
+    if not change.reduced:
         return x
-    summed = {x.dims[axis] for axis in change.summed}
+    summed = {x.dims[axis] for axis in change.reduced}
     sizes = {
         d: 1 if d in summed else n
         for a, (d, n) in enumerate(x.sizes.items())
@@ -126,7 +117,7 @@ def _changed(x: Any, change: Change) -> Any:
     return xr.DataArray(outline, x.drop_vars(gone).coords, name=x.name, attrs=x.attrs)
 
 
-def _matched(name: str, value: Any, like: Any) -> Any:
+def _matched(name: str, value: Named, like: Named) -> Foreign:
     """The data, with an axis for each of `like`'s dimensions, in the order of its labels."""
     if extra := [dim for dim in value.dims if dim not in like.dims]:
         raise ValueError(f"{name} must have no dimensions but {like.dims}; got {extra}")
@@ -143,17 +134,7 @@ def _matched(name: str, value: Any, like: Any) -> Any:
     return getattr(value, "variable", value).set_dims(like.dims).data
 
 
-def _with_outs(request: Any, convert: Any) -> Any:
-    def converted(out: Any) -> Any:
-        return convert(out) if isinstance(out, _KINDS) else out
-
-    is_pair = isinstance(request.out, tuple | list)
-    return request._replace(
-        out=[*map(converted, request.out)] if is_pair else converted(request.out)
-    )
-
-
-def _place(out: Any, like: Any) -> Any:
+def _place(out: Named | xr.Dataset, like: Named) -> Foreign:
     if isinstance(out, xr.Dataset) or set(out.dims) != set(like.dims):
         raise ValueError(f"out must have the result's dimensions, {like.dims}; got {out.dims}")
     if isinstance(out, xr.DataArray) and isinstance(like, xr.DataArray):
@@ -161,7 +142,7 @@ def _place(out: Any, like: Any) -> Any:
     return out.data.transpose([out.dims.index(dim) for dim in like.dims])
 
 
-def _named(array: Any, like: Any) -> Any:
+def _named(array: Foreign, like: Named) -> Named:
     """Without `like`'s encoding, whose packing of values on disk would not suit these."""
     if isinstance(like, xr.Variable):
         return xr.Variable(like.dims, array, dict(like.attrs))
@@ -170,7 +151,7 @@ def _named(array: Any, like: Any) -> Any:
     return result
 
 
-def _parameter_gradient(total: Any, weight: Any, x: Any) -> Any:
+def _parameter_gradient(total: Foreign, weight: Named, x: Named) -> Named:
     """`total` has x's axes and order of labels, and the result has the weight's."""
     summed = {dim: 0 for dim in x.dims if dim not in weight.dims}
     own = xr.Variable(x.dims, total).isel(summed).transpose(*weight.dims)

@@ -2,19 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from types import FunctionType
 
 from numba import types
 from numba.core.errors import TypingError
 from numba.extending import overload
 
+from numbact.codegen.bridge import JIT_OPTIONS
 from numbact.core.definition import CATALOGUE, Activation, Gate
-from numbact.maths.primitives import JIT_OPTIONS
 
 Kind = Activation | Gate
 
 
-def register_built_ins(functions: Mapping[str, Any]) -> None:
+def register_built_ins(functions: Mapping[str, Callable[..., object]]) -> None:
     families: dict[str, list[Kind]] = {}
     for definition in CATALOGUE.values():
         if isinstance(definition, Kind):
@@ -25,11 +25,11 @@ def register_built_ins(functions: Mapping[str, Any]) -> None:
 
 
 def register_overload(
-    function: Callable[..., Any], variants: Sequence[Kind], is_backward: bool
+    function: Callable[..., object], variants: Sequence[Kind], is_backward: bool
 ) -> None:
     """Let compiled code call `function`, behind which are the definitions in `variants`."""
 
-    def typed(*positional: Any, **keywords: Any) -> Any:
+    def typed(*positional: types.Type, **keywords: types.Type) -> object:
         signature = inspect.signature(function)
         try:
             bound = signature.bind(*positional, **keywords)
@@ -42,15 +42,20 @@ def register_overload(
 
 
 def _implementation(
-    signature: inspect.Signature, variants: Sequence[Kind], is_backward: bool, given: dict[str, Any]
-) -> Any:
+    signature: inspect.Signature,
+    variants: Sequence[Kind],
+    is_backward: bool,
+    given: dict[str, object],
+) -> object:
     from numbact.jit import calls  # only where it is used, to keep importing numbact quick
 
     kinds = {name: _kind_of(value) for name, value in given.items()}
-    scope: dict[str, Any] = {"__name__": __name__}
+    scope: dict[str, object] = {"__name__": __name__}
     lines, chosen = [], _chosen(variants, given.get("approximate"))
     for number, definition in enumerate(chosen):
-        scope[f"_call{number}"], arguments = calls.call_for(definition, is_backward, kinds)
+        operation = definition.backward if is_backward else definition.forward
+        scope[f"_call{number}"] = calls.compiled_call(operation, kinds)
+        arguments = ", ".join(calls.argument_names(operation))
         option = definition.options.get("approximate", "none")
         condition = f"if approximate == {option!r}: " if len(chosen) > 1 else ""
         lines.append(f"{condition}return _call{number}({arguments})")
@@ -61,11 +66,13 @@ def _implementation(
     declared = signature.parameters.values()
     name = "_".join([*(each.label for each in chosen), "backward" if is_backward else "forward"])
     exec(f"def {name}({', '.join(signature.parameters)}):\n    " + "\n    ".join(lines), scope)
-    scope[name].__defaults__ = tuple(e.default for e in declared if e.default is not e.empty)
-    return scope[name]
+    function = scope[name]
+    assert isinstance(function, FunctionType)
+    function.__defaults__ = tuple(e.default for e in declared if e.default is not e.empty)
+    return function
 
 
-def _kind_of(value: Any) -> Any:
+def _kind_of(value: object) -> types.Type:
     """The type of an argument, or of a default."""
     value = value.value if isinstance(value, types.Omitted) else value
     if isinstance(value, types.Type):
@@ -73,7 +80,7 @@ def _kind_of(value: Any) -> Any:
     return types.none if value is None else types.int64 if type(value) is int else types.float64
 
 
-def _chosen(variants: Sequence[Kind], option: Any) -> Sequence[Kind]:
+def _chosen(variants: Sequence[Kind], option: object) -> Sequence[Kind]:
     """One, unless the option is known only at run time."""
     option = getattr(option, "literal_value", getattr(option, "value", option))
     if len(variants) == 1 or isinstance(option, types.UnicodeType):

@@ -1,14 +1,9 @@
-"""Between float32 and the 16-bit types, which Numba sees as uint16. Rounding is to even."""
-
-from collections.abc import Callable
-from typing import Any
+"""Between float32 and the bits of the 16-bit types. Rounding is to even."""
 
 from llvmlite import ir
-from numba import types
 
-from numbact.maths.primitives import primitive
-
-_I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
+from numbact.codegen.symbolic import F32, I16, I32, Value, builder, select
+from numbact.maths.primitives import mul
 
 _F32_INFINITY, _F16_INFINITY, _F16_NAN, _BF16_NAN = 0x7F80_0000, 0x7C00, 0x7E00, 0x7FC0
 _F16_LEAST_NORMAL = 0x0400
@@ -16,110 +11,58 @@ _F16_DROPPED_BITS = 13
 _F16_REBIAS = 127 - 15
 
 
-def _conversion(source: Any, target: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def decorate(build: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-        def definition(_: Any, value: Any) -> Any:
-            return target(source), lambda _, builder, __, values: build(builder, values[0])
-
-        definition.__name__ = build.__name__
-        return primitive(definition)
-
-    return decorate
+def _shift_rounding(bits: Value, count: int) -> Value:
+    return bits + ((1 << count - 1) - 1) + (bits >> count & 1) >> count
 
 
-_widening = _conversion(types.uint16, types.float32)
-_narrowing = _conversion(types.float32, types.uint16)
-
-
-def _shift_rounding(builder: Any, bits: Any, count: int) -> Any:
-    odd = builder.and_(builder.lshr(bits, _I32(count)), _I32(1))
-    bumped = builder.add(builder.add(bits, _I32((1 << count - 1) - 1)), odd)
-    return builder.lshr(bumped, _I32(count))
-
-
-def _keeping_nan(builder: Any, value: Any, nan: int, bits: Any) -> Any:
+def _keeping_nan(value: Value, nan: int, bits: Value) -> Value:
     # Rounding a NaN's payload could carry it into infinity or zero.
-    is_nan = builder.fcmp_unordered("uno", value, value)
-    return builder.trunc(builder.select(is_nan, _I32(nan), bits), _I16)
+    return select(value != value, nan, bits).to(I16)
 
 
-def bfloat16_value(builder: Any, stored: Any) -> Any:
-    return builder.bitcast(builder.shl(builder.zext(stored, _I32), _I32(16)), _F32)
+def widen_bfloat16(stored: Value) -> Value:
+    return (stored.to(I32) << 16).view(F32)
 
 
-def bfloat16_bits(builder: Any, value: Any) -> Any:
-    rounded = _shift_rounding(builder, builder.bitcast(value, _I32), 16)
-    return _keeping_nan(builder, value, _BF16_NAN, rounded)
+def narrow_bfloat16(value: Value) -> Value:
+    return _keeping_nan(value, _BF16_NAN, _shift_rounding(value.view(I32), 16))
 
 
-widen_bfloat16, narrow_bfloat16 = _widening(bfloat16_value), _narrowing(bfloat16_bits)
-
-
-@_narrowing
-def narrow_bfloat16_unguarded(builder: Any, value: Any) -> Any:
+def narrow_bfloat16_unguarded(value: Value) -> Value:
     """Right unless `value` is a NaN with payload in its lower half."""
-    return builder.trunc(_shift_rounding(builder, builder.bitcast(value, _I32), 16), _I16)
+    return _shift_rounding(value.view(I32), 16).to(I16)
 
 
-@_widening
-def widen_float16_natively(builder: Any, stored: Any) -> Any:
-    return builder.fpext(builder.bitcast(stored, ir.HalfType()), _F32)
+def widen_float16_natively(stored: Value) -> Value:
+    return stored.view(ir.HalfType()).to(F32)
 
 
-@_narrowing
-def narrow_float16_natively(builder: Any, value: Any) -> Any:
-    return builder.bitcast(builder.fptrunc(value, ir.HalfType()), _I16)
+def narrow_float16_natively(value: Value) -> Value:
+    return value.to(ir.HalfType()).view(I16)
 
 
-@_widening
-def widen_float16(builder: Any, stored: Any) -> Any:
-    bits = builder.zext(stored, _I32)
-    sign = builder.shl(builder.and_(bits, _I32(0x8000)), _I32(16))
-    magnitude = builder.and_(bits, _I32(0x7FFF))
-    shifted = builder.shl(magnitude, _I32(_F16_DROPPED_BITS))
+def widen_float16(stored: Value) -> Value:
+    bits = stored.to(I32)
+    magnitude = bits & 0x7FFF
+    shifted = magnitude << _F16_DROPPED_BITS
     # A subnormal is its bits times 2⁻²⁴. No step meets a float32 subnormal, which may be flushed.
-    subnormal = builder.fmul(builder.sitofp(magnitude, _F32), _F32(2.0**-24))
-    finite = builder.select(
-        builder.icmp_unsigned("<", magnitude, _I32(_F16_LEAST_NORMAL)),
-        builder.bitcast(subnormal, _I32),
-        builder.add(shifted, _I32(_F16_REBIAS << 23)),
-    )
-    widened = builder.select(
-        builder.icmp_unsigned("<", magnitude, _I32(_F16_INFINITY)),
-        finite,
-        builder.or_(shifted, _I32(_F32_INFINITY)),
-    )
-    return builder.bitcast(builder.or_(widened, sign), _F32)
+    subnormal = mul(magnitude.to(F32, is_signed=True), 2.0**-24).view(I32)
+    finite = select(magnitude < _F16_LEAST_NORMAL, subnormal, shifted + (_F16_REBIAS << 23))
+    widened = select(magnitude < _F16_INFINITY, finite, shifted | _F32_INFINITY)
+    return (widened | (bits & 0x8000) << 16).view(F32)
 
 
-@_narrowing
-def narrow_float16(builder: Any, value: Any) -> Any:
-    bits = builder.bitcast(value, _I32)
-    sign = builder.and_(builder.lshr(bits, _I32(16)), _I32(0x8000))
-    magnitude = builder.and_(bits, _I32(0x7FFF_FFFF))
-    size = builder.bitcast(magnitude, _F32)
-    rebiased = builder.sub(magnitude, _I32(_F16_REBIAS << 23))
-    normal = _shift_rounding(builder, rebiased, _F16_DROPPED_BITS)
+def narrow_float16(value: Value) -> Value:
+    bits = value.view(I32)
+    magnitude = bits & 0x7FFF_FFFF
+    size = magnitude.view(F32)
+    normal = _shift_rounding(magnitude - (_F16_REBIAS << 23), _F16_DROPPED_BITS)
     # float32's spacing at 0.5 is that of float16's subnormals, so this sum does the rounding.
-    subnormal = builder.and_(builder.bitcast(builder.fadd(size, _F32(0.5)), _I32), _I32(0xFFFF))
-    narrowed = builder.select(builder.fcmp_ordered("<", size, _F32(2.0**-14)), subnormal, normal)
-    overflows = builder.fcmp_ordered(">=", size, _F32(2.0**16))
-    narrowed = builder.select(overflows, _I32(_F16_INFINITY), narrowed)
-    return _keeping_nan(builder, value, _F16_NAN, builder.or_(narrowed, sign))
+    subnormal = (size + 0.5).view(I32) & 0xFFFF
+    narrowed = select(size >= 2.0**16, _F16_INFINITY, select(size < 2.0**-14, subnormal, normal))
+    return _keeping_nan(value, _F16_NAN, narrowed | bits >> 16 & 0x8000)
 
 
-@primitive
-def byte_swapped(_: Any, value: Any) -> Any:
+def byte_swapped(value: Value) -> Value:
     """A number of two or more bytes, with those in the other order."""
-
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        bits = builder.bitcast(values[0], ir.IntType(value.bitwidth))
-        return builder.bitcast(builder.bswap(bits), values[0].type)
-
-    return value(value), generate
-
-
-@primitive
-def unchanged(_: Any, value: Any) -> Any:
-    """The conversion of a type that is stored as it is computed."""
-    return value(value), lambda _, __, ___, values: values[0]
+    return Value(builder().bswap(value.view(ir.IntType(value.bits)).ir)).view(value.type)

@@ -10,6 +10,7 @@ from numbact.maths.primitives import (
     ONE,
     TWO,
     ZERO,
+    Value,
     at_least,
     at_most,
     constant,
@@ -18,7 +19,6 @@ from numbact.maths.primitives import (
     low_bits_as_exponent,
     mul,
     polynomial,
-    scalar,
     select,
     two_sum,
 )
@@ -42,8 +42,7 @@ _NEAR_EXPONENT = (100.0, 900.0)
 NO_LO = exact(-0.0)
 
 
-@scalar
-def _reduce(z: float, lo: float, rounder: float) -> tuple[float, float]:
+def _reduce(z: Value, lo: Value, rounder: Value) -> tuple[Value, Value]:
     """(n + rounder, p), where exp(z + lo) = 2ⁿ·(1 + p)."""
     shifted = fma(z, constant(z, LOG2_E), rounder)
     n = shifted - rounder
@@ -51,64 +50,55 @@ def _reduce(z: float, lo: float, rounder: float) -> tuple[float, float]:
     return shifted, fma(polynomial(r, EXP_POLYNOMIAL), mul(r, r), r)
 
 
-@scalar
-def scaled_exp(z: float, lo: float) -> float:
+def scaled_exp(z: Value, lo: Value) -> Value:
     """exp(z + lo), scaled, for −DECAY_CUTOFF ≤ z ≤ SATURATION. `lo` extends z's precision."""
     shifted, p = _reduce(z, lo, constant(z, _SCALED_ROUNDER))
     power = low_bits_as_exponent(shifted)
     return fma(power, p, power)
 
 
-@scalar
-def unscale(scaled: float) -> float:
+def unscale(scaled: Value) -> Value:
     """Divide by SCALE. This is the step that may round to a subnormal, so it comes last."""
     return mul(scaled, constant(scaled, _INVERSE_SCALE))
 
 
-@scalar
-def scaled_decay(a: float) -> float:
+def scaled_decay(a: Value) -> Value:
     """exp(−a), scaled, for any a ≥ 0."""
     return scaled_exp(-at_most(a, constant(a, DECAY_CUTOFF)), NO_LO)
 
 
-@scalar
-def scaled_exp_difference(x: float, row_max: float) -> float:
+def scaled_exp_difference(x: Value, row_max: Value) -> Value:
     """exp(x − row_max), scaled, for any x ≤ row_max. The difference is rounded."""
     z = x - row_max
     return select(z < -constant(z, DECAY_CUTOFF), ZERO, scaled_exp(z, NO_LO))
 
 
-@scalar
-def exact_scaled_exp_difference(x: float, row_max: float) -> float:
+def exact_scaled_exp_difference(x: Value, row_max: Value) -> Value:
     """The same, without that rounding."""
     z, lo = two_sum(x, -row_max)
     return select(z < -constant(z, DECAY_CUTOFF), ZERO, scaled_exp(z, lo))
 
 
-@scalar
-def times_exp(factor: float, z: float, lo: float) -> float:
+def times_exp(factor: Value, z: Value, lo: Value) -> Value:
     """factor·exp(z + lo) for a modest factor, with one rounding fewer than `scaled_exp` needs."""
     shifted, p = _reduce(z, lo, constant(z, _SCALED_ROUNDER))
     product = mul(factor, low_bits_as_exponent(shifted))
     return unscale(fma(product, p, product))
 
 
-@scalar
-def exp_minus(z: float, integer: float) -> float:
+def exp_minus(z: Value, integer: Value) -> Value:
     """exp(z) − integer for any z ≤ SATURATION, where the integer is 1 or 2."""
     shifted, p = _reduce(at_least(z, -constant(z, SATURATION)), NO_LO, constant(z, _ROUNDER))
     power = low_bits_as_exponent(shifted)
     return fma(power, p, power - integer)
 
 
-@scalar
-def expm1(z: float) -> float:
+def expm1(z: Value) -> Value:
     """exp(z) − 1 for any z ≤ SATURATION."""
     return exp_minus(z, ONE)
 
 
-@scalar
-def decay_and_complement(a: float) -> tuple[float, float]:
+def decay_and_complement(a: Value) -> tuple[Value, Value]:
     """(exp(−a), 1 − exp(−a)) for any a ≥ 0."""
     z = -at_most(a, constant(a, DECAY_CUTOFF))
     shifted, p = _reduce(z, NO_LO, constant(z, _SCALED_ROUNDER))
@@ -117,8 +107,7 @@ def decay_and_complement(a: float) -> tuple[float, float]:
     return unscale(fma(scaled, p, scaled)), fma(-power, p, ONE - power)
 
 
-@scalar
-def _split_far(z: float) -> tuple[float, float, float]:
+def _split_far(z: Value) -> tuple[Value, Value, Value]:
     """(power, p, root), where exp(z) = power·(1 + p)·root², and root is 1 unless z is far out."""
     cutoff, near, rounder = (
         constant(z, _FAR_CUTOFF),
@@ -132,21 +121,18 @@ def _split_far(z: float) -> tuple[float, float, float]:
     return power, p, low_bits_as_exponent(half_excess)
 
 
-@scalar
-def far_exp(z: float) -> tuple[float, float]:
+def far_exp(z: Value) -> tuple[Value, Value]:
     """(base, root), where exp(z) = base·root², for any z: for factors that a user chooses."""
     power, p, root = _split_far(z)
     return fma(power, p, power), root
 
 
-@scalar
-def far_expm1(z: float) -> tuple[float, float]:
+def far_expm1(z: Value) -> tuple[Value, Value]:
     """(base, root), where exp(z) − 1 = base·root², for any z."""
     power, p, root = _split_far(z)
     return fma(power, p, power - ONE), select(z > ZERO, root, ONE)
 
 
-@scalar
-def times_square(base: float, root: float) -> float:
+def times_square(base: Value, root: Value) -> Value:
     """base·root², where root² alone may be out of range."""
     return mul(mul(base, root), root)

@@ -8,12 +8,12 @@ from numbact.maths.primitives import (
     ONE,
     TWO,
     ZERO,
+    Value,
     constant,
     exact,
     fma,
     mul,
     polynomial,
-    scalar,
     select,
     split_binade,
 )
@@ -22,8 +22,7 @@ from numbact.maths.primitives import (
 _TINY, _LIFT, _LIFT_EXPONENT = map(exact, (2.0**-100, 2.0**64, 64))
 
 
-@scalar
-def unit_log1p(f: float) -> float:
+def unit_log1p(f: Value) -> Value:
     """log(1 + f) for −½ ≤ f ≤ 1.
 
     It is 2·atanh(s) with s = f/(2 + f). Writing 2s as f − s·f leaves the division's rounding
@@ -34,22 +33,19 @@ def unit_log1p(f: float) -> float:
     return fma(s, fma(square, polynomial(square, LOG_POLYNOMIAL), -f), f)
 
 
-@scalar
-def _joined(u: float, excess: float, m: float, e: float) -> float:
+def _joined(u: Value, excess: Value, m: Value, e: Value) -> Value:
     is_near = (excess >= -HALF) & (excess <= ONE)
     f, e = select(is_near, excess, m - ONE), select(is_near, ZERO, e)
     return fma(e, constant(u, LN2), fma(e, constant(u, LN2_LO), unit_log1p(f)))
 
 
-@scalar
-def normal_log(u: float, excess: float) -> float:
+def normal_log(u: Value, excess: Value) -> Value:
     """log(u) for a positive normal u. Near 1 it uses excess = u − 1, which has more digits."""
     m, e = split_binade(u)
     return _joined(u, excess, m, e)
 
 
-@scalar
-def any_log(u: float, excess: float) -> float:
+def any_log(u: Value, excess: Value) -> Value:
     """The same for any u: −inf at 0, and NaN below."""
     is_tiny = u < _TINY
     m, e = split_binade(mul(u, select(is_tiny, _LIFT, ONE)))

@@ -7,21 +7,23 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from numbact.codegen.bridge import JIT_OPTIONS, as_intrinsic
 from numbact.maths.exponential import far_exp, far_expm1, times_square
 from numbact.maths.logarithm import any_log
-from numbact.maths.primitives import JIT_OPTIONS, ONE, scalar
+from numbact.maths.primitives import ONE, Value
 
 Function = Callable[[Any], Any]
 
 
-def _compiled_as(implementation: Function) -> Callable[[Function], Function]:
-    def typed(x: Any) -> Any:
+def _compiled_as(implementation: Callable[[Value], Value]) -> Callable[[Function], Function]:
+    def typed(x: types.Type) -> Callable[..., object] | None:
         if not isinstance(x, types.Float | types.Integer | types.Boolean):
             return None
-        real = np.float32 if x == types.float32 else np.float64
+        real = types.float32 if x == types.float32 else types.float64
+        traced = as_intrinsic(implementation, real, real)
 
-        def call(x: Any) -> Any:
-            return implementation(real(x))
+        def call(x: float) -> object:
+            return traced((x,))
 
         call.__name__ = call.__qualname__ = f"any{implementation.__name__}"
         return call
@@ -33,23 +35,19 @@ def _compiled_as(implementation: Function) -> Callable[[Function], Function]:
     return decorate
 
 
-@scalar
-def _exp(x: float) -> float:
+def _exp(x: Value) -> Value:
     return times_square(*far_exp(x))
 
 
-@scalar
-def _expm1(x: float) -> float:
+def _expm1(x: Value) -> Value:
     return times_square(*far_expm1(x))
 
 
-@scalar
-def _log(x: float) -> float:
+def _log(x: Value) -> Value:
     return any_log(x, x - ONE)
 
 
-@scalar
-def _log1p(x: float) -> float:
+def _log1p(x: Value) -> Value:
     return any_log(ONE + x, x)
 
 

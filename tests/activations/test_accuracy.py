@@ -45,6 +45,7 @@ def test_all_16_bit_inputs(label, dtype, is_backward):
     assert_within_bound(label, is_backward, x, REFERENCES[label].parameters, exact)
 
 
+@pytest.mark.slow
 @each_pass
 @pytest.mark.parametrize("label", FORMULAS)
 def test_the_float64_reference_is_within_a_thousandth_of_a_float32_ulp(label, is_backward):
@@ -59,6 +60,7 @@ def test_the_float64_reference_is_within_a_thousandth_of_a_float32_ulp(label, is
     np.testing.assert_allclose(got, exact, rtol=2.0**-34, atol=2.0**-160)
 
 
+@pytest.mark.slow
 @each_pass
 @pytest.mark.parametrize(("dtype", "per_binade"), [(np.float32, 6), (np.float64, 1)])
 @each_activation
@@ -67,6 +69,7 @@ def test_every_binade_of_the_wide_types(label, dtype, per_binade, is_backward):
     assert_within_bound(label, is_backward, x, REFERENCES[label].parameters)
 
 
+@pytest.mark.slow
 @each_pass
 @each_dtype
 @pytest.mark.parametrize(("label", "parameters"), VARIATIONS)

@@ -76,6 +76,7 @@ def test_the_results_are_products_rounded_once(label, dtype):
             assert_each(gated(label, a, b, own), products(label, a, b, own))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("target")
 @each_dtype
 def test_a_grad_of_another_type_is_converted_to_the_compute_type(dtype):
@@ -111,6 +112,7 @@ def swiglu_into(on, outs, a, b, grad, memory=None):
         place.fetch()
 
 
+@pytest.mark.slow
 @each_target
 @settings(max_examples=60)
 @given(problems())

@@ -69,6 +69,7 @@ def test_the_reference_against_mpmath(name):
         np.testing.assert_allclose(got, np.array(expected, float), 1e-14)
 
 
+@pytest.mark.slow
 @on_each_target
 @each_pass
 @each_dtype
@@ -82,6 +83,7 @@ def test_accuracy_for_each_length_and_axis(name, dtype, is_backward):
             check(name, x, is_backward, where=normal(x.shape, np.float32, 2) > -2)
 
 
+@pytest.mark.slow
 @each_pass
 @each_dtype
 @each_row_function
@@ -105,6 +107,7 @@ def test_rows_of_several_tiles_whatever_the_threads(name, dtype, is_backward, sh
         assert call_row(name, x, grad, axis=axis, where=where).tobytes() == got.tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("small", [-0.35, -11.2, -17.3])
 @pytest.mark.parametrize(("shape", "axis"), [((10**7,), 0), ((600_000, 16), 0)])
@@ -219,6 +222,7 @@ def problems(draw):
     return name, x, grad, axis, where, out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on", TARGETS)
 @settings(max_examples=150)
 @given(problems())

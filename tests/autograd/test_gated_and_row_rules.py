@@ -94,6 +94,7 @@ def test_out_is_refused(f):
         numbact.vjp(partial(f, out=np.empty_like(X)), X)
 
 
+@pytest.mark.slow
 @each_dtype
 @pytest.mark.parametrize("label", [label for label in CATALOGUE if label not in REGISTRY])
 def test_gradcheck_passes_to_the_second_order(label, dtype):

@@ -162,6 +162,7 @@ def test_nested_tapes():
     assert outer.gradient(slope + y, x) == 12 + 12
 
 
+@pytest.mark.slow
 def test_a_long_chain_needs_no_recursion():
     def chain(x):
         for _ in range(100_000):

@@ -32,6 +32,7 @@ def reports(pair, dtype):
         )
 
 
+@pytest.mark.slow
 @each_dtype
 @pytest.mark.parametrize("name", [*zoo.RIGHT, *zoo.OPERATORS])
 def test_right_pairs_pass(name, dtype):
@@ -39,6 +40,7 @@ def test_right_pairs_pass(name, dtype):
         assert report, str(report)
 
 
+@pytest.mark.slow
 @each_dtype
 @pytest.mark.parametrize("name", zoo.WRONG)
 def test_wrong_pairs_fail(name, dtype):
@@ -57,6 +59,7 @@ def test_built_ins_pass_strict(label, dtype):
     assert numbact.gradcheck(built_in(label), X, dtype=dtype, strict=True)
 
 
+@pytest.mark.slow
 @each_wide_dtype
 @each_activation
 def test_built_ins_pass_at_the_second_order_and_with_other_parameters(label, dtype):
@@ -100,6 +103,7 @@ def test_a_declared_kink_is_probed():
     assert kinds(check(inputs=X, kinks=[1234.5], **pair).failures) == {"nan-slope"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "error"), [(np.float32, 5e-4), (np.float64, 1e-5)])
 @pytest.mark.parametrize("name", ["tanh", "gelu", "relu", "softmax", "layer"])
 def test_a_small_scale_error_fails(name, dtype, error):
@@ -145,6 +149,7 @@ def cut_softplus_backward(g, x):
     return g * np.where(x < -15, 0, zoo.stable_sigmoid(x))
 
 
+@pytest.mark.slow
 def test_probes_reach_scalar_code_every_row_and_a_backward_that_refuses_some():
     def fussy(g, x):
         if (abs(x) > 1e30).any():
@@ -167,6 +172,7 @@ def test_probes_reach_scalar_code_every_row_and_a_backward_that_refuses_some():
     assert check(scalar, (0.5,), backward=lambda g, x: g * zoo.stable_sigmoid(x)).checked > 1000
 
 
+@pytest.mark.slow
 @each_dtype
 def test_formulas_that_lose_only_what_their_inputs_or_range_allow_pass(dtype):
     def loss(x, label):
@@ -200,6 +206,7 @@ def test_one_entry_in_100_000_that_is_off_by_a_hundredth_fails_in_float32(place)
     assert failure.index == divmod(place, 1000)
 
 
+@pytest.mark.slow
 @each_wide_dtype
 @pytest.mark.parametrize("name", ["tanh", "softmax"])
 def test_one_wrong_entry_in_100_000_is_found(name, dtype):
@@ -282,6 +289,7 @@ def test_what_cannot_be_resolved_is_inconclusive():
         assert caught.value.report.status == "inconclusive"
 
 
+@pytest.mark.slow
 @each_dtype
 def test_functions_on_the_tape_with_several_inputs_and_constants(dtype):
     def loss(x, weights, labels):

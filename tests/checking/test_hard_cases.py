@@ -8,6 +8,8 @@ import pytest
 
 import numbact
 
+pytestmark = pytest.mark.slow
+
 check = partial(numbact.gradcheck, raise_exception=False)
 X = np.array([-1.9, -0.7, 0.35, 1.2, 2.4])
 

@@ -9,6 +9,8 @@ import numbact
 from devtools import zoo
 from tests.helpers import each_dtype
 
+pytestmark = pytest.mark.slow
+
 # A gradient that is 0 everywhere cannot be spoiled by a factor.
 PAIRS = {name: pair for name, pair in zoo.RIGHT.items() if name not in ("floor", "sum of softmax")}
 each_pair = pytest.mark.parametrize("name", PAIRS)

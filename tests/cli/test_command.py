@@ -71,6 +71,7 @@ ROUGH = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 4, 8])
 def test_every_built_in_passes_strict_in_every_dtype_with_only_true_notes(run, seed):
     options = f"--strict --dtype float64,float32,bfloat16,float16 --seed {seed} --json r.json"
@@ -207,11 +208,12 @@ def test_a_numpy_pair_compiles_nothing_and_the_library_needs_no_rich():
         import sys
         from numbact.codegen import compiler
         numbact.gradcheck(np.sin, (np.ones(3),), backward=lambda g, x: g * np.cos(x))
-        print(compiler._kernels, {"rich", "matplotlib", "torch"} & set(sys.modules))
+        print(compiler.KERNELS, {"rich", "matplotlib", "torch"} & set(sys.modules))
     """
     assert run_python(code) == "{} set()"
 
 
+@pytest.mark.slow
 def test_compile_fills_the_cache_for_every_route(tmp_path):
     command = """
         from numbact.cli.main import main

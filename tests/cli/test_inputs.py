@@ -102,7 +102,7 @@ HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
         (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "declares 4,294,967,295 bytes"),
         (b"PAR1\x15\x00\x15", "is a Parquet file"),
         (b"\x89HDF\r\n\x1a\n\x00", "is an HDF5 file"),
-        (gzip.compress(b"1,2\n"), "is a compressed file"),
+        (gzip.compress(b"1,2\n", mtime=0), "is a compressed file"),
         (pickle.dumps(np.ones(3)), "is a pickle"),
         ('{"x": [1.5, 2]}', "is JSON"),
         (saved(np.lib.format.write_array_header_1_0, HUGE), "limit is 33,554,432 elements"),

@@ -11,6 +11,8 @@ import xarray as xr
 import numbact
 from tests.helpers import assert_all, assert_same_bits, each_dtype, normal, run_python, start_python
 
+pytestmark = pytest.mark.slow
+
 X, GRAD = normal((2, 12, 10), np.float32)
 
 
@@ -148,7 +150,7 @@ CLUSTER = """
 
     def compiled():
         from numbact.codegen import compiler
-        return [name for name in compiler._kernels if name.startswith(("gelu", "custom"))]
+        return [name for name in compiler.KERNELS if name.startswith(("gelu", "custom"))]
 
     if __name__ == "__main__":
         cube, _ = numbact.activation(lambda x: x**3, lambda x: 3 * x**2)

@@ -9,26 +9,34 @@ import time
 import pytest
 
 from numbact.codegen import store
-from numbact.codegen.cache import _CALLERS
 from tests.helpers import ROOT, finish, run_python, start_python
+
+pytestmark = pytest.mark.slow
 
 COUNTING = """
         from numba.core import event
         passes = event.RecordingListener()
         event.register("numba:run_pass", passes)
 """
-# Two closures of one factory, and a ufunc.
+# Two loops from one factory, one with an array parameter, and a ufunc.
 WORK = """
         x = np.float32([-1, 7])
         print(numbact.relu(x), numbact.relu6(x), numbact.softshrink(x, [0.5, 1]), end=" ")
+        print(numbact.ufuncs.relu(x), end=" ")
+        assert any("ufunc" in name for name in numbact.codegen.compiler.KERNELS)
         print("compiled" if passes.buffer else "loaded")
 """
-RIGHT = "[0. 7.] [0. 6.] [-0.5  6. ]"
+RIGHT = "[0. 7.] [0. 6.] [-0.5  6. ] [0. 7.]"
 COMPILED, LOADED = f"{RIGHT} compiled", f"{RIGHT} loaded"
 
 
 def work(folder, before="", **environment):
     return run_python(COUNTING + before + WORK, NUMBACT_CACHE_DIR=folder, **environment)
+
+
+def info(folder, before=""):
+    code = f"{before}\nfrom numbact.cli.main import main\nmain(['info'])"
+    return run_python(code, NUMBACT_CACHE_DIR=folder)
 
 
 @pytest.fixture(scope="module")
@@ -119,13 +127,26 @@ def test_an_edited_source_is_never_served_old_code(warm, tmp_path):
     assert work(warm) == LOADED
 
 
-def test_code_that_only_calls_kernels_can_change_without_a_compilation(warm, tmp_path):
+@pytest.mark.parametrize(
+    ("path", "old", "new"),
+    [
+        ("maths/primitives.py", "operator.lt", "operator.le"),
+        ("cpu/scheduler.py", "_ALIGNMENT = 4096, 256", "_ALIGNMENT = 4096, 512"),
+        ("cpu/map_loops.py", "vector_bytes() if streams else 4", "8 if streams else 4"),
+    ],
+)
+def test_a_changed_helper_constant_or_hint_is_compiled(warm, tmp_path, path, old, new):
     package = shutil.copytree(ROOT / "numbact", tmp_path / "edited" / "numbact")
-    for name in _CALLERS:
-        for source in (package / name).rglob("*.py"):
-            text = source.read_text(encoding="utf-8")
-            assert not re.search(r"^\s*(import|from) (numba|llvmlite)\b", text, re.MULTILINE)
-            source.write_text(text + "# edited\n", encoding="utf-8")
+    text = (package / path).read_text(encoding="utf-8")
+    (package / path).write_text(text.replace(old, new), encoding="utf-8")
+    assert work(warm, PYTHONPATH=package.parent) == COMPILED
+
+
+def test_an_edit_that_changes_no_kernel_compiles_nothing(warm, tmp_path):
+    package = shutil.copytree(ROOT / "numbact", tmp_path / "edited" / "numbact")
+    for source in package.rglob("*.py"):
+        text = source.read_text(encoding="utf-8").replace('."""', '. Edited."""')
+        source.write_text(f"# Every line moves.\n{text}\nEDITED = True\n", encoding="utf-8")
     assert work(warm, PYTHONPATH=package.parent) == LOADED
 
 
@@ -137,12 +158,17 @@ def test_another_processor_has_its_own_entries(warm):
     "change",
     [
         "from numba.core.compiler import CompileResult as C; del C._rebuild, C._reduce",
-        "from numbact.codegen.cache import _Entry; del _Entry.load_overload",
+        "from numbact.codegen.internals import CacheEntry; del CacheEntry.load_overload",
         "from numba.core.codegen import JITCPUCodegen as C; C.magic_tuple = None",
     ],
 )
 def test_a_changed_private_api_means_running_uncached(warm, change):
     assert work(warm, f"        {change}\n") == COMPILED
+    assert re.search(r"Fallback +kernels are not cached", info(warm, change))
+
+
+def test_no_private_api_has_changed(warm):
+    assert "Fallback" not in info(warm)
 
 
 def test_with_jit_disabled_for_the_users_own_code(tmp_path):

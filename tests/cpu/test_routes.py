@@ -9,10 +9,11 @@ import numbact
 from devtools.calls import call
 from devtools.reference import REFERENCES, exactly
 from devtools.ulps import compute_type, every_value
-from numbact.core.definition import REGISTRY
-from numbact.core.dtypes import format_for
-from numbact.cpu import plans, ufuncs
-from numbact.cpu.blocks import Blocks
+from numbact.codegen.compiler import KERNELS
+from numbact.core.definition import REGISTRY, Gate, of_kind
+from numbact.core.maps import Cost
+from numbact.cpu import plans, tables, target
+from numbact.dispatch import run
 from tests.helpers import (
     LENGTHS,
     assert_same_bits,
@@ -37,14 +38,17 @@ def inputs(dtype):
 @each_activation
 @pytest.mark.sweep
 def test_the_ufunc_has_the_bits_of_the_loop(label, dtype, is_backward):
-    x = inputs(dtype)
+    """In 16 bits, where a table may serve, those of the float32 ufunc, rounded."""
+    x, real = inputs(dtype), np.dtype(compute_type(dtype)).type
     grad = np.random.default_rng(1).permutation(x) if is_backward else None
+    ufunc = getattr(numbact.ufuncs, label + "_backward" * is_backward)
+    assert any(name.startswith(f"{ufunc.__name__}_float32_ufunc") for name in KERNELS)
     for parameters in (REFERENCES[label].parameters, *REFERENCES[label].variations):
-        values = [np.array(float(value), compute_type(dtype)) for value in exactly(parameters)]
-        out = np.empty_like(x)
-        operands = [grad, x] if is_backward else [x]
-        ufuncs.apply(REGISTRY[label], format_for(dtype), operands, values, out)
-        assert_same_bits(out, call(label, x, grad, **parameters))
+        with np.errstate(all="ignore"):
+            values = [real(float(value)) for value in exactly(parameters)]
+            operands = [each.astype(real) for each in ([grad, x] if is_backward else [x])]
+            got = ufunc(*operands, *values).astype(dtype)
+        assert_same_bits(got, call(label, x, grad, **parameters))
 
 
 @each_pass
@@ -76,37 +80,68 @@ def test_length_and_place_change_no_bit_and_nothing_spills(label, dtype, is_back
         assert_same_bits(memory, wanted)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, numbact.bfloat16])
+@pytest.mark.parametrize("label", of_kind(Gate))
+def test_a_16_bit_gate_has_the_bits_of_float32_rounded(label, dtype):
+    gate, a = of_kind(Gate)[label], every_value(dtype)
+    grad, b = normal((2, a.size), dtype)
+    with np.errstate(all="ignore"):
+        for operation, operands in [(gate.forward_map, (a, b)), (gate.backward_map, (grad, a, b))]:
+            outs = [None] * operation.outs
+            wide = run(operation, *(each.astype(np.float32) for each in operands), *outs)
+            assert_same_bits(
+                np.array(run(operation, *operands, *outs)), np.array(wide).astype(dtype)
+            )
+
+
 def test_tables_are_held_in_a_bounded_cache():
     x = normal(4, np.float16)
-    for step in range(plans.MAX_PLANS + 20):
+    held = []
+    for step in range(tables.MAX_TABLES + 20):
         expected = numbact.softplus(x.astype(np.float32), 1 + step).astype(np.float16)
         assert_same_bits(numbact.softplus(x, 1 + step), expected)
-    assert plans.plan_for(REGISTRY["softplus"], None, x.dtype, 1, None).constants.size == 2**16
-    assert plans.plan_for.cache_info().currsize == plans.MAX_PLANS
+        held.append(len(tables.TABLES))
+    assert {table.size for table in tables.TABLES.values()} == {2**16}
+    assert 20 <= max(held) <= tables.MAX_TABLES
 
 
-@pytest.mark.parametrize("shape", [(1,), (100,), (3, 4, 5), (2, 3, 17), (50, 1, 2)])
-@pytest.mark.parametrize("size", [1, 7, 16, 1000])
-def test_blocks_cover_an_array_once(shape, size):
-    array, blocks = np.arange(np.prod(shape)).reshape(shape), Blocks(shape, size)
-    parts = [array[blocks[number]].ravel() for number in range(len(blocks))]
-    assert np.concatenate(parts).tolist() == array.ravel().tolist()
-    assert all(0 < part.size <= size for part in parts)
+def test_plans_are_held_in_a_bounded_cache():
+    held = []
+    for step in range(plans.MAX_PLANS + 20):
+        assert numbact.leaky_relu(-1.0, step) == -step
+        held.append(len(plans.PLANS))
+    assert max(held) == plans.MAX_PLANS
 
 
+@pytest.mark.parametrize("shape", [(1,), (100,), (3, 4, 5), (2, 3, 170), (50, 1, 2), (3, 1500)])
+@pytest.mark.parametrize("grain", [1, 7, 16, 1000])
+def test_the_iterator_covers_an_array_once_however_it_is_cut(shape, grain, monkeypatch):
+    monkeypatch.setitem(target._GRAIN_BYTES, Cost.SLIGHT, 8 * grain)
+    monkeypatch.setattr(plans, "_LONGEST_RUN", 10 * grain)
+    plans.PLANS.clear()
+    for step in (1, 2):
+        memory = np.arange(10.0, 10 + 4 * np.prod(shape)).reshape(*shape[:-1], -1)
+        expected, part = memory.copy(), np.s_[..., : step * shape[-1] : step]
+        expected[part] -= 1
+        numbact.softshrink(memory[part], 1, out=memory[part])
+        assert_same_bits(memory, expected)
+    plans.PLANS.clear()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tmp_path):
     # Only a fresh compilation keeps its code for inspection.
     code = f"""
         from numbact.codegen import compiler
-        from numbact.cpu import loops
         from numbact.core.definition import REGISTRY
         from numbact.core.dtypes import format_for
-        form = format_for(np.{dtype})
+        from numbact.cpu.map_loops import computing_loop
+        fmt = format_for(np.{dtype})
         for activation in REGISTRY.values():
-            loops.computing_loop(activation, None, form)
-            loops.computing_loop(activation, form, form)
-        for name, kernel in compiler._kernels.items():
+            for own in (activation.forward_map, activation.backward_map):
+                computing_loop(own, tuple(None if e.parameter else fmt for e in own.operands), fmt)
+        for name, kernel in compiler.KERNELS.items():
             print("KERNEL", name, kernel.inspect_llvm())
             print("ASSEMBLY", kernel._library.get_asm_str())
     """
@@ -126,6 +161,7 @@ def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tm
         assert dtype == "float64" or "double" not in kernel, name
 
 
+@pytest.mark.slow
 def test_a_processor_without_f16c_or_fma_gives_the_same_bits():
     code = """
         import hashlib

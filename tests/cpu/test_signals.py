@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from numbact.signals import signals_deferred
+from numbact.codegen.signals import signals_deferred
 from tests.helpers import run_python
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs SIGALRM and SIGUSR1")
@@ -35,7 +35,8 @@ INTERRUPTED = """
     signal.signal(signal.SIGALRM, handler)
     ffi.register_lock_callback(send, lambda: None)
     x = np.float16([-1, 2])
-    for work in (lambda: numbact.relu(x), lambda: numbact.relu_backward(x, x)):
+    strided = np.float16([2, -1])[::-1]
+    for work in (lambda: numbact.relu(x), lambda: numbact.relu_backward(x, strided)):
         for attempt in range(30):
             try:
                 work()
@@ -47,6 +48,7 @@ INTERRUPTED = """
 """
 
 
+@pytest.mark.slow
 def test_during_a_compilation_and_during_a_load_from_the_cache(tmp_path):
     for _ in ("cold", "warm"):
         assert run_python(INTERRUPTED, NUMBACT_CACHE_DIR=tmp_path) == "True True"
@@ -84,7 +86,7 @@ def test_every_handler_runs_once_in_order_even_if_all_raise(handled):
 def test_a_child_forked_by_another_thread_meanwhile_hears_its_signals():
     code = """
         import os, signal, threading, warnings
-        from numbact.signals import signals_deferred
+        from numbact.codegen.signals import signals_deferred
         warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
         signal.signal(signal.SIGUSR1, lambda *_: os._exit(7))
         def fork():

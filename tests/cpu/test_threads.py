@@ -1,5 +1,6 @@
 """Thread counts, and the pool among threads, forks, signals and other libraries."""
 
+import ctypes
 import gc
 import os
 import platform
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 
 import numbact
-from numbact.cpu import pool
+from numbact.cpu import loop, plans
 from tests.helpers import assert_same_bits, each_dtype, normal, run_python
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -54,6 +55,7 @@ def test_bad_thread_counts(n, error):
     assert numbact.get_num_threads() == 3
 
 
+@pytest.mark.slow
 @needs_affinity
 @pytest.mark.parametrize(
     ("cpus", "environment", "expected"),
@@ -98,17 +100,19 @@ def test_small_arrays_stay_on_the_caller_and_large_ones_use_every_thread():
     assert run_python(PRELUDE + code).split() == ["0", "2"]
 
 
-def test_workers_take_pieces_of_a_compiled_loop():
+def test_workers_take_chunks_of_a_compiled_loop():
     code = """
         import ctypes
-        from numbact.cpu.launcher import Plan
-        # Each piece waits for all three to begin, so fewer threads would never finish.
+        from numbact.cpu import plans
+        from numbact.cpu.loop import Loop
+        # Each chunk waits for all three to begin, so fewer threads would never finish.
         meeting, seen = threading.Barrier(3, timeout=60), set()
-        @ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)
+        @ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
         def loop(start, stop, *_):
             seen.add((start, stop))
             meeting.wait()
-        Plan(ctypes.cast(loop, ctypes.c_void_p).value, x, 1).run(3, x, x, x)
+            return 0
+        plans.run_loop(Loop(ctypes.cast(loop, ctypes.c_void_p).value, 0), 3, x, grain=1)
         print(sorted(seen))
     """
     assert run_python(PRELUDE + code) == "[(0, 1), (1, 2), (2, 3)]"
@@ -116,9 +120,9 @@ def test_workers_take_pieces_of_a_compiled_loop():
 
 def test_idle_workers_go_to_sleep():
     code = """
-        from numbact.cpu import board, launcher
+        from numbact.cpu import scheduler
         assert works()
-        while launcher._board[board.PRESENT]:
+        while scheduler.QUEUE[scheduler.AWAKE]:
             time.sleep(0.01)
         print(works())
     """
@@ -155,14 +159,16 @@ def test_callers_that_come_at_once_start_each_worker_once():
 def test_an_error_in_a_worker_reaches_the_caller():
     caller, raised = threading.current_thread(), threading.Event()
 
-    def task(number):
-        if threading.current_thread() is not caller:
-            raised.set()
-            raise MemoryError(number)
-        assert raised.wait(60)
+    @ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
+    def chunk(*_):
+        if threading.current_thread() is caller:
+            raised.wait(60)
+            return loop.OK
+        raised.set()
+        return loop.NO_MEMORY
 
     with pytest.raises(MemoryError):
-        pool.share(task, 6)
+        plans.run_loop(loop.Loop(ctypes.cast(chunk, ctypes.c_void_p).value, 0), 6, grain=1)
 
 
 def test_workers_keep_no_array_alive():
@@ -174,6 +180,7 @@ def test_workers_keep_no_array_alive():
     assert [reference() for reference in references] == [None] * 3
 
 
+@pytest.mark.slow
 @needs_fork
 def test_after_fork_even_while_other_threads_work_and_compile(tmp_path):
     code = """
@@ -221,26 +228,33 @@ def test_ctrl_c_while_a_fork_waits_for_a_compilation():
     assert run_python(PRELUDE + code) == "0"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the mode is reset on x86-64 alone")
 def test_a_thread_that_flushes_subnormals_changes_no_result():
     code = """
-        import numba
+        import ctypes
+        from numbact.codegen.compiler import c_function
         from numbact.cpu.float_mode import swap_mode
-        swap = numba.njit("int32(int32)")(lambda mode: swap_mode(mode))
+        swap = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(c_function("swap", swap_mode))
         x = np.full(1 << 20, -90, np.float32)
         def results():
             views = x, x[::2], x[:9:2], x.astype(numbact.bfloat16)
-            return [*map(numbact.sigmoid, views), numbact.softplus(x, np.ones_like(x))]
+            varying, tabled = numbact.softplus(x, np.ones_like(x)), numbact.softplus(views[3])
+            cast = numbact.relu_backward(np.full(x.size, 1e-40), -x)
+            by_ufunc = map(numbact.ufuncs.sigmoid, views[:3])
+            return [*map(numbact.sigmoid, views), varying, tabled, cast, *by_ufunc]
         before = swap(0x9FC0)
         assert np.exp2(np.float32(-100)) * np.float32(2.0**-30) == 0
         flushing = results()
         assert np.exp2(np.float32(-100)) * np.float32(2.0**-30) == 0  # the mode is put back
         swap(before)
         print(all(each.astype(np.float32).min() > 0 for each in flushing + results()))
+        print(workers(), bool(numbact.cpu.tables.TABLES))
     """
-    assert run_python(PRELUDE + code) == "True"
+    assert run_python(PRELUDE + code).split() == ["True", "2", "True"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_in_atexit(is_warm, tmp_path):
     code = f"""
@@ -251,6 +265,7 @@ def test_in_atexit(is_warm, tmp_path):
     assert run_python(PRELUDE + code, NUMBACT_CACHE_DIR=tmp_path) == "True"
 
 
+@pytest.mark.slow
 def test_beside_the_users_prange_whose_layer_we_never_start():
     code = """
         import multiprocessing, numba
@@ -273,6 +288,7 @@ def test_beside_the_users_prange_whose_layer_we_never_start():
     assert run_python(PRELUDE + code, NUMBA_THREADING_LAYER="workqueue") == "True"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(find_spec("torch") is None, reason="needs the bench extra")
 def test_beside_pytorch():
     code = """

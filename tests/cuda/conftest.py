@@ -3,10 +3,8 @@ import sys
 
 import pytest
 
-from devtools.cuda.machine import EMULATOR, HAS_GPU, TARGETS
+from devtools.cuda.machine import EMULATOR, HAS_GPU
 from numbact.cuda import toolkit
-
-collect_ignore_glob = [] if "cuda" in TARGETS else ["test_*.py"]
 
 
 @pytest.fixture

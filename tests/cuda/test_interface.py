@@ -147,6 +147,7 @@ def test_what_needs_host_arrays_does_not_fetch_them_unasked():
             function(to_device(X))
 
 
+@pytest.mark.slow
 def test_the_command_checks_the_kernels(capsys, tmp_path):
     command = ["gradcheck", "--device", "cuda"]
     assert (
@@ -181,6 +182,7 @@ NOT_INSTALLED = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setup", "environment", "advice"),
     [

@@ -10,14 +10,17 @@ import numbact
 from devtools import ulps
 from devtools.calls import call
 from devtools.cuda import device_code
+from devtools.cuda.device_code import map_kernels, row_kernel
 from devtools.cuda.machine import EMULATOR
 from numbact.core.definition import CATALOGUE, REGISTRY, Gate, of_kind
 from numbact.core.dtypes import FLOAT64, format_for
-from numbact.cuda import gated, kernels, rows, sums
+from numbact.core.target import COPY
+from numbact.cuda import maps, rows, sums
+from numbact.cuda.access import Access
 from numbact.cuda.compiler import LAUNCHERS
 from numbact.cuda.indexing import divider
 from numbact.cuda.transfer import to_device, to_host
-from numbact.dispatch.gated import GatedRequest
+from numbact.dispatch import run
 from tests.cuda.foreign import mirrored
 from tests.helpers import ROOT, assert_same_bits, each_activation, each_dtype, random_bits
 
@@ -38,23 +41,28 @@ def assert_sound(spec, fmt, capability=device_code.HOPPER, most_registers=64):
     return binary
 
 
+@pytest.mark.slow
 @needs_nvdisasm
 @each_dtype
 @pytest.mark.parametrize("capability", [(7, 5), (8, 0), (9, 0), (12, 0)], ids=str)
 def test_each_architecture_gets_128_bit_accesses(capability, dtype):
     fmt = format_for(dtype)
     for label, grad_fmt in [("gelu", None), ("hardswish", fmt), ("softplus", fmt.computing)]:
-        binary = assert_sound(kernels.dense(REGISTRY[label], grad_fmt, fmt), fmt, capability)
+        binary = assert_sound(map_kernels(REGISTRY[label], grad_fmt, fmt).dense, fmt, capability)
         path = device_code.vector_instructions(device_code.disassembled(binary.cubin))
         accesses = [each for each in path if "LDG" in each or "STG" in each]
         expected = 2 + (grad_fmt.dtype.itemsize // fmt.dtype.itemsize if grad_fmt else 0)
         assert [".128" in each for each in accesses] == [True] * expected
-    assert_sound(kernels.strided(REGISTRY["clamp"], fmt, fmt), fmt, capability)
-    assert_sound(kernels.copying(np.dtype(">i4"), fmt, False), fmt, capability)
-    assert_sound(sums.summing(REGISTRY["prelu"].partial, fmt, fmt), fmt, capability)
-    assert_sound(gated.vectors(REGISTRY["silu"], fmt, fmt), fmt, capability)
+    own, (terms,) = Access(fmt.dtype), REGISTRY["prelu"].backward_map.terms
+    for spec in (
+        map_kernels(REGISTRY["clamp"], fmt, fmt, has_array_parameters=True).strided,
+        maps.kernels_of(COPY, (own._replace(is_aligned=False), Access(np.dtype(">i4")))).strided,
+        sums.kernel(terms, (own, own), fmt),
+        map_kernels(CATALOGUE["swiglu"], fmt, fmt).vectors,
+    ):
+        assert_sound(spec, fmt, capability)
     if not fmt.is_16_bit:
-        assert_sound(rows.kernel(CATALOGUE["softmax"].forward, fmt, fmt), fmt, capability, 80)
+        assert_sound(row_kernel(CATALOGUE["softmax"].forward_pass, fmt), fmt, capability, 80)
 
 
 @pytest.mark.parametrize(
@@ -74,6 +82,7 @@ def awkward(dtype):
         return np.concatenate([ulps.sample(dtype, 2, 20_000), random_bits(20_000, dtype), ends])
 
 
+@pytest.mark.slow
 @each_dtype
 @each_activation
 @pytest.mark.sweep
@@ -88,10 +97,12 @@ def test_every_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
             operands = [None if each is None else each[part] for each in (x, grad)]
             got = to_host(call(label, *map(mirrored, operands)))
             assert_same_bits(got, call(label, *operands))
+        kernels = map_kernels(REGISTRY[label], grad_fmt, format_for(dtype))
         for kernel in (kernels.dense, kernels.strided):
-            assert_sound(kernel(REGISTRY[label], grad_fmt, format_for(dtype)), format_for(dtype))
+            assert_sound(kernel, format_for(dtype))
 
 
+@pytest.mark.slow
 @each_dtype
 @pytest.mark.parametrize("label", of_kind(Gate))
 @pytest.mark.sweep
@@ -99,25 +110,30 @@ def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype)
     fmt, a = format_for(dtype), awkward(dtype)[-20_003:]
     b, grad = a[::-1].copy(), np.roll(a, 7)
     for grad_fmt in (None, fmt):
-        activation, outs = CATALOGUE[label].activation, 1 if grad_fmt is None else 2
-        request = GatedRequest(CATALOGUE[label], grad_fmt and grad, a, b, None)
+        gate = CATALOGUE[label]
+        operation = gate.backward_map if grad_fmt else gate.forward_map
+        operands, outs = [grad, a, b][-len(operation.operands) :], [None] * operation.outs
         got, expected = (
-            each if outs > 1 else [each]
-            for each in (GatedRequest(*map(mirrored, request)).run(), request.run())
+            each if grad_fmt else [each]
+            for each in (
+                run(operation, *map(mirrored, operands), *outs),
+                run(operation, *operands, *outs),
+            )
         )
         for own, wanted in zip(got, expected, strict=True):
             assert_same_bits(to_host(own), wanted)
-        for kernel in (gated.vectors, gated.singles):
-            assert_sound(kernel(activation, grad_fmt, fmt), fmt)
+        kernels = map_kernels(gate, grad_fmt, fmt)
+        for kernel in (kernels.dense, kernels.vectors, kernels.strided):
+            assert_sound(kernel, fmt)
 
 
 @each_dtype
 @pytest.mark.parametrize("label", ["softmax", "log_softmax", "logsumexp"])
 @pytest.mark.sweep
 def test_every_row_kernel_is_sound(label, dtype):
-    for own in (CATALOGUE[label].forward, CATALOGUE[label].backward):
+    for own in (CATALOGUE[label].forward_pass, CATALOGUE[label].backward_pass):
         fmt = format_for(dtype)
-        assert_sound(rows.kernel(own, fmt, fmt), fmt, most_registers=80)
+        assert_sound(row_kernel(own, fmt, is_masked=True), fmt, most_registers=80)
 
 
 @pytest.mark.emulated
@@ -130,7 +146,7 @@ def test_the_halves_of_an_array_take_the_128_bit_kernel(emulator):
 @pytest.mark.parametrize(("shape", "axis"), [((64, 500), 1), ((64, 5000), 1), ((500, 64), 0)])
 def test_a_warp_reads_a_row_kernels_neighbours(shape, axis):
     strides = (4 * shape[1], 4)
-    _, (_, _, low, high, *_) = rows._launch_for(shape, (axis,), *[strides] * 4)
+    _, (_, _, low, high, *_) = rows.arrangement(shape, (axis,), *[strides] * 4)
     lanes = np.arange(32)
     index = [lanes >> high << low | lanes % (1 << low), (lanes >> low) % (1 << high - low)]
     assert np.ravel_multi_index(index[:: 1 if axis else -1], shape).tolist() == lanes.tolist()
@@ -163,6 +179,7 @@ def test_nvdisasm_is_looked_for_on_path(tmp_path, monkeypatch):
     assert device_code.nvdisasm() == str(program)
 
 
+@pytest.mark.slow
 @needs_nvdisasm
 def test_the_ptx_command_needs_no_driver():
     def output(*arguments):

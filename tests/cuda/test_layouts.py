@@ -15,6 +15,8 @@ from tests.cuda.foreign import Foreign, Mirror, mirrored
 from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype, normal
 from tests.layouts import broadcast_source, dtypes, laid_out, shapes
 
+pytestmark = pytest.mark.slow
+
 
 @settings(max_examples=400)
 @given(st.data(), dtypes, shapes, st.booleans(), st.booleans(), st.booleans())
@@ -101,7 +103,7 @@ def test_contiguous_calls_are_one_launch_that_allocates_only_the_result(emulator
     assert not set(emulator.allocations) - before
     assert [(each.kernel, each.blocks) for each in emulator.launches] == [
         ("elu_float16_dense", 9),
-        ("elu_backward_float16_float16_dense", 9),
+        ("elu_backward_float16_dense", 9),
     ]
 
 

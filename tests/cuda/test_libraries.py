@@ -109,6 +109,7 @@ def test_the_tape_on_cupy_arrays(cupy, dtype):
         np.testing.assert_allclose(got.get(), expected[name], tolerance, tolerance)
 
 
+@pytest.mark.slow
 @each_activation
 def test_third_derivatives_on_cupy_arrays(cupy, label):
     def function(x):
@@ -126,6 +127,7 @@ def test_a_host_grad_for_a_device_result_is_refused(cupy):
         pullback(np.ones(2))
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_gated_and_row_functions_on_cupy_arrays(cupy):
     def loss(x, where):
         hidden = numbact.glu(numbact.swiglu(x, x * x))

@@ -5,18 +5,18 @@ import re
 import numpy as np
 import pytest
 
-from devtools.cuda.device_code import ptx_of
+from devtools.cuda.device_code import map_kernels, ptx_of, row_kernel
 from devtools.cuda.emulator.runner import Kernel
 from numbact.core.definition import CATALOGUE, REGISTRY
 from numbact.core.dtypes import FLOAT32
-from numbact.cuda import kernels, rows
+from numbact.cuda import rows
 
 pytestmark = pytest.mark.emulated
 
 
 @pytest.fixture(scope="module")
 def ptx():
-    return ptx_of(kernels.dense(REGISTRY["hardswish"], None, FLOAT32))
+    return ptx_of(map_kernels(REGISTRY["hardswish"], None, FLOAT32).dense)
 
 
 def run(ptx, offset=0):
@@ -33,12 +33,13 @@ def test_the_unchanged_kernel_runs(ptx):
     assert run(ptx).tolist() == [-0.375] * 10
 
 
-@pytest.mark.parametrize(
-    ("right", "planted"), [("setp.ge.s64", "setp.gt.s64"), ("setp.lt.s64", "setp.le.s64")]
-)
-def test_a_bound_that_is_off_by_one_is_caught(ptx, right, planted):
+@pytest.mark.parametrize("bound", ["vectors", "elements"])
+def test_a_bound_that_is_off_by_one_is_caught(ptx, bound):
+    compares = re.finditer(r"(?<=setp\.)(ge|gt|le|lt)(?=\.s64)", ptx)
+    right = dict(zip(["vectors", "elements"], compares, strict=True))[bound]
+    planted = {"ge": "gt", "gt": "ge", "le": "lt", "lt": "le"}[right[0]]
     with pytest.raises(MemoryError, match="out of bounds"):
-        run(ptx.replace(right, planted))
+        run(ptx[: right.start()] + planted + ptx[right.end() :])
 
 
 def test_a_misaligned_vector_is_caught(ptx):
@@ -65,16 +66,16 @@ def test_what_it_does_not_know_is_refused(ptx, right, planted):
 
 @pytest.fixture(scope="module")
 def row_ptx():
-    return ptx_of(rows.kernel(CATALOGUE["softmax"].forward, FLOAT32, FLOAT32))
+    return ptx_of(row_kernel(CATALOGUE["softmax"].forward_pass, FLOAT32))
 
 
 def is_softmax_right(ptx):
     """In place, on a row that takes a whole block."""
     x = np.linspace(-3, 3, 2000, dtype=np.float32)
     expected = np.exp(x) / np.exp(x).sum()
-    _, layout = rows._launch_for(x.shape, (0,), *[(4,), (0,), (0,), (4,)])
+    _, layout = rows.arrangement(x.shape, (0,), (4,), (4,))
     start, one = x.ctypes.data, 0x3F80_0000
-    arguments = [*(word % 2**64 for word in layout), start, 0, 0, start, one, 0]
+    arguments = [*(word % 2**64 for word in layout), start, start, one]
     Kernel(ptx).run(range(1), 256, arguments, [(start, start + x.nbytes)])
     return np.allclose(x, expected, 1e-5, 0)
 

@@ -14,21 +14,24 @@ def launch(cuda):
     """Through numbact's launcher, which is how the emulator finds a kernel's PTX."""
     from numba import types
 
+    from numbact.codegen.bridge import as_intrinsic
     from numbact.core.dtypes import FLOAT32
-    from numbact.cuda.access import loader, storer
+    from numbact.cuda import access
     from numbact.cuda.compiler import KernelSpec, launcher_for
 
-    load, store = loader(FLOAT32.dtype), storer(FLOAT32)
+    own, word, real = access.Access(FLOAT32.dtype), types.int64, types.float32
+    load = as_intrinsic(lambda place: access.load(place, own, FLOAT32), real, word)
+    store = as_intrinsic(lambda place, x: access.store(place, own, x), types.none, word, real)
 
     def run(function, x):
         on_device = cuda.jit(device=True)(function)
 
         def kernel(address):
             place = address + 4 * cuda.grid(1)
-            store(place, on_device(load(place)))
+            store((place, on_device(load((place,)))))
 
         array = to_device(x)
-        launcher = launcher_for(KernelSpec("users_kernel", (types.int64,), kernel), 0)
+        launcher = launcher_for(KernelSpec("users_kernel", (word,), lambda _: kernel), 0)
         launcher(1, x.size, [array.__cuda_array_interface__["data"][0]])
         return to_host(array)
 

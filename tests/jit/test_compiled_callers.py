@@ -94,6 +94,7 @@ def test_out_may_overlap_and_is_checked():
         into(memory, memory[1:])
 
 
+@pytest.mark.slow
 def test_two_results_may_interleave_but_not_share_a_byte():
     function, plain = compiled("x, da, db: nb.reglu_backward(x, x, x, out=(da, db))")
     rng, memory, refused = np.random.default_rng(0), np.zeros(1024, np.uint8), 0
@@ -178,6 +179,7 @@ def test_a_users_loop_is_vectorised_and_keeps_the_bits(fastmath):
     assert re.search(r"llvm\.fma\.v\d+f32", fill.inspect_llvm(fill.signatures[0]))
 
 
+@pytest.mark.slow
 def test_prange_and_vectorize():
     code = """
         import numba

@@ -8,6 +8,7 @@ import pytest
 
 import numbact
 from devtools.ulps import every_value
+from numbact.codegen.bridge import as_intrinsic
 from numbact.cpu.float_mode import IEEE_MODE, swap_mode
 from numbact.maths import conversions
 from tests.helpers import assert_same_bits, random_bits
@@ -23,12 +24,16 @@ each_mode = pytest.mark.parametrize("mode", [pytest.param(IEEE_MODE, id="ieee"),
 
 
 def mapped(convert, values, dtype, mode):
+    source, result = numba.from_dtype(values.dtype), numba.from_dtype(dtype)
+    converted = as_intrinsic(convert, result, source)
+    swap = as_intrinsic(swap_mode, numba.int32, numba.int32)
+
     @numba.njit
     def loop(values, out):
-        before = swap_mode(mode)
+        before = swap((mode,))
         for i in range(values.size):
-            out[i] = convert(values[i])
-        swap_mode(before)
+            out[i] = converted((values[i],))
+        swap((before,))
         return out
 
     return loop(values, np.empty(values.size, dtype))

@@ -1,9 +1,14 @@
-import ast
 import json
+import math
 
+import numpy as np
+import pytest
+
+from numbact.codegen.compiler import vectorized
 from tests.helpers import ROOT, run_python
 
 
+@pytest.mark.slow
 def test_the_coefficients_are_those_of_their_generator():
     code = """
         import json
@@ -14,15 +19,18 @@ def test_the_coefficients_are_those_of_their_generator():
     assert (ROOT / target).read_text(encoding="utf-8") == text
 
 
-def test_scalar_maths_has_no_branch_and_no_product_that_a_compiler_may_fuse():
-    paths = [*(ROOT / "numbact/maths").glob("*.py"), *(ROOT / "numbact/activations").glob("*.py")]
-    functions = [
-        node
-        for path in paths
-        for node in ast.parse(path.read_text(encoding="utf-8")).body
-        if "scalar" in map(ast.unparse, getattr(node, "decorator_list", ()))
-    ]
-    assert functions
-    for function in functions:
-        kinds = {type(node) for node in ast.walk(function)}
-        assert not kinds & {ast.If, ast.IfExp, ast.BoolOp, ast.Mult, ast.Pow}, function.name
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x * x, "use mul"),
+        (lambda x: 2 * x, "use mul"),
+        (lambda x: x**2, "unsupported operand"),
+        (lambda x: x if x > 0 else -x, "use select"),
+        (lambda x: (x > 0) and (x < 1), "use select"),
+        (lambda x: max(x, 0.0), "use select"),
+        (math.exp, "must be real number"),
+    ],
+)
+def test_scalar_maths_can_have_no_branch_and_no_product_that_a_compiler_may_fuse(function, message):
+    with pytest.raises(TypeError, match=message):
+        vectorized("faulty", function, np.dtype(np.float32), 1)

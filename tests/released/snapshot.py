@@ -14,6 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import numbact
 from numbact.cli import main as command
 
@@ -71,6 +73,8 @@ def _library_facts():
     for name, value in public_objects():
         if inspect.ismodule(value):
             yield name, "module"
+        elif isinstance(value, np.ufunc):
+            yield from ((f"{name}({loop})", "ufunc loop") for loop in value.types)
         elif not value.__module__.startswith("numbact"):
             yield name, f"{value.__module__}.{value.__name__}"
         elif inspect.isclass(value):

@@ -6,6 +6,8 @@ import pytest
 
 from tests.released import snapshot
 
+pytestmark = pytest.mark.slow
+
 RECORD = "if these are meant to be public, run python -m tests.released.snapshot"
 
 

@@ -18,6 +18,7 @@ EXPRESSIONS = {
     rf"rcp\.rn\.{REAL}": ("1 / {a}", None),
     rf"fma\.rn\.{REAL}": ("__builtin_fma{f}({a}, {b}, {c})", None),
     rf"sqrt\.rn\.{REAL}": ("__builtin_sqrt{f}({a})", None),
+    rf"max\.{REAL}": ("__builtin_fmax{f}({a}, {b})", None),  # the lint keeps it to users' kernels
     rf"abs\.{REAL}": ("__builtin_fabs{f}({a})", None),
     rf"neg\.{NUMBER}": ("-{a}", None),
     rf"add\.{INTEGER}": ("{A} + {B}", None),
@@ -37,6 +38,7 @@ EXPRESSIONS = {
     r"shr\.(?P<t>[ub](16|32|64))": ("(u32){B} < 64 ? (u64){a} >> (u32){B} : 0", None),
     r"shr\.(?P<t>s(32|64))": ("(s64){a} >> ((u32){B} < 64 ? (u32){B} : 63)", None),
     r"max\.(?P<t>[us](32|64))": ("{a} > {b} ? {a} : {b}", None),
+    r"min\.(?P<t>[us](32|64))": ("{a} < {b} ? {a} : {b}", None),
     r"bfe\.(?P<t>u32)": ("{a} >> {b} & (1ull << {c}) - 1", None),
     r"bfi\.(?P<t>b32|b64)": (
         "{b} & ~((1ull << {D}) - 1 << {C}) | ({a} & (1ull << {D}) - 1) << {C}",

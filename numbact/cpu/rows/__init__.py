@@ -6,6 +6,6 @@ A tile has lines, and lies either along the rows (a line is a row, or a piece of
 (a line is one entry of many rows).
 """
 
-from numbact.cpu.rows.jobs import dense_job, run
+from numbact.cpu.rows.jobs import row_job
 
-__all__ = ["dense_job", "run"]
+__all__ = ["row_job"]

@@ -1,275 +1,177 @@
-"""A row pass's arithmetic on one tile, along the rows or across them.
+"""A row pass's arithmetic on one tile, along the rows or across them."""
 
-Each sweep takes a `Tile` and the `Lanes`. `add_terms` also takes streams of memory to prefetch,
-because its exponentials hide the wait for them.
-"""
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-from numbact.core.definition import Accumulators, RowPass
+from numbact.codegen.control import Local, Simd, each, when
+from numbact.codegen.memory import Pointer, prefetch
+from numbact.codegen.processor import vector_bytes
+from numbact.codegen.symbolic import F64, Integer, Value, as_value, minimum
 from numbact.core.dtypes import Format
-from numbact.cpu.host import vector_bytes
-from numbact.cpu.native import advanced, prefetch_range
+from numbact.core.rows import Accumulators, RowPass
 from numbact.cpu.rows.tiling import PAD
-from numbact.cpu.simd import add_in_any_order, folder
-from numbact.elements import named_scalar
-from numbact.maths.primitives import constant, larger, scalar, two_sum
+from numbact.maths.primitives import add_in_any_order, compensated, larger, two_sum
 
 # So many terms are added in the compute type, before they join a float64 total.
 _RUN_ALONG, _RUN_ACROSS = 512, 16
+MOST_SUMS = 4
+
+Stream = tuple[Value, Value, Value]  # see `packing.stream_of`
 
 
-class Line(NamedTuple):
-    """Pointers into scratch, or into the operands themselves. Several may be the same."""
+class Lines(NamedTuple):
+    """In scratch, or in an operand itself."""
 
-    x: Any
-    grad: Any
-    kept: Any  # the weights, from one sweep to the next
-    out: Any
+    first: Pointer
+    pitch: Value  # in elements
+
+    def at(self, line: Value) -> Pointer:
+        return self.first + line * self.pitch
 
 
 class Tile(NamedTuple):
-    lines: int
-    width: int
-    first: Line
-    pitches: tuple[int, int, int, int]  # in elements, from each of a line's pointers to the next's
+    """Several of its parts may be the same memory."""
+
+    lines: Value
+    width: Value
+    x: Lines
+    grad: Lines
+    exps: Lines  # keeps the exp terms from one sweep to the next
+    out: Lines
 
 
 class Lanes(NamedTuple):
-    """What is known of a group's rows, one to a lane. Member k of a four is at k·count + lane."""
+    """What is known of a group's rows. Each array has a number for each row."""
 
-    count: Any
-    maxima: Any
-    accumulators: Any  # a run's sums, and later the summary
-    totals: Any  # float64: the four sums, then their four errors
+    rows: Value  # a multiple of PAD
+    maxima: Pointer
+    accumulators: Pointer  # MOST_SUMS arrays: the sums of a run, and later the summary
+    totals: Pointer  # in float64: MOST_SUMS arrays of sums, then as many of their rounding errors
 
+    @property
+    def is_compensated(self) -> bool:
+        """float64 totals have digits to spare for float32 terms."""
+        return bool(self.maxima.kind == F64)
 
-class Sweeps(NamedTuple):
-    find_maxima: Callable[..., None]
-    add_terms: Callable[..., None]
-    finish: Callable[..., None]
-    finish_afresh: Callable[..., None]  # where the weights could not be kept
+    def add(self, place: Value, term: Value) -> None:
+        self.totals[place], lost = two_sum(self.totals[place], term)
+        if self.is_compensated:
+            self.totals[MOST_SUMS * self.rows + place] += lost
 
+    def total(self, place: Value) -> Value:
+        if not self.is_compensated:
+            return self.totals[place]
+        return compensated(self.totals[place], self.totals[MOST_SUMS * self.rows + place])
 
-def fold_for(real: Format) -> Callable[..., Any]:
-    width = vector_bytes() // real.dtype.itemsize
-    return folder(width, min(PAD // width, 4))
-
-
-def _long_fold_for(real: Format) -> Callable[..., Any]:
-    """Along a row each step waits for the last one's sums, so four vectors are kept in flight."""
-    width = vector_bytes() // real.dtype.itemsize
-    return folder(width, 4, tapers=4 * width > PAD)
-
-
-@scalar
-def whole(count: int) -> int:
-    """A multiple of PAD, in a form that lets LLVM see so."""
-    return count & -PAD
+    def summary(self, lane: Value) -> Accumulators:
+        return tuple(self.accumulators[k * self.rows + lane] for k in range(MOST_SUMS))
 
 
-@scalar
-def _at(tile: Tile, line: int, start: int) -> Line:
-    (x, grad, kept, out), pitches = tile.first, tile.pitches
-    return Line(
-        advanced(x, line * pitches[0] + start),
-        advanced(grad, line * pitches[1] + start),
-        advanced(kept, line * pitches[2] + start),
-        advanced(out, line * pitches[3] + start),
-    )
-
-
-@scalar
-def accumulators_at(lanes: Lanes, lane: int) -> Accumulators:
-    accumulators, count = lanes.accumulators, lanes.count
-    return (
-        accumulators[lane],
-        accumulators[count + lane],
-        accumulators[2 * count + lane],
-        accumulators[3 * count + lane],
-    )
-
-
-@scalar
-def set_accumulators(lanes: Lanes, lane: int, values: Accumulators) -> None:
-    accumulators, count = lanes.accumulators, lanes.count
-    (
-        accumulators[lane],
-        accumulators[count + lane],
-        accumulators[2 * count + lane],
-        accumulators[3 * count + lane],
-    ) = values
-
-
-@scalar
-def is_single(lanes: Lanes) -> bool:
-    """Whether the compute type is float32, whose totals need no compensation. It is a constant."""
-    return constant(lanes.maxima[0], (1.0, 0.0)) > 0
-
-
-@scalar
-def add_to_total(lanes: Lanes, place: int, term: float) -> None:
-    if is_single(lanes):
-        lanes.totals[place] += term
-        return
-    lanes.totals[place], lost = two_sum(lanes.totals[place], term)
-    lanes.totals[4 * lanes.count + place] += lost
-
-
-@scalar
-def _prefetch(streams: Any, line: int, start: int, count: int) -> None:
+def _prefetch(streams: Sequence[Stream], line: Value, start: Integer, count: Value) -> None:
     for corner, pitch, step in streams:
-        prefetch_range(corner + line * pitch + start * step, count * step)
+        prefetch(corner + line * pitch + start * step, count * step)
 
 
-@scalar
-def _plus(a: Accumulators, b: Accumulators) -> Accumulators:
-    add = add_in_any_order
-    return add(a[0], b[0]), add(a[1], b[1]), add(a[2], b[2]), add(a[3], b[3])
+class Sweeps(ABC):
+    def __init__(self, row_pass: RowPass, real: Format, lanes: Lanes) -> None:
+        self.row_pass, self.lanes = row_pass, lanes
+        self.width = vector_bytes() // real.dtype.itemsize
+        self.simd = Simd(self.width, min(PAD // self.width, 4))
+
+    @abstractmethod
+    def find_maxima(self, tile: Tile) -> None: ...
+
+    @abstractmethod
+    def add_terms(self, tile: Tile, ahead: Sequence[Stream]) -> None:
+        """This also prefetches some streams, because its exponentials hide the wait for them."""
+
+    @abstractmethod
+    def _entries(self, tile: Tile) -> Iterator[tuple[Value, Value, Value, Accumulators]]:
+        """(line, index in it, the row's maximum, the row's summary), in vectorised loops."""
+
+    def _terms(self, tile: Tile, line: Value, i: Value, row_max: Value) -> Accumulators:
+        exp_term = self.row_pass.exp_term(tile.x.at(line)[i], row_max)
+        if self.row_pass.finishes_exp:
+            tile.exps.at(line)[i] = exp_term
+        return self.row_pass.terms(exp_term, tile.grad.at(line)[i])
+
+    def summarise(self) -> None:
+        lanes = self.lanes
+        for lane in each(0, lanes.rows, simd=self.simd):
+            totals = (lanes.total(k * lanes.rows + lane) for k in range(self.row_pass.sums))
+            sums = tuple(total.to(lanes.maxima.kind) for total in totals)
+            for k, value in enumerate(self.row_pass.summarise(lanes.maxima[lane], sums)):
+                lanes.accumulators[k * lanes.rows + lane] = value
+
+    def finish(self, tile: Tile, *, has_exps: bool) -> None:
+        """`has_exps` says whether the exp terms are still there, or must be computed again."""
+        for line, i, row_max, summary in self._entries(tile):
+            entry: Value = (tile.exps if has_exps else tile.x).at(line)[i]
+            if self.row_pass.finishes_exp and not has_exps:
+                entry = self.row_pass.exp_term(entry, row_max)
+            tile.out.at(line)[i] = self.row_pass.finish(entry, tile.grad.at(line)[i], summary)
 
 
-@scalar
-def _max_along(i: int, row_max: float, x: Any) -> float:
-    return larger(row_max, x[i])
+class Along(Sweeps):
+    def _steps(self, start: Integer, count: Value) -> Iterator[Value]:
+        """Each step waits for the last one's sums, so four vectors are kept in flight.
 
+        What does not fill four goes a vector at a time, if a padded line can have such a rest.
+        """
+        bulk = count & -4 * self.width if 4 * self.width > PAD else count
+        for i in each(0, bulk, simd=Simd(self.width, 4)):
+            yield start + i
+        for i in each(bulk, count, simd=Simd(self.width)) if bulk is not count else ():
+            yield start + i
 
-@scalar
-def _max_across(i: int, state: int, extra: Any) -> int:
-    x, maxima = extra
-    maxima[i] = larger(maxima[i], x[i])
-    return state
+    def find_maxima(self, tile: Tile) -> None:
+        for row in each(0, tile.lines):
+            row_max = Local(self.lanes.maxima[row])
+            for i in self._steps(0, tile.width):
+                row_max.set(larger(row_max.get(), tile.x.at(row)[i]))
+            self.lanes.maxima[row] = row_max.get()
 
-
-@scalar
-def _close_run(place: int, state: int, lanes: Lanes) -> int:
-    add_to_total(lanes, place, float(lanes.accumulators[place]))
-    lanes.accumulators[place] = 0
-    return state
-
-
-def _namer(row_pass: RowPass, real: Format, manner: str) -> Callable[..., Callable[..., Any]]:
-    return lambda function: named_scalar(
-        f"{row_pass.name}_{real.name}_{manner}_{function.__name__}", function
-    )
-
-
-def along(row_pass: RowPass, real: Format) -> Sweeps:
-    named, fold = _namer(row_pass, real, "along"), _long_fold_for(real)
-    exp_term, terms, last, count = row_pass.exp_term, row_pass.terms, row_pass.finish, row_pass.sums
-    keeps_exp = row_pass.finishes_exp
-
-    @named
-    def find_maxima(tile: Tile, lanes: Lanes) -> None:
-        for row in range(tile.lines):
-            lanes.maxima[row] = fold(_max_along, tile.width, lanes.maxima[row], _at(tile, row, 0).x)
-
-    @named
-    def add_step(i: int, sums: Accumulators, extra: Any) -> Accumulators:
-        line, row_max = extra
-        share = exp_term(line.x[i], row_max)
-        if keeps_exp:
-            line.kept[i] = share
-        return _plus(sums, terms(share, line.grad[i]))
-
-    @named
-    def add_terms(tile: Tile, lanes: Lanes, ahead: Any) -> None:
-        for row in range(tile.lines):
+    def add_terms(self, tile: Tile, ahead: Sequence[Stream]) -> None:
+        lanes = self.lanes
+        for row in each(0, tile.lines):
             row_max = lanes.maxima[row]
-            zero = constant(row_max, 0.0)
-            for start in range(0, tile.width, _RUN_ALONG):
-                length = min(tile.width - start, _RUN_ALONG)
+            for start in each(0, tile.width, _RUN_ALONG):
+                length = minimum(tile.width - start, _RUN_ALONG)
                 _prefetch(ahead, row, start, length)
-                sums = fold(
-                    add_step, length, (zero, zero, zero, zero), (_at(tile, row, start), row_max)
-                )
-                for k in range(count):
-                    add_to_total(lanes, k * lanes.count + row, float(sums[k]))
+                sums = [Local(as_value(0, row_max.type)) for _ in range(self.row_pass.sums)]
+                for i in self._steps(start, length):
+                    for total, term in zip(sums, self._terms(tile, row, i, row_max), strict=True):
+                        total.set(add_in_any_order(total.get(), term))
+                for k, total in enumerate(sums):
+                    lanes.add(k * lanes.rows + row, total.get())
 
-    @named
-    def finish_step(i: int, summary: Accumulators, line: Line) -> Accumulators:
-        line.out[i] = last(line.kept[i] if keeps_exp else line.x[i], line.grad[i], summary)
-        return summary
-
-    @named
-    def finish(tile: Tile, lanes: Lanes) -> None:
-        for row in range(tile.lines):
-            fold(finish_step, tile.width, accumulators_at(lanes, row), _at(tile, row, 0))
-
-    @named
-    def afresh_step(i: int, summary: Accumulators, extra: Any) -> Accumulators:
-        line, row_max = extra
-        line.out[i] = last(exp_term(line.x[i], row_max), line.grad[i], summary)
-        return summary
-
-    @named
-    def finish_afresh(tile: Tile, lanes: Lanes) -> None:
-        for row in range(tile.lines):
-            fold(
-                afresh_step,
-                tile.width,
-                accumulators_at(lanes, row),
-                (_at(tile, row, 0), lanes.maxima[row]),
-            )
-
-    return Sweeps(find_maxima, add_terms, finish, finish_afresh)
+    def _entries(self, tile: Tile) -> Iterator[tuple[Value, Value, Value, Accumulators]]:
+        for row in each(0, tile.lines):
+            row_max, summary = self.lanes.maxima[row], self.lanes.summary(row)
+            for i in self._steps(0, tile.width):
+                yield row, i, row_max, summary
 
 
-def across(row_pass: RowPass, real: Format) -> Sweeps:
-    named, fold = _namer(row_pass, real, "across"), fold_for(real)
-    exp_term, terms, last, count = row_pass.exp_term, row_pass.terms, row_pass.finish, row_pass.sums
-    keeps_exp, fold_totals = row_pass.finishes_exp, folder(vector_bytes() // 8, 2)
+class Across(Sweeps):
+    def find_maxima(self, tile: Tile) -> None:
+        for line, i, row_max, _ in self._entries(tile):
+            self.lanes.maxima[i] = larger(row_max, tile.x.at(line)[i])
 
-    @named
-    def find_maxima(tile: Tile, lanes: Lanes) -> None:
-        for line in range(tile.lines):
-            fold(_max_across, tile.width, 0, (_at(tile, line, 0).x, lanes.maxima))
-
-    @named
-    def add_step(i: int, state: int, extra: Any) -> int:
-        line, lanes = extra
-        share = exp_term(line.x[i], lanes.maxima[i])
-        if keeps_exp:
-            line.kept[i] = share
-        added = terms(share, line.grad[i])
-        lanes.accumulators[i] += added[0]
-        lanes.accumulators[lanes.count + i] += added[1]
-        if count > 2:
-            lanes.accumulators[2 * lanes.count + i] += added[2]
-            lanes.accumulators[3 * lanes.count + i] += added[3]
-        return state
-
-    @named
-    def add_terms(tile: Tile, lanes: Lanes, ahead: Any) -> None:
-        for line in range(tile.lines):
+    def add_terms(self, tile: Tile, ahead: Sequence[Stream]) -> None:
+        lanes = self.lanes
+        for line in each(0, tile.lines):
             _prefetch(ahead, line, 0, tile.width)
-            fold(add_step, tile.width, 0, (_at(tile, line, 0), lanes))
-            if line == tile.lines - 1 or line % _RUN_ACROSS == _RUN_ACROSS - 1:
-                fold_totals(_close_run, whole(count * lanes.count), 0, lanes)
+            for i in each(0, tile.width, simd=self.simd):
+                for k, term in enumerate(self._terms(tile, line, i, lanes.maxima[i])):
+                    lanes.accumulators[k * lanes.rows + i] += term
+            with when((line == tile.lines - 1) | (line % _RUN_ACROSS == _RUN_ACROSS - 1)):
+                simd = Simd(vector_bytes() // 8, 2)
+                for place in each(0, self.row_pass.sums * lanes.rows, simd=simd):
+                    lanes.add(place, lanes.accumulators[place])
+                    lanes.accumulators[place] = 0
 
-    @named
-    def finish_step(i: int, state: int, extra: Any) -> int:
-        line, lanes = extra
-        entry = line.kept[i] if keeps_exp else line.x[i]
-        line.out[i] = last(entry, line.grad[i], accumulators_at(lanes, i))
-        return state
-
-    @named
-    def finish(tile: Tile, lanes: Lanes) -> None:
-        for line in range(tile.lines):
-            fold(finish_step, tile.width, 0, (_at(tile, line, 0), lanes))
-
-    @named
-    def afresh_step(i: int, state: int, extra: Any) -> int:
-        line, lanes = extra
-        line.out[i] = last(
-            exp_term(line.x[i], lanes.maxima[i]), line.grad[i], accumulators_at(lanes, i)
-        )
-        return state
-
-    @named
-    def finish_afresh(tile: Tile, lanes: Lanes) -> None:
-        for line in range(tile.lines):
-            fold(afresh_step, tile.width, 0, (_at(tile, line, 0), lanes))
-
-    return Sweeps(find_maxima, add_terms, finish, finish_afresh)
+    def _entries(self, tile: Tile) -> Iterator[tuple[Value, Value, Value, Accumulators]]:
+        for line in each(0, tile.lines):
+            for i in each(0, tile.width, simd=self.simd):
+                yield line, i, self.lanes.maxima[i], self.lanes.summary(i)

@@ -1,0 +1,74 @@
+"""What the rules of numbact's own operations share."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
+
+from numbact.autograd.rules import frozen, widened
+from numbact.autograd.trace import Rule, Traced, apply, current, implements, plain
+from numbact.autograd.types import Gradients, Operand, Value
+from numbact.core import operation as operations
+from numbact.core.call import Call
+from numbact.core.operands import as_array
+from numbact.core.operation import Operation, Role
+from numbact.core.parameters import are_plain
+from numbact.dispatch import execute, operand, run
+from numbact.dispatch.hooks import hook_of
+
+Kind = TypeVar("Kind", bound=Operation)
+Results = Value | tuple[Value, ...]
+# It gets the operands as arrays, plain numbers or None, and at least one of them is watched.
+CallRule = Callable[[Kind, Sequence[Operand | None], Call], Results]
+
+
+def rule_for(kind: type[Kind]) -> Callable[[CallRule[Kind]], CallRule[Kind]]:
+    def register(rule: CallRule[Kind]) -> CallRule[Kind]:
+        @implements(kind)
+        def record(call: Call) -> Results:
+            operation = call.operation
+            assert isinstance(operation, kind)
+            call = Call(operation, _released(call.operands), call.options, _released(call.outs))
+            if not any(isinstance(each, Traced) for each in call.operands + call.outs):
+                results: Results = execute(call)
+                return results
+            if call.has_out:
+                raise TypeError(f"the tape cannot differentiate {operation.name} with out=")
+            # As arrays, lists are read now, and the tape can tell whether anything else changes.
+            operands = [*map(_as_operand, operation.operands, call.operands)]
+            return rule(operation, operands, call._replace(operands=tuple(operands)))
+
+        return rule
+
+    return register
+
+
+def _released(values: tuple[object, ...]) -> tuple[object, ...]:
+    """Without the wrappers of finished tapes and of containers."""
+    return tuple(
+        as_array("an operand beside a watched value", value)
+        if not isinstance(value, Traced) and hook_of(value)
+        else current(value)
+        for value in values
+    )
+
+
+def _as_operand(own: operations.Operand, value: object) -> Operand | None:
+    if own.is_left_out(value) or (own.parameter and value is not None and are_plain([value])):
+        return cast("float | None", value)
+    array: Value = operand(own.name, value)
+    return frozen(array) if own.role is Role.MASK and not isinstance(array, Traced) else array
+
+
+def run_plain(call: Call) -> tuple[Value, ...]:
+    """The kernel's results, as no tape sees them."""
+    results = run(call.operation, *map(plain, call.operands), *call.options, *call.outs)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def with_backward(backward: Operation, x: Value, call: Call) -> Value:
+    """Record a forward of x, whose gradient `backward` gives from the same other arguments."""
+    (result,), rest = run_plain(call), call.arguments[1:]
+
+    def pullback(g: Value, y: Value, operands: Sequence[Value], _: Sequence[int]) -> Gradients:
+        return [run(backward, g, widened(operands[0]), *rest)]
+
+    return apply(lambda _: result, Rule(pullback), x)

@@ -1,0 +1,23 @@
+"""What the processor that Numba compiles for can do."""
+
+from functools import cache
+
+from numbact.codegen import internals
+from numbact.codegen.compilation import compiling
+
+
+@cache
+def description() -> tuple[str, str, str] | None:
+    """LLVM's (triple, processor, features), or None where Numba no longer tells."""
+    with compiling():  # the first use starts LLVM
+        return internals.describe_processor()
+
+
+def has_features(*wanted: str) -> bool:
+    features = (description() or ("", "", ""))[2].split(",")
+    return all(f"+{feature}" in features for feature in wanted)
+
+
+@cache
+def vector_bytes() -> int:
+    return 64 if has_features("avx512f", "avx512bw") else 32 if has_features("avx") else 16

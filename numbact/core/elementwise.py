@@ -1,0 +1,148 @@
+"""The Maps of an activation and of a gate: their arithmetic, and their derivatives for the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from numbact.codegen.symbolic import Condition, Value, is_device_code, select
+from numbact.core.dtypes import Array
+from numbact.core.maps import Map, Point, Pullback
+from numbact.core.operation import GRAD, Operand, Role, X
+from numbact.maths.primitives import ZERO, mul
+
+if TYPE_CHECKING:
+    from numbact.core.definition import Activation, Gate
+
+# (point, the gradient of a result) -> the gradient of one operand.
+Rule = Callable[[Point, Array], Array]
+
+_PAIR = Operand("a", Role.DATA), Operand("b", Role.DATA)
+
+
+def _chain(grad: Value, slope: Value, is_flat: Condition, x: Value) -> Value:
+    """The chain rule. What happens on a flat piece and at NaN is decided here alone."""
+    # The sum is a second use of grad. With only one, AVX-512 loads it under the mask of `is_flat`,
+    # which halves the speed of a loop over memory.
+    nan = x if is_device_code() else x + grad
+    return select(x != x, nan, select(is_flat, ZERO, mul(grad, slope)))
+
+
+def _through(activation: Activation, grad: Value, x: Value, *parameters: Value) -> Value:
+    is_flat = activation.flat(x, *parameters) if activation.flat else False
+    return _chain(grad, activation.slope(x, *parameters), is_flat, x)
+
+
+def _each(*rules: Rule | None) -> Pullback:
+    """From a rule for each operand."""
+    return lambda at, g, positions: [rule and rule(at, g) for rule in (rules[n] for n in positions)]
+
+
+def _operands(activation: Activation) -> tuple[Operand, ...]:
+    return X, *(Operand(each.name, Role.PARAMETER, each) for each in activation.parameters)
+
+
+def activation_forward(activation: Activation) -> Map:
+    operands = _operands(activation)
+
+    def by_parameter(rule: Callable[..., Array] | None) -> Rule | None:
+        return rule and (lambda at, g: rule(g, *(at[n] for n in range(len(operands)))))
+
+    pullback = _each(
+        lambda at, g: at.run(activation.backward_map.unsummed, g, at[0])[0],
+        *(by_parameter(each.gradient) for each in activation.parameters),
+    )
+    return Map(
+        activation.name,
+        activation.label,
+        operands,
+        lambda *values: [activation.value(*values)],
+        origin=(activation, "forward_map"),
+        cost=activation.cost,
+        pullbacks=(pullback,),
+    )
+
+
+def activation_backward(activation: Activation) -> Map:
+    operands, name = (GRAD, *_operands(activation)), activation.name
+
+    def rest(at: Point) -> list[Array]:
+        return [at[n] for n in range(1, len(operands))]
+
+    def times_grad(rule: Callable[..., Array] | None) -> Rule | None:
+        return rule and (lambda at, g: rule(g * at[0], *rest(at)))
+
+    pullbacks = [
+        _each(
+            lambda at, g: at.run(activation.backward_map.unsummed, g, at[1])[0],
+            times_grad(activation.second),
+            *(times_grad(each.slope_gradient) for each in activation.parameters),
+        )
+    ]
+    terms = []
+    if partial := activation.partial:
+        (parameter,) = activation.parameters
+        gradient = parameter.gradient
+        assert gradient is not None
+
+        def term(grad: Value, x: Value) -> Sequence[Value]:
+            return [_chain(grad, partial.slope(x), partial.flat(x), x)]
+
+        terms.append(Map(name, f"{activation.label}_{parameter.name}", (GRAD, X), term))
+        by_x = times_grad(parameter.slope_gradient)
+        pullbacks.append(_each(lambda at, g: gradient(g, *rest(at)), by_x, None))
+    return Map(
+        name,
+        f"{activation.label}_backward",
+        operands,
+        lambda *values: [_through(activation, *values)],
+        origin=(activation, "backward_map"),
+        cost=activation.cost,
+        summed=(2,) if partial else (),
+        terms=tuple(terms),
+        pullbacks=tuple(pullbacks),
+    )
+
+
+def gate_forward(gate: Gate) -> Map:
+    def pullback(at: Point, g: Array, positions: Sequence[int]) -> Sequence[Array]:
+        both = at.run(gate.backward_map, g, at[0], at[1])
+        return [both[position] for position in positions]
+
+    return Map(
+        gate.name,
+        gate.label,
+        _PAIR,
+        lambda a, b: [mul(gate.activation.value(a), b)],
+        origin=(gate, "forward_map"),
+        cost=gate.activation.cost,
+        pullbacks=(pullback,),
+    )
+
+
+def gate_backward(gate: Gate) -> Map:
+    activation, second = gate.activation, gate.activation.second
+
+    def times_slope(at: Point, g: Array) -> Array:
+        return at.run(activation.backward_map, g, at[1])[0]
+
+    of_da = _each(
+        lambda at, g: times_slope(at, g) * at[2],
+        second and (lambda at, g: second(g * (at[0] * at[2]), at[1])),
+        lambda at, g: times_slope(at, g) * at[0],
+    )
+    of_db = _each(
+        lambda at, g: g * at.run(activation.forward_map, at[1])[0],
+        lambda at, g: times_slope(at, g * at[0]),
+        None,
+    )
+    return Map(
+        gate.name,
+        f"{gate.label}_backward",
+        (GRAD, *_PAIR),
+        lambda grad, a, b: [_through(activation, mul(grad, b), a), mul(grad, activation.value(a))],
+        origin=(gate, "backward_map"),
+        outs=2,
+        cost=activation.cost,
+        pullbacks=(of_da, of_db),
+    )

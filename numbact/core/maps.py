@@ -1,0 +1,162 @@
+"""Elementwise operations, and the two ways in which one can take an axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
+
+from numbact.codegen.symbolic import Value, as_value, select
+from numbact.core.dtypes import Array, Format, Shape
+from numbact.core.operands import along_axis, checked_axis, checked_integer
+from numbact.core.operation import GRAD, Change, Operation, Options, X
+from numbact.core.parameters import requirements
+from numbact.core.views import Input, View
+
+if TYPE_CHECKING:
+    from numbact.core.target import Target
+
+
+class Cost(IntEnum):
+    """The work in one element, which decides when threads and 16-bit tables pay."""
+
+    SLIGHT = 0  # memory is the limit
+    EXPONENTIAL = 1  # one of those and a division, or the like
+    HEAVY = 2
+
+
+class Point(Protocol):
+    """The operands at which the tape differentiates a Map."""
+
+    def __getitem__(self, position: int) -> Array:
+        """An operand in the compute type, as a kernel sees it, so that rules agree at a kink."""
+
+    def run(self, operation: Map, *arrays: Array) -> tuple[Array, ...]:
+        """The results of a Map that takes these arrays, and then the same parameters."""
+
+
+# (point, the gradient of one result, positions) -> the gradient of the operand at each position.
+# It is array code that the tape can follow, which gives the higher orders. None stands for 0.
+Pullback = Callable[[Point, Array, Sequence[int]], Sequence[Array | None]]
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Operation):
+    """N operands to M results, element by element."""
+
+    # Scalar code to be traced: from a number for each operand, to one for each of `outs`.
+    compute: Callable[..., Sequence[Value]]
+    _: KW_ONLY
+    cost: Cost = Cost.SLIGHT
+    # For each of `summed`, the Map that gives the terms. It takes some of this one's operands.
+    terms: tuple[Map, ...] = ()
+    pullbacks: tuple[Pullback, ...] = ()  # for each result
+
+    @property
+    def is_elementwise(self) -> bool:
+        return not self.summed
+
+    @cached_property
+    def unsummed(self) -> Map:
+        """The same without the summed results."""
+        return replace(self, summed=(), terms=(), origin=(self, "unsummed"))
+
+    def apply(self, values: Sequence[Value]) -> list[Value]:
+        """`compute`, as every kernel runs it, on values of one type."""
+        # Adding 0 turns a parameter's -0.0 into 0.0, so that equal parameters give equal bits.
+        pairs = zip(self.operands, values, strict=True)
+        results = self.compute(*(value + 0 if each.parameter else value for each, value in pairs))
+        return [as_value(result, values[0].type) for result in results]
+
+    def apply_or_nan(self, values: Sequence[Value], to_check: Sequence[bool]) -> list[Value]:
+        """For code that cannot raise: NaN where one of the marked parameters breaks its rule."""
+        lenient = [parameter.with_none_as_number() for parameter in self.parameters]
+        results = self.apply(values)
+        for is_met, _ in requirements(lenient, values[len(values) - len(lenient) :], to_check):
+            results = [select(is_met, result, math.nan) for result in results]
+        return results
+
+    def launch(
+        self,
+        target: Target,
+        fmt: Format,
+        inputs: Sequence[Input | None],
+        results: Sequence[View],
+        options: Options,
+    ) -> None:
+        given = {e: v for e, v in zip(self.operands, inputs, strict=True) if v is not None}
+        # The sums come first, because a result may overwrite an operand.
+        for position, terms, out in zip(self.summed, self.terms, results[self.outs :], strict=True):
+            total = out.reshape(getattr(inputs[position], "shape", ()))
+            target.sum(terms, fmt, [given[each] for each in terms.operands], total)
+        target.map(self, fmt, [*given.values()], results[: self.outs])
+
+
+@dataclass(frozen=True, eq=False)
+class Aligned(Operation):
+    """A Map whose last operand, if it is a vector, runs along an axis of x."""
+
+    map: Map
+
+    @classmethod
+    def around(cls, inner: Map, origin: tuple[object, str]) -> Aligned:
+        names, summed = (inner.name, inner.label), inner.summed
+        return cls(*names, inner.operands, inner, origin=origin, options=("axis",), summed=summed)
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.map.is_elementwise
+
+    def arranged(self, operands: list[View | None], options: Options) -> list[View | None]:
+        x, weight, axis = operands[self.lead], operands[-1], checked_integer("axis", options[0])
+        assert x is not None
+        assert weight is not None
+        return [*operands[:-1], along_axis(weight, x, axis)]
+
+    def launch(
+        self,
+        target: Target,
+        fmt: Format,
+        inputs: Sequence[Input | None],
+        results: Sequence[View],
+        options: Options,
+    ) -> None:
+        self.map.launch(target, fmt, inputs, results, ())
+
+
+@dataclass(frozen=True, eq=False)
+class Halved(Operation):
+    """A Map of (a, b), where b is the first half of x along an axis, and a the second.
+
+    The backward's two results are the halves of one array in the same way.
+    """
+
+    map: Map
+
+    @classmethod
+    def around(cls, inner: Map, origin: tuple[object, str]) -> Halved:
+        operands = (GRAD, X) if inner.is_backward else (X,)
+        return cls(inner.name, inner.label, operands, inner, origin=origin, options=("axis",))
+
+    def change(self, shape: Shape, options: Options) -> Change:
+        (axis,), position = options, checked_axis(options[0], len(shape))
+        if shape[position] % 2:
+            raise ValueError(f"x must have an even length along axis {axis}; got shape {shape}")
+        return Change(halved=(position,))
+
+    def launch(
+        self,
+        target: Target,
+        fmt: Format,
+        inputs: Sequence[Input | None],
+        results: Sequence[View],
+        options: Options,
+    ) -> None:
+        *grad, x = inputs
+        assert isinstance(x, View)
+        (axis,) = self.change(x.shape, options).halved
+        outs = results[0].halves(axis)[::-1] if grad else results
+        self.map.launch(target, fmt, [*grad, *x.halves(axis)[::-1]], outs, ())

@@ -1,0 +1,143 @@
+"""What every kind of operation says of its operands and results.
+
+The checks, the containers, the tape and `@njit` go by this description, and test no names.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from numbact.core.dtypes import Array, DType, Format, Shape
+from numbact.core.operands import as_array, real_array
+from numbact.core.parameters import Parameter
+from numbact.core.views import Input, View
+
+if TYPE_CHECKING:
+    from numbact.core.target import Target
+
+Options = tuple[object, ...]  # as the caller gave them, so not yet checked
+
+
+class Role(Enum):
+    DATA = auto()  # all have one shape and dtype; the first is called x here, whatever its name
+    GRAD = auto()  # broadcasts to the forward's result
+    PARAMETER = auto()  # broadcasts to x, and meets a rule
+    MASK = auto()  # booleans that broadcast to x, or None
+
+
+class Operand(NamedTuple):
+    name: str
+    role: Role
+    parameter: Parameter | None = None
+
+    def is_left_out(self, value: object) -> bool:
+        """Whether `value` is None, and that is allowed here."""
+        has_default = self.parameter is not None and self.parameter.if_none is not None
+        return value is None and (has_default or self.role is Role.MASK)
+
+    def on_host(self, value: object) -> Array | None:
+        """`value` as a plain array, or None if it is left out."""
+        if self.is_left_out(value):
+            return None
+        return (as_array if self.role is Role.MASK else real_array)(self.name, value)
+
+    def read_as(self, fmt: Format, dtype: DType) -> Format:
+        """The format in which a kernel takes an array of `dtype`, beside an x of `fmt`."""
+        is_kept = self.role is Role.DATA or (self.role is Role.GRAD and dtype == fmt.dtype)
+        return fmt if is_kept else fmt.computing
+
+
+X, GRAD = Operand("x", Role.DATA), Operand("grad", Role.GRAD)
+
+
+class Change(NamedTuple):
+    """From x's axes to those of the forward's result."""
+
+    reduced: Shape = ()  # axes that are left with one element
+    dropped: Shape = ()  # those of them that are gone
+    halved: Shape = ()  # axes of which the first half is left
+
+    def of(self, shape: Shape) -> Shape:
+        return tuple(
+            1 if axis in self.reduced else length // 2 if axis in self.halved else length
+            for axis, length in enumerate(shape)
+            if axis not in self.dropped
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A public function's forward or backward. Its arguments are (*operands, *options, *outs)."""
+
+    name: str  # of the public forward, for messages
+    label: str  # unique, and fit to be part of a symbol
+    operands: tuple[Operand, ...]
+    _: KW_ONLY
+    # An object and its attribute that give this operation. Plans and kernels are found by identity,
+    # so another process must unpickle its own.
+    origin: tuple[object, str] | None = None
+    options: tuple[str, ...] = ()
+    # The results that `out` can receive. A backward's have x's shape.
+    outs: int = 1
+    # Further results: the gradients of the operands at these positions, summed to their shapes.
+    summed: tuple[int, ...] = ()
+    empty_result: float = 0.0  # of a sum over no elements
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return getattr, self.origin
+
+    def positions(self, *roles: Role) -> list[int]:
+        return [position for position, each in enumerate(self.operands) if each.role in roles]
+
+    @cached_property
+    def lead(self) -> int:
+        """The position of x."""
+        return self.positions(Role.DATA)[0]
+
+    @cached_property
+    def is_backward(self) -> bool:
+        return bool(self.positions(Role.GRAD))
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """They are the last operands."""
+        return tuple(each.parameter for each in self.operands if each.parameter)
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether arrays of one shape give results of that shape, element by element."""
+        return False
+
+    @cached_property
+    def argument_kinds(self) -> bytes:
+        """A letter for each argument, for compiled code to read; then E if it is elementwise."""
+        operands = ["p" if each.parameter else "a" for each in self.operands]
+        letters = *operands, "k" * len(self.options), "o" * self.outs, "E" * self.is_elementwise
+        return "".join(letters).encode()
+
+    @property
+    def out_names(self) -> list[str]:
+        return ["out"] if self.outs == 1 else [f"out[{number}]" for number in range(self.outs)]
+
+    def change(self, shape: Shape, options: Options) -> Change:
+        """Given x's shape. This checks the options."""
+        return Change()
+
+    def arranged(self, operands: list[View | None], options: Options) -> list[View | None]:
+        """The operands, shaped so that broadcasting puts each where it belongs."""
+        return operands
+
+    def launch(
+        self,
+        target: Target,
+        fmt: Format,
+        inputs: Sequence[Input | None],
+        results: Sequence[View],
+        options: Options,
+    ) -> None:
+        """Give the target the work of a call whose arguments have been checked."""
+        raise NotImplementedError

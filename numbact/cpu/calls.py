@@ -1,0 +1,80 @@
+"""A call on the host that the fast path has declined: convert its arguments, or make its plan."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from numbact.core.call import Call
+from numbact.core.dtypes import Array
+from numbact.core.lowering import lower
+from numbact.core.operands import refuse_masked
+from numbact.core.operation import Operand, Role
+from numbact.core.views import View
+from numbact.cpu import plans
+from numbact.cpu.plan_keys import LARGEST_INTEGER
+from numbact.cpu.target import HostTarget
+
+
+def execute(call: Call) -> object:
+    operation = call.operation
+    operands = tuple(map(_operand, operation.operands, call.operands))
+    outs = tuple(map(_out, operation.out_names, call.outs))
+    plain = Call(operation, operands, tuple(map(_option, call.options)), outs)
+    result = plans.replay(operation, operation.argument_kinds, plain.arguments)
+    result = _plan_and_run(plain) if result is None else result
+    if not call.has_out:
+        return result
+    # An out may be of a subclass, and the caller gets that object back.
+    results = [*result] if isinstance(result, tuple) else [result]
+    for number, out in enumerate(call.outs):
+        results[number] = results[number] if out is None else out
+    return tuple(results) if isinstance(result, tuple) else results[0]
+
+
+def _operand(operand: Operand, value: object) -> Array | None:
+    array = operand.on_host(value)
+    if type(value) is int and abs(value) <= LARGEST_INTEGER and operand.role is not Role.MASK:
+        return np.asarray(value, np.float64)  # as the fast path reads it
+    # A plan is kept under the value that it was made for, which another thread must not change.
+    return array.copy() if operand.parameter and array is not None and array.size == 1 else array
+
+
+def _out(name: str, out: object) -> Array | None:
+    if out is None:
+        return None
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"{name} must be a NumPy array or None; got {type(out).__name__}")
+    refuse_masked(name, out)
+    return np.asarray(out)
+
+
+def _option(option: object) -> object:
+    if isinstance(option, tuple):
+        return tuple(map(_option, option))
+    if isinstance(option, bool | np.bool_):
+        return bool(option)
+    return int(option) if isinstance(option, int | np.integer) else option
+
+
+def _plan_and_run(call: Call) -> object:
+    operation, views = call.operation, list(call.arguments)
+    for slot, (kind, array) in enumerate(zip(operation.argument_kinds, views, strict=False)):
+        if isinstance(array, np.ndarray) and kind != ord("k"):
+            views[slot] = View.of(array, slot, is_constant=kind == ord("p") and array.size == 1)
+    target = HostTarget(views)
+    results = lower(Call.of(operation, views), target)
+    if isinstance(x := views[operation.lead], View) and not x.size:
+        return _without_elements(results, operation.empty_result)
+    if (result := plans.run_new(operation, call.arguments, target.plan(results))) is None:
+        raise ValueError(f"an argument of {operation.name} changed while it was being checked")
+    return result
+
+
+def _without_elements(results: Sequence[View], value: float) -> object:
+    """x is empty, so only a sum can have elements. This compiles nothing."""
+    returned = []
+    for view in results:
+        array = np.empty(view.shape, view.dtype) if view.host_array is None else view.host_array
+        array[...] = value
+        returned.append(array[()] if view.host_array is None and not view.ndim else array)
+    return returned[0] if len(returned) == 1 else tuple(returned)

@@ -1,0 +1,156 @@
+"""The strided iterator: it runs a loop for contiguous data on any strides and dtypes.
+
+It goes a chunk at a time. An operand that is contiguous along a chunk, and of the loop's dtype, is
+used where it lies. Any other is copied through a buffer on the stack, and cast on the way.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Generic, NamedTuple
+
+from numbact.codegen.compiler import c_function
+from numbact.codegen.control import Local, as_long_as, each, when
+from numbact.codegen.memory import Pointer, call_address, offset_of, on_stack, size_of
+from numbact.codegen.symbolic import I8, I64, Value, minimum, type_of
+from numbact.core.dtypes import DType, Format, Shape
+from numbact.core.layout import Axis, merged_axes
+from numbact.core.views import View
+from numbact.cpu.casts import cast, visit_run
+from numbact.cpu.loop import OK, Arena, Loop, Word, compile_loop
+
+_BUFFER_BYTES = 4096
+# A contiguous run is worth a call of the loop to itself if it is long, or leaves no scalar tail.
+_LONG_RUN, _WHOLE_VECTORS = 128, 64
+_ENDLESS = 1 << 62
+
+
+class _Iteration(NamedTuple, Generic[Word]):
+    """The iterator's constants, which a `_Stream` for each operand follows."""
+
+    loop: Word
+    constants: Word
+    chunk: Word  # the elements that every buffer can hold
+    outs: Word
+    operands: Word
+
+
+class _Stream(NamedTuple, Generic[Word]):
+    transfer: Word  # the function that fills or empties its buffer; 0 if it is used where it lies
+    rank: Word  # at least 2
+    axes: Word  # the address of a length and a stride for each, innermost first
+
+
+def iterated(
+    arena: Arena,
+    loop: Loop,
+    operands: Sequence[tuple[View, Format]],
+    outs: int,
+    shape: Shape,
+    order: Sequence[int],
+) -> Loop:
+    """`loop` for the elements of `shape`, with its axes in `order`, outermost first.
+
+    Each operand comes with the format in which the loop takes it. The length of the outermost
+    axis is left open, so one plan serves a flat call of any size.
+    """
+    streams, chunk, is_needed = list[int](), _ENDLESS, False
+    for number, (view, fmt) in enumerate(operands):
+        size = view.dtype.itemsize
+        axes = merged_axes(shape, [view.strides_in(len(shape))], order) or [Axis(1, (size,))]
+        is_direct = view.dtype == fmt.dtype and axes[0].strides == (size,)
+        is_direct &= (
+            len(axes) == 1 or axes[0].length >= _LONG_RUN or axes[0].length == _WHOLE_VECTORS
+        )
+        is_needed |= len(axes) > 1 or not is_direct
+        chunk = chunk if is_direct else min(chunk, _BUFFER_BYTES // fmt.dtype.itemsize)
+        axes[-1] = axes[-1]._replace(length=_ENDLESS)
+        axes += [Axis(1, (0,))] * (2 - len(axes))
+        transfer = 0 if is_direct else _transfer(view.dtype, fmt, number < outs)
+        table = arena.words(word for length, (step,) in axes for word in (length, step))
+        streams += _Stream(transfer, len(axes), table)
+    if not is_needed:
+        return loop
+    return Loop(
+        _iterator(), arena.words([*_Iteration(*loop, chunk, outs, len(operands)), *streams])
+    )
+
+
+@cache
+def _transfer(dtype: DType, fmt: Format, is_out: bool) -> int:
+    """Copies `count` elements, from number `start`, between an operand and its buffer."""
+
+    def transfer(room: Value, base: Value, stream_at: Value, start: Value, count: Value) -> int:
+        stream: _Stream[Value] = Pointer(stream_at).read(_Stream)
+        axes = Pointer(stream.axes)
+        length, step, rows, pitch = (axes[word] for word in range(4))
+        done, row, column = Local(0), Local(start // length), Local(start % length)
+        rows_left, address = Local(0), Local(0)
+        for _ in as_long_as(lambda: done.get() < count):
+            # Divisions are slow, so the second axis is followed by addition.
+            with when(rows_left.get() == 0):
+                address.set(base + offset_of(axes + 2, stream.rank - 1, row.get()))
+                rows_left.set(rows - row.get() % rows)
+            run = minimum(length - column.get(), count - done.get())
+            buffer = Pointer(room, type_of(fmt.storage)) + done.get()
+
+            def copy(i: Value, element: Pointer, buffer: Pointer = buffer) -> None:
+                if is_out:
+                    element[0] = buffer[i]
+                else:
+                    buffer[i] = cast(element[0], dtype, fmt)
+
+            visit_run(address.get() + column.get() * step, step, run, dtype, copy)
+            done.add(run)
+            row.add(1)
+            column.set(0)
+            address.add(pitch)
+            rows_left.add(-1)
+        return OK
+
+    return c_function("scatter" if is_out else "gather", transfer)
+
+
+def _iterate(start: Value, stop: Value, pointers: Pointer, constants: Pointer) -> Value:
+    own: _Iteration[Value] = constants.read(_Iteration)
+    places, rows = on_stack(own.operands), on_stack(own.operands)
+    buffers = on_stack(own.operands * _BUFFER_BYTES, I8)
+    position, count, status = Local(start), Local(0), Local(OK)
+
+    def stream_at(number: Value) -> Pointer:
+        return constants + size_of(_Iteration) + number * size_of(_Stream)
+
+    def transfer(first: Value | int, end: Value) -> None:
+        for n in each(first, end):
+            stream: _Stream[Value] = stream_at(n).read(_Stream)
+            with when(stream.transfer != 0):
+                arguments = places[n], pointers[n], stream_at(n), position.get(), count.get()
+                call_address(stream.transfer, *arguments)
+
+    for n in each(0, own.operands):
+        places[n] = (buffers + n * _BUFFER_BYTES).address
+        rows[n] = start // Pointer(stream_at(n).read(_Stream).axes)[0]
+    for _ in as_long_as(lambda: position.get() < stop):
+        count.set(minimum(stop - position.get(), own.chunk))
+        for n in each(0, own.operands):
+            stream: _Stream[Value] = stream_at(n).read(_Stream)
+            with when(stream.transfer == 0):
+                # No chunk passes the end of such a row, so rows are counted without a division.
+                axes = Pointer(stream.axes)
+                rows[n] += (position.get() == (rows[n] + 1) * axes[0]).to(I64)
+                column = position.get() - rows[n] * axes[0]
+                count.set(minimum(count.get(), axes[0] - column))
+                row = pointers[n] + offset_of(axes + 2, stream.rank - 1, rows[n])
+                places[n] = row + column * axes[1]
+        is_buffered = own.chunk != _ENDLESS
+        with when(is_buffered):
+            transfer(own.outs, own.operands)
+        status.set(status.get() | call_address(own.loop, 0, count.get(), places, own.constants))
+        with when(is_buffered):
+            transfer(0, own.outs)
+        position.add(count.get())
+    return status.get()
+
+
+@cache
+def _iterator() -> int:
+    return compile_loop("iterate", _iterate)

@@ -1,0 +1,151 @@
+"""The kernels of a Map, and the choice among them. They take addresses, and never an array."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import product
+
+from numbact.codegen.control import block, when
+from numbact.codegen.symbolic import Value
+from numbact.core.dtypes import Format, format_for
+from numbact.core.layout import Axis, by_stride, merged_axes
+from numbact.core.maps import Map
+from numbact.core.views import Input, View
+from numbact.cuda.access import (
+    VECTOR_BYTES,
+    Accesses,
+    accesses_of,
+    load_all,
+    load_lanes,
+    store,
+    store_lanes,
+)
+from numbact.cuda.compiler import Capability, KernelSpec, traced_kernel
+from numbact.cuda.indexing import RANK, axes_words, element_addresses, packed_axes, thread_number
+from numbact.cuda.launches import Launch, arrays_among
+
+Values = Sequence[Value]
+
+
+class Kernels:
+    """Those of one Map, for operands that are reached in one way: the results, then the inputs."""
+
+    def __init__(self, operation: Map, accesses: Accesses) -> None:
+        self._operation, self._inputs = operation, accesses[operation.outs :]
+        self._arrays = [access for access in accesses if access]
+        self._fmt = format_for(self._arrays[0].dtype)
+        self._lanes = VECTOR_BYTES // self._fmt.dtype.itemsize
+        count = len(self._arrays)
+
+        def kernel(manner: str, body: Callable[..., None], *words: int) -> KernelSpec:
+            name = f"{operation.label}_{self._fmt.name}_{manner}"
+            return traced_kernel(name, body, (*words, count), accesses.count(None), self._fmt)
+
+        # The first threads take 16 bytes of the result each, and the others one element.
+        self.dense = kernel("dense", self._dense, 2)
+        # These two follow any strides: 16 bytes of the result to a thread, or one element.
+        self.vectors = kernel("vectors", self._vectors, 1, axes_words(count))
+        self.strided = kernel("strided", self._strided, 1, axes_words(count))
+
+    def _results(self, values: Values) -> list[Value]:
+        """NaN where an array parameter breaks its rule: the host cannot look without waiting."""
+        parameters = self._inputs[len(values) - len(self._operation.parameters) :]
+        return self._operation.apply_or_nan(values, [*map(bool, parameters)])
+
+    def _element(self, addresses: Values, numbers: Values) -> None:
+        values = load_all(addresses[self._operation.outs :], numbers, self._inputs, self._fmt)
+        for place, access, result in zip(
+            addresses, self._arrays, self._results(values), strict=False
+        ):
+            store(place, access, result)
+
+    def _vector(self, capability: Capability, addresses: Values, numbers: Values) -> None:
+        places, fixed, lanes = iter(addresses[self._operation.outs :]), iter(numbers), self._lanes
+        inputs = [
+            load_lanes(next(places), format_for(own.dtype), lanes) if own else [next(fixed)] * lanes
+            for own in self._inputs
+        ]
+        results = zip(*map(self._results, zip(*inputs, strict=True)), strict=True)
+        for place, values in zip(addresses, results, strict=False):
+            store_lanes(place, self._fmt, values, in_pairs=capability >= (8, 0))
+
+    def _dense(
+        self, capability: Capability, sizes: Values, starts: Values, numbers: Values
+    ) -> None:
+        def addresses(index: Value) -> list[Value]:
+            return [
+                at + index * own.dtype.itemsize
+                for at, own in zip(starts, self._arrays, strict=True)
+            ]
+
+        (count, vectors), thread = sizes, thread_number()
+        with block() as leave_if:
+            with when(thread < vectors):
+                self._vector(capability, addresses(thread * self._lanes), numbers)
+                leave_if(True)
+            index = thread + vectors * (self._lanes - 1)
+            leave_if(index >= count)
+            self._element(addresses(index), numbers)
+
+    def _vectors(
+        self, capability: Capability, count: Values, axes: Values, starts: Values, numbers: Values
+    ) -> None:
+        with when((thread := thread_number()) < count[0]):
+            self._vector(capability, element_addresses(thread, axes, starts), numbers)
+
+    def _strided(
+        self, _: Capability, count: Values, axes: Values, starts: Values, numbers: Values
+    ) -> None:
+        with when((thread := thread_number()) < count[0]):
+            self._element(element_addresses(thread, axes, starts), numbers)
+
+
+kernels_of = cache(Kernels)
+
+
+def launches(
+    operation: Map, fmt: Format, inputs: Sequence[Input], outs: Sequence[View]
+) -> Iterator[Launch]:
+    operands, shape = [*outs, *inputs], outs[0].shape
+    kernels, views = kernels_of(operation, accesses_of(operands)), arrays_among(operands)
+    strides = [view.strides_in(len(shape)) for view in views]
+    # Neighbouring threads write neighbouring elements.
+    axes = merged_axes(shape, strides, by_stride(range(len(shape)), strides[0]))
+    sizes = tuple(view.dtype.itemsize for view in views)
+    (length, steps), *outer = axes or [Axis(1, sizes)]
+    is_contiguous = steps == sizes and all(
+        not isinstance(each, View) or each.dtype == operand.read_as(fmt, each.dtype).dtype
+        for operand, each in zip(operation.operands, inputs, strict=True)
+    )
+    spacing = math.gcd(*(v.address for v in views), *(s for axis in outer for s in axis.strides))
+    lanes = VECTOR_BYTES // fmt.dtype.itemsize
+    vectors = length // lanes if is_contiguous and spacing % VECTOR_BYTES == 0 else 0
+    if is_contiguous and not outer:
+        yield Launch(kernels.dense, length - vectors * (lanes - 1), (length, vectors), operands)
+        return
+    whole = Axis(vectors, tuple(lanes * step for step in steps))
+    yield from _over(kernels.vectors, [whole, *outer], operands)
+    done = vectors * lanes
+    rest = _moved(operands, [done * step for step in steps])
+    yield from _over(kernels.strided, [Axis(length - done, steps), *outer], rest)
+
+
+def _over(spec: KernelSpec, axes: Sequence[Axis], operands: Sequence[Input]) -> Iterator[Launch]:
+    """A thread to each index. Of too many axes the shortest get a launch for each position."""
+    axes = [axis for axis in axes if axis.length != 1]
+    shortest = sorted(range(1, len(axes)), key=lambda number: axes[number].length)
+    spare = shortest[: max(len(axes) - RANK, 0)]
+    inner = [axis for number, axis in enumerate(axes) if number not in spare]
+    count, arrays = math.prod(axis.length for axis in inner), len(arrays_among(operands))
+    for index in product(*(range(axes[number].length) for number in spare)) if count else ():
+        moves = [*zip(index, (axes[number].strides for number in spare), strict=True)]
+        offsets = [sum(i * strides[array] for i, strides in moves) for array in range(arrays)]
+        yield Launch(spec, count, (count, *packed_axes(inner, arrays)), _moved(operands, offsets))
+
+
+def _moved(operands: Sequence[Input], offsets: Sequence[int]) -> list[Input]:
+    """With an offset for each array."""
+    each = iter(offsets)
+    return [
+        v._replace(address=v.address + next(each)) if isinstance(v, View) else v for v in operands
+    ]

@@ -1,0 +1,81 @@
+"""Choose who runs a call: a plan that the CPU already has, an operand's hook, a device or the CPU.
+
+A result is an array of whichever library the operands came from, so it has no static type here.
+"""
+
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from numbact.core.call import Call
+from numbact.core.maps import Aligned, Halved
+from numbact.core.operands import checked_integer, is_on_device, namespace, real_array
+from numbact.core.operation import Operation
+from numbact.cpu import calls as host
+from numbact.cpu import plans
+from numbact.dispatch.hooks import align_by_position, hook_of
+
+
+def run(operation: Operation, *arguments: object) -> Any:
+    """What every public function calls, with (*operands, *options, *outs)."""
+    result = plans.replay(operation, operation.argument_kinds, arguments)
+    return submit(Call.of(operation, arguments)) if result is None else result
+
+
+def submit(call: Call) -> Any:
+    """Hand the call to an operand that has a hook, or else execute it."""
+    chosen = None
+    for value in (call.operands[call.operation.lead], *call.operands, *call.outs):
+        if (hook := hook_of(value)) and (chosen is None or hook.rank < chosen[0].rank):
+            chosen = hook, value
+    if chosen is None:
+        return execute(call)
+    if isinstance(call.operation, Aligned):
+        return _submit_aligned(call.operation, call)
+    return chosen[0].handle(chosen[1], call)
+
+
+def execute(call: Call) -> Any:
+    """On a device if any array is there."""
+    is_remote = any(map(is_on_device, call.operands + call.outs))
+    return (_cuda("calls") if is_remote else host).execute(call)
+
+
+def _submit_aligned(operation: Aligned, call: Call) -> Any:
+    """As a call of the Map alone, so that no hook has to know of the axis."""
+    x_name, name = operation.operands[operation.lead].name, operation.operands[-1].name
+    x, weight = operand(x_name, call.operands[operation.lead]), operand(name, call.operands[-1])
+    align = hook.align_weight if (hook := hook_of(x)) else align_by_position
+    aligned = align(weight, x, checked_integer("axis", call.options[0]))
+    results = submit(Call(operation.map, (*call.operands[:-1], aligned), (), call.outs))
+    if operation.summed and aligned is not weight:
+        return results[0], results[1].reshape(weight.shape)
+    return results
+
+
+def submit_halves(operation: Halved, call: Call) -> Any:
+    """As a call of the Map alone, for arrays that slice and join without a copy, or lazily."""
+    *grad, x = call.operands
+    array = operand("x", x)
+    (axis,) = call.change(array.shape).halved
+    half, before = array.shape[axis] // 2, (slice(None),) * axis
+    a, b = array[*before, half:], array[*before, :half]
+    results = run(operation.map, *grad, a, b, *[None] * operation.map.outs)
+    return np.concatenate(results[::-1], axis) if grad else results
+
+
+def operand(name: str, value: object) -> Any:
+    """`value` as something that has a shape, as NumPy's arrays do, wherever its elements are."""
+    if hook_of(value):
+        return value
+    if not is_on_device(value):
+        return real_array(name, value)
+    return _cuda("libraries").device_array(name, value) if namespace(value) is np else value
+
+
+@cache
+def _cuda(module: str) -> ModuleType:
+    return import_module(f"numbact.cuda.{module}")
