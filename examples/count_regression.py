@@ -23,9 +23,13 @@ def simulate(count: int = 5000) -> tuple[Array, Array]:
     return features, rng.poisson(numbact.softplus(features @ TRUE_WEIGHTS)).astype(float)
 
 
-def loss(weights: Array, features: Array, counts: Array) -> float:
-    z = features @ weights
+@numbact.fuse
+def poisson_loss(z: Array, counts: Array) -> float:
     return (numbact.softplus(z) - counts * numbact.log_softplus(z)).mean()
+
+
+def loss(weights: Array, features: Array, counts: Array) -> float:
+    return poisson_loss(features @ weights, counts)
 
 
 def fit(features: Array, counts: Array, start: Array) -> Array:

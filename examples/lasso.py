@@ -12,6 +12,15 @@ import numbact
 Array = NDArray[np.float64]
 
 
+@numbact.fuse
+def fista_step(
+    weights: Array, ahead: Array, gradient: Array, rate: float, alpha: float, momentum: float
+) -> tuple[Array, Array]:
+    """(the new weights, the point from which the next step starts)."""
+    updated = numbact.softshrink(ahead - rate * gradient, rate * alpha)
+    return updated, updated + momentum * (updated - weights)
+
+
 def fit_lasso(features: Array, target: Array, alpha: float, steps: int = 100_000) -> Array:
     """The coefficients. Centring the data takes care of the intercept."""
     features, target = features - features.mean(axis=0), target - target.mean()
@@ -19,10 +28,10 @@ def fit_lasso(features: Array, target: Array, alpha: float, steps: int = 100_000
     rate = 1 / np.linalg.eigvalsh(gram)[-1]
     weights = ahead = np.zeros(features.shape[1])
     for step in range(steps):
-        updated = numbact.softshrink(ahead - rate * (gram @ ahead - moment), rate * alpha)
-        if np.abs(updated - ahead).max() <= 1e-13 * np.abs(updated).max():
-            return updated
-        weights, ahead = updated, updated + step / (step + 3) * (updated - weights)
+        start, gradient = ahead, gram @ ahead - moment
+        weights, ahead = fista_step(weights, start, gradient, rate, alpha, step / (step + 3))
+        if np.abs(weights - start).max() <= 1e-13 * np.abs(weights).max():
+            return weights
     raise RuntimeError(f"no convergence in {steps} steps")
 
 

@@ -96,6 +96,7 @@ from numbact.checking.report import GradcheckError, Report
 from numbact.core.dtypes import BFLOAT16 as _BFLOAT16
 from numbact.cpu.thread_count import get_num_threads, set_num_threads
 from numbact.custom import activation
+from numbact.fusion import fuse
 from numbact.jit import register_built_ins as _register_built_ins
 
 __version__ = "0.1.0"
@@ -113,6 +114,7 @@ __all__ = [
     "elementwise_grad",
     "elu",
     "elu_backward",
+    "fuse",
     "geglu",
     "geglu_backward",
     "gelu",

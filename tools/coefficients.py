@@ -1,6 +1,6 @@
 """Regenerate `numbact/maths/coefficients.py`: `python -m tools.coefficients`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,8 @@ class Precision(NamedTuple):
     tanhshrink_degree: int
     log_softplus_degree: int
     normal_degree: int
+    sine_degree: int
+    power_degree: int
     normal_offset: int
     normal_cutoff: float  # beyond it, gelu's tail and that of its slope round to 0
 
@@ -33,7 +35,10 @@ class Precision(NamedTuple):
             return float(+value)
 
 
-PRECISIONS = (Precision(24, 4, 3, 7, 7, 9, 3, 14.6), Precision(53, 9, 9, 15, 17, 21, 5, 38.8))
+PRECISIONS = (
+    Precision(24, 4, 3, 7, 7, 9, 2, 2, 3, 14.6),
+    Precision(53, 9, 9, 15, 17, 21, 5, 7, 5, 38.8),
+)
 
 Fit = tuple[list[mp.mpf], mp.mpf]
 
@@ -95,6 +100,58 @@ def normal_polynomial(precision: Precision) -> Fit:
     return fit(target, lambda u: 1 / target(u), -half, high, precision.normal_degree)
 
 
+def sine_polynomial(precision: Precision) -> Fit:
+    """sin(r) = r + r³·P(r²) for |r| ≤ π/4, and a margin for the reduction's rounding."""
+    return fit(
+        lambda square: (mp.sinc(mp.sqrt(square)) - 1) / square,
+        lambda square: square,
+        mp.mpf(0),
+        mp.mpf("0.65"),
+        precision.sine_degree,
+    )
+
+
+def cosine_polynomial(precision: Precision) -> Fit:
+    """cos(r) = 1 − r²/2 + r⁴·P(r²) for the same r."""
+    return fit(
+        lambda square: (mp.cos(mp.sqrt(square)) - 1 + square / 2) / square**2,
+        lambda square: square**2,
+        mp.mpf(0),
+        mp.mpf("0.65"),
+        precision.sine_degree,
+    )
+
+
+def power_polynomial(precision: Precision) -> Fit:
+    """2·atanh(s) = 2s + ⅔s³ + s⁵·P(s²) for |s| ≤ 1/5. A power magnifies this error 1,000 times."""
+    return fit(
+        lambda square: 2 * (mp.atanh(s := mp.sqrt(square)) / s - 1 - square / 3) / square**2,
+        lambda square: 1000 * square**2 / 2,
+        mp.mpf(0),
+        mp.mpf(1) / 25,
+        precision.power_degree,
+    )
+
+
+def expansion(value: mp.mpf, precision: Precision, terms: int) -> tuple[float, ...]:
+    """Floats of falling size, whose sum is `value` to as many times the precision."""
+    first = precision.round(value)
+    return (first, *expansion(value - first, precision, terms - 1)) if terms > 1 else (first,)
+
+
+def listed(name: str, comment: str, rows: Iterable[tuple[float, ...]]) -> str:
+    lines = [f"    {row!r}," for row in rows]
+    return "\n".join(
+        ["", f"# {comment}", "# fmt: off", f"{name} = (", *lines, ")", "# fmt: on", ""]
+    )
+
+
+def reduction_windows() -> str:
+    with mp.workprec(1400):
+        rows = [expansion(2 ** (32 * k + 1) / mp.pi % 4, PRECISIONS[1], 4) for k in range(31)]
+    return listed("WINDOWS", "In float64 alone: row k adds up to 2³²ᵏ·2/π, modulo 4.", rows)
+
+
 def constant(name: str, value: mp.mpf) -> str:
     return f"{name} = {tuple(precision.round(value) for precision in PRECISIONS)}\n"
 
@@ -135,6 +192,15 @@ def render() -> str:
             split_constant("GELU_SIGMOID", mp.mpf("1.702")),
             constant("SELU_RIGHT", selu_scale),
             constant("SELU_LEFT", selu_scale * mp.mpf("1.6732632423543772848")),
+            constant("TWO_OVER_PI", 2 / mp.pi),
+            split_constant("TWO_THIRDS", mp.mpf(2) / 3),
+            listed(
+                "HALF_PI", "π/2 in three parts.", (expansion(mp.pi / 2, p, 3) for p in PRECISIONS)
+            ),
+            reduction_windows(),
+            polynomial("SINE_POLYNOMIAL", sine_polynomial),
+            polynomial("COSINE_POLYNOMIAL", cosine_polynomial),
+            polynomial("POWER_POLYNOMIAL", power_polynomial),
             polynomial("EXP_POLYNOMIAL", exp_polynomial),
             polynomial("LOG_POLYNOMIAL", log_polynomial),
             polynomial("TANHSHRINK_POLYNOMIAL", tanhshrink_polynomial),

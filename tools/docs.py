@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from devtools.markdown import table, with_section
-from devtools.results import error_tables, summary
+from devtools.results import error_tables, fusion_tables, summary
 from devtools.results.records import RESULTS
 from numbact.cli.listings import call_of
 from numbact.core.definition import CATALOGUE
@@ -35,6 +35,8 @@ def pages() -> dict[Path, str]:
             "speed": summary.render(speed),
             "losses": summary.losses(speed),
             "calls": summary.calls(RESULTS / "calls.csv"),
+            "fusion": fusion_tables.render(RESULTS / "fusion.csv"),
+            "fusion costs": fusion_tables.costs(RESULTS / "fusion_costs.csv"),
             "training": summary.training(RESULTS / "training.csv"),
         },
         "accuracy": {

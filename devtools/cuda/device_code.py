@@ -23,7 +23,7 @@ def map_kernels(definition, grad_fmt, fmt, *, has_array_parameters=False) -> map
     dtypes = {Role.DATA: fmt.dtype, Role.GRAD: grad_fmt and grad_fmt.dtype}
     dtypes |= {Role.PARAMETER: fmt.compute} if has_array_parameters else {}
     inputs = [Access(dtypes[e.role]) if e.role in dtypes else None for e in operation.operands]
-    return maps.kernels_of(operation, (*[Access(fmt.dtype)] * operation.outs, *inputs))
+    return maps.kernels_of(operation, fmt, (*[Access(fmt.dtype)] * operation.outs, *inputs))
 
 
 def row_kernel(row_pass, fmt, *, is_masked=False) -> KernelSpec:

@@ -2,59 +2,88 @@
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
+from typing import cast as typed
 
 import numpy as np
 
 from numbact.autograd.checksums import verify
 from numbact.autograd.rules import cast
 from numbact.autograd.summation import PairwiseSum, sum_to
-from numbact.autograd.trace import Node, current, plain, snapshot
-from numbact.autograd.types import Value
+from numbact.autograd.trace import (
+    Joint,
+    JointPullback,
+    Member,
+    Node,
+    current,
+    gradient_format,
+    plain,
+    snapshot,
+)
+from numbact.autograd.types import Gradients, Value
 
 
 def backward_pass(
-    output: Node | None, seed: Value, sources: Sequence[Node], *, release: bool
+    seeds: Sequence[tuple[Node, Value]], sources: Sequence[Node], *, release: bool
 ) -> list[Value | None]:
-    """The gradient at each source, or None where `output` does not depend on it.
+    """The gradient at each source, or None where no seeded node depends on it.
 
     With `release`, each step's saved values are freed once they are used. The rules are ordinary
     array code, so an earlier tape that is still live records them, which gives higher orders.
     """
     found: dict[Node, Value | None] = dict.fromkeys(sources)
+    gradients: dict[Node, PairwiseSum] = {}
+    results: dict[Node, dict[int, Value]] = {}  # of each joint step
+    heap: list[tuple[int, Node]] = []
+
+    def pass_on(node: Node, part: Value) -> None:
+        # Gradients of 16-bit values are added in float32, so they are rounded only once. One that
+        # already has the value's type may stay so, as a kernel can read it as it is.
+        if part.dtype != (node.fmt.dtype if node.uses == 1 else node.fmt.compute):
+            part = cast(part, node.fmt.compute)
+        if node.is_leaf and node.uses == 1:  # this is all that it gets
+            found[node] = part
+        elif node in gradients:
+            gradients[node].add(part)
+        else:
+            gradients[node] = PairwiseSum(part)
+            heappush(heap, (-node.sequence_number, node))
+
     # Suppress warnings, because the branch of a `where` that was not taken may overflow.
     with np.errstate(all="ignore"):
-        gradients = {} if output is None else {output: PairwiseSum(cast(seed, output.fmt.compute))}
-        heap = [(-node.sequence_number, node) for node in gradients]
+        for node, seed in seeds:
+            pass_on(node, seed)
         while heap:
             _, node = heappop(heap)
-            gradient = gradients.pop(node).total()
+            gradient = results.pop(node) if type(node) is Joint else gradients.pop(node).total()
             if node in found:
-                found[node] = gradient
-            for parent, part in _pull_back(node, gradient, release):
-                if parent in gradients:
-                    gradients[parent].add(part)
-                else:
-                    gradients[parent] = PairwiseSum(part)
-                    heappush(heap, (-parent.sequence_number, parent))
-        used_ids = {id(plain(seed))}
+                found[node] = typed(Value, gradient)
+            if type(node) is Member:
+                if (joint := node.parents[0]) not in results:
+                    heappush(heap, (-joint.sequence_number, joint))
+                results.setdefault(joint, {})[node.number] = typed(Value, gradient)
+            elif node.step is not None:
+                parents = node.parents
+                for parent, part in zip(parents, _pull_back(node, gradient, release), strict=True):
+                    if part is not None:
+                        pass_on(
+                            parent,
+                            part if part.shape == parent.shape else sum_to(part, parent.shape),
+                        )
+        used_ids = {id(plain(seed)) for _, seed in seeds}
         return [_as_output(found[source], source, used_ids) for source in sources]
 
 
-def _pull_back(node: Node, gradient: Value, release: bool) -> list[tuple[Node, Value]]:
-    if node.step is None:
-        return []
+def _pull_back(node: Node, gradient: Value | dict[int, Value], release: bool) -> Gradients:
+    assert node.step is not None
     (pullback, result, operands, positions, checksums), parents = node.step, node.parents
     for array, expected in checksums:
         verify(array, expected)
     if release:
         node.step, node.parents = None, ()
-    parts = pullback(gradient, result, operands, positions)
-    # Gradients of 16-bit values stay in float32 until the end, so they are rounded only once.
-    return [
-        (parent, cast(sum_to(part, parent.shape), parent.fmt.compute))
-        for parent, part in zip(parents, parts, strict=True)
-        if part is not None
-    ]
+    if isinstance(gradient, dict):
+        formats = dict(zip(positions, map(gradient_format, parents), strict=True))
+        return typed(JointPullback, pullback)(gradient, operands, formats)
+    return pullback(cast(gradient, node.fmt.compute), result, operands, positions)
 
 
 def _as_output(gradient: Value | None, source: Node, used_ids: set[int]) -> Value | None:
@@ -65,6 +94,6 @@ def _as_output(gradient: Value | None, source: Node, used_ids: set[int]) -> Valu
     if not source.shape:
         return result[()]
     if (array := plain(result)).base is not None or id(array) in used_ids:
-        result = result.copy()
-    used_ids.add(id(plain(result)))
-    return snapshot(result)
+        return result.copy()
+    used_ids.add(id(array))
+    return result if result is array else snapshot(result)

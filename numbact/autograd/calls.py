@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
+import numpy as np
+
 from numbact.autograd.rules import frozen, widened
 from numbact.autograd.trace import Rule, Traced, apply, current, implements, plain
 from numbact.autograd.types import Gradients, Operand, Value
@@ -22,40 +24,45 @@ CallRule = Callable[[Kind, Sequence[Operand | None], Call], Results]
 
 def rule_for(kind: type[Kind]) -> Callable[[CallRule[Kind]], CallRule[Kind]]:
     def register(rule: CallRule[Kind]) -> CallRule[Kind]:
-        @implements(kind)
+        @implements(kind, *kind.__subclasses__())
         def record(call: Call) -> Results:
             operation = call.operation
             assert isinstance(operation, kind)
-            call = Call(operation, _released(call.operands), call.options, _released(call.outs))
-            if not any(isinstance(each, Traced) for each in call.operands + call.outs):
-                results: Results = execute(call)
+            operands, outs = [*map(_released, call.operands)], tuple(map(_released, call.outs))
+            if not any(isinstance(each, Traced) for each in (*operands, *outs)):
+                results: Results = execute(Call(operation, tuple(operands), call.options, outs))
                 return results
-            if call.has_out:
+            if outs and call.has_out:
                 raise TypeError(f"the tape cannot differentiate {operation.name} with out=")
             # As arrays, lists are read now, and the tape can tell whether anything else changes.
-            operands = [*map(_as_operand, operation.operands, call.operands)]
-            return rule(operation, operands, call._replace(operands=tuple(operands)))
+            arrays = tuple(map(_as_operand, operation.operands, operands))
+            return rule(operation, arrays, Call(operation, arrays, call.options, outs))
 
         return rule
 
     return register
 
 
-def _released(values: tuple[object, ...]) -> tuple[object, ...]:
-    """Without the wrappers of finished tapes and of containers."""
-    return tuple(
-        as_array("an operand beside a watched value", value)
-        if not isinstance(value, Traced) and hook_of(value)
-        else current(value)
-        for value in values
-    )
+def _released(value: object) -> object:
+    """Without the wrapper of a finished tape or of a container."""
+    if isinstance(value, Traced):
+        return current(value)
+    return as_array("an operand beside a watched value", value) if hook_of(value) else value
 
 
 def _as_operand(own: operations.Operand, value: object) -> Operand | None:
-    if own.is_left_out(value) or (own.parameter and value is not None and are_plain([value])):
+    if isinstance(value, Traced):
+        return cast(Value, value)
+    if type(value) is np.ndarray and own.role is Role.FREE:
+        return frozen(value) if value.dtype == bool else value  # a mask is read when it is used
+    if (
+        own.keeps(value)
+        or own.is_left_out(value)
+        or (own.parameter and value is not None and are_plain([value]))
+    ):
         return cast("float | None", value)
     array: Value = operand(own.name, value)
-    return frozen(array) if own.role is Role.MASK and not isinstance(array, Traced) else array
+    return frozen(array) if own.role is Role.MASK else array
 
 
 def run_plain(call: Call) -> tuple[Value, ...]:

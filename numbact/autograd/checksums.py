@@ -1,11 +1,16 @@
 """Checksums that show whether an operand was changed in place before a rule reads it."""
 
-from functools import lru_cache
-from zlib import crc32
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
+from numbact.codegen import internals
+from numbact.codegen.control import Local, Simd, each, when
+from numbact.codegen.memory import Pointer
+from numbact.codegen.symbolic import I8, I32, I64, Value, select
 from numbact.core.dtypes import Array
+from numbact.cpu.python_api import ArrayObject, api, built_in_function
 
 # An array of up to WHOLE_SIZE elements is checksummed whole. For a larger one, only SAMPLE_SIZE
 # elements are read, which bounds the cost of recording an operation.
@@ -13,26 +18,52 @@ WHOLE_SIZE = 4096
 SAMPLE_SIZE = 256
 
 
-@lru_cache(256)
-def _sample(size: int) -> Array:
-    """Flat indices to read: both ends, and a random one from each of many equal intervals.
+def _scrambled(index: Value) -> Value:
+    """An odd 32-bit number that looks random."""
+    mixed = (index.to(I32) + 1) * 0x2C1B_3C6D
+    return ((mixed ^ mixed >> 15) * 0x297A_2D39 | 1).to(I64)
 
-    Evenly spaced indices could all fall in a single column.
-    """
-    edges = np.linspace(0, size, SAMPLE_SIZE - 1, dtype=np.intp)
-    return np.concatenate(
-        [[0], np.random.default_rng(0).integers(edges[:-1], edges[1:]), [size - 1]]
-    )
+
+def _add_bytes(total: Local, address: Value, count: Value, first: Value | int, simd: Simd) -> None:
+    """Each word has its own factor, so any change of one shows, and so does a change of order."""
+    for i in each(0, count >> 2, simd=simd):
+        total.add(Pointer(address, I32)[i].to(I64) * _scrambled(i + first))
+    for i in each(count & -4, count):
+        total.add(Pointer(address, I8)[i].to(I64) * _scrambled(i + first))
+
+
+def _traced(_: Value, arguments: Value, __: Value) -> Value:
+    """`checksum(array)` as a C function. Up to WHOLE_SIZE elements it must be contiguous."""
+    array, total, size = ArrayObject(Pointer(arguments)[0]), Local(0), Local(1)
+    for axis in each(0, array.rank):
+        size.set(size.get() * array.shape[axis])
+    with when(size.get() <= WHOLE_SIZE):
+        _add_bytes(total, array.data, size.get() * array.itemsize, 0, Simd(interleave=2))
+    is_dense = array.flags & internals.C_CONTIGUOUS != 0
+    for n in each(0, select(size.get() > WHOLE_SIZE, SAMPLE_SIZE, 0)):
+        # Both ends, and a random element of each of many equal intervals. Evenly spaced ones could
+        # all fall in a single column.
+        width = size.get() // SAMPLE_SIZE
+        index = n * size.get() // SAMPLE_SIZE + (width * (_scrambled(n) >> 16) >> 16)
+        index = select(n == 0, 0, select(n == SAMPLE_SIZE - 1, size.get() - 1, index))
+        rest, offset = Local(index), Local(select(is_dense, index * array.itemsize, 0))
+        for step in each(0, select(is_dense, 0, array.rank)):
+            axis = array.rank - 1 - step
+            offset.add(rest.get() % array.shape[axis] * array.strides[axis])
+            rest.set(rest.get() // array.shape[axis])
+        _add_bytes(total, array.data + offset.get(), array.itemsize, n * array.itemsize, Simd(1))
+    return api("PyLong_FromLongLong", total.get())
+
+
+@cache
+def _compiled() -> Callable[[Array], int]:
+    return built_in_function("checksum", _traced)  # type: ignore[return-value]
 
 
 def checksum(array: Array) -> int:
     if array.dtype.hasobject:  # its bytes are addresses, which differ between conversions
         return 0
-    if array.size > WHOLE_SIZE:
-        positions = _sample(array.size)
-        # `take` is faster, but would first copy the whole of a strided array.
-        array = array.take(positions) if array.flags.carray else array.flat[positions]
-    return crc32(array.tobytes())
+    return _compiled()(array if array.size > WHOLE_SIZE else np.ascontiguousarray(array))
 
 
 def verify(value: object, expected: int) -> None:

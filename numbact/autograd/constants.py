@@ -44,7 +44,7 @@ def _has_own_arithmetic(kind: type) -> bool:
     return hasattr(kind, "__array_ufunc__") or kind.__module__.startswith("scipy.sparse")
 
 
-def _is_unknown(value: Tree) -> bool:
+def _is_unknown(value: object) -> bool:
     kind: type = type(value)
     return _has_own_arithmetic(kind) and namespace(value) is np
 
@@ -91,11 +91,15 @@ def operate(
 def operate_call(call: Call) -> object:
     """The same for one of numbact's functions."""
     operation = Traced._operations[type(call.operation)]
-    if all(labels_of(each) is None for each in call.operands):
+    for each in call.operands:
+        if type(each) not in _USUAL and labels_of(each) is not None:
+            break
+    else:
         return operation(call)
     return follow(
         lambda *values: operation(call._replace(operands=values)),
         lambda *values: submit(call._replace(operands=values)),
         call.operands,
         is_sum=False,
+        is_own=True,
     )

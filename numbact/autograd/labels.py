@@ -44,7 +44,8 @@ def label(value: Traced, model: Tree) -> None:
 def align_weight(weight: Tree, x: Traced, axis: int) -> Tree:
     """prelu's weight keeps its labels where they, and not `axis`, would say where it belongs."""
     own, hook = labels_of(weight), hook_of(x._labels)
-    if hook and own is not None and hook.align_weight(own, x._labels, axis) is own:
+    align = hook and hook.align_weight
+    if align and own is not None and align(own, x._labels, axis) is own:
         return weight
     return align_by_position(weight, x, axis)
 
@@ -55,8 +56,13 @@ def mapped(function: Callable[[Tree], Tree], value: Tree) -> Tree:
     return function(value)
 
 
-def follow(on_tape: Operation, off_tape: Operation, operands: Tree, *, is_sum: bool) -> Tree:
-    """`on_tape(*operands)`, with the labels that `off_tape` gives, provided that the two agree."""
+def follow(
+    on_tape: Operation, off_tape: Operation, operands: Tree, *, is_sum: bool, is_own: bool = False
+) -> Tree:
+    """`on_tape(*operands)`, with the labels that `off_tape` gives, provided that the two agree.
+
+    What one of numbact's own functions refuses off the tape is refused on it too.
+    """
     result = on_tape(*mapped(_unlabelled, operands))
     is_pair = isinstance(result, tuple)
     parts = result if is_pair else (result,)
@@ -71,8 +77,10 @@ def follow(on_tape: Operation, off_tape: Operation, operands: Tree, *, is_sum: b
                 expected = off_tape(*_changed(operands, change, _as_off_tape))
             except ValueError as error:  # how both libraries say that labels do not fit
                 raise _refusal() from error
-            except Exception:  # the library lacks this operation, so the tape contradicts nothing
-                return result
+            except Exception:
+                if is_own:
+                    raise
+                return result  # the library lacks this operation, so the tape contradicts nothing
         got, expected = (each if is_pair else (each,) for each in (got, expected))
         # Sums may add their terms in another order.
         if not all(_agree(a, b, 1e-9 * is_sum) for a, b in zip(got, expected, strict=True)):

@@ -1,6 +1,6 @@
 """The rule of every Map, read from its pullbacks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast as typed
 
 from numbact.autograd.calls import Results, rule_for, run_plain, with_backward
@@ -32,14 +32,20 @@ class _Point:
         return results if isinstance(results, tuple) else (results,)
 
 
-@rule_for(Map)
-def _map(operation: Map, operands: Sequence[Operand | None], call: Call) -> Results:
-    for (name, _, parameter), value in zip(operation.operands, operands, strict=True):
-        if parameter and parameter.gradient is None and isinstance(value, Traced):
+def refuse_constant_parameters(operation: Map, watched: Iterable[int]) -> None:
+    for name, _, parameter, _ in (operation.operands[position] for position in watched):
+        if parameter and parameter.gradient is None:
             raise TypeError(
                 f"the tape cannot differentiate {operation.name} with respect to "
                 f"{name}: pass a value that is not watched"
             )
+
+
+@rule_for(Map)
+def _map(operation: Map, operands: Sequence[Operand | None], call: Call) -> Results:
+    if operation.parameters:
+        watched = (n for n, each in enumerate(operands) if isinstance(each, Traced))
+        refuse_constant_parameters(operation, watched)
 
     def recorded(result: Value, rule: Pullback) -> Value:
         def pullback(

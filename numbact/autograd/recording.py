@@ -1,5 +1,6 @@
 """The steps that `Tape` and the function transforms share: watch, seed and differentiate."""
 
+from collections.abc import Iterable
 from typing import cast
 
 import numpy as np
@@ -21,12 +22,14 @@ from numbact.autograd.trees import leaves, map_leaves, with_leaves
 from numbact.autograd.types import Tree, Value
 from numbact.autograd.variable import Variable
 from numbact.autograd.views import is_number, mark_aliased
-from numbact.core.dtypes import Array
+from numbact.core.dtypes import Array, is_float
 from numbact.core.operands import check_broadcast, check_real, format_of, namespace, real_array
 
 
 def as_real(name: str, value: object) -> Value:
     """`value` unchanged if it is watched, and otherwise as a floating-point array."""
+    if type(value) is np.ndarray and is_float(value.dtype) and value.dtype.isnative:
+        return value
     if isinstance(value := current(value), Variable):
         return value
     array = real_array(name, value) if namespace(value) is np else cast(Array, value)  # or CuPy's
@@ -38,6 +41,10 @@ def watch(trace: Trace, tree: Tree) -> Tree:
     """Wrap each leaf of `tree` in a Variable of this tape."""
 
     def watch_leaf(leaf: Tree) -> Value:
+        if type(leaf) is np.ndarray:  # it has no labels, no arithmetic of its own and no other tape
+            watched = Variable(value := as_real("a watched value", leaf), trace, Node(value))
+            watched._is_argument = True
+            return watched
         refuse_unknown(leaf)
         value = as_real("a watched value", leaf)
         if isinstance(value, Variable) and value._trace is trace:
@@ -65,19 +72,22 @@ def unwrap_output(trace: Trace, y: object) -> tuple[Value, Node | None]:
             )
         y = y._inner
     if isinstance(y, Traced) and y._trace is trace:
+        y._node.uses += 1
         return snapshot(y._inner), y._node
     return snapshot(as_real("y", y)), None
 
 
 def seed_for(y: Value, grad: object) -> Value:
     """The gradient of y that starts the backward pass: `grad` broadcast to y, or 1."""
+    if type(y) is type(grad) is np.ndarray and y.shape == grad.shape:
+        return as_real("grad", grad)
     arrays = namespace(plain(y))
     if grad is None:
         if y.shape:
             raise ValueError(
                 f"y must be a scalar; got shape {y.shape}: sum it, or give its gradient as grad"
             )
-        one: Array = arrays.ones((), y.dtype)
+        one: Array = arrays.array(1, y.dtype)
         return one
     seed = as_real("grad", grad)
     check_broadcast("grad", seed, y.shape, "y")
@@ -88,10 +98,14 @@ def seed_for(y: Value, grad: object) -> Value:
     return np.broadcast_to(seed, y.shape)
 
 
-def gradients(output: Node | None, seed: Value, sources: Tree, *, release: bool) -> Tree:
+def gradients(seeds: Iterable[tuple[Node | None, Value]], sources: Tree, *, release: bool) -> Tree:
     """The gradients in the structure of `sources`, with zeros for a source that was not used."""
     watched = leaves(sources)
-    found = backward_pass(output, seed, [source._node for source in watched], release=release)
+    found = backward_pass(
+        [(node, seed) for node, seed in seeds if node],
+        [source._node for source in watched],
+        release=release,
+    )
     for number, source in enumerate(watched):
         if found[number] is None:
             found[number] = namespace(plain(source)).zeros(source.shape, source.dtype)[()]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from numbact.autograd.arithmetic import nan_where
+from numbact.autograd.derivatives import nan_where
 from numbact.autograd.rules import cast, linear, refuse, widened
 from numbact.autograd.trace import RESULT, Rule, apply, implements, plain
 from numbact.autograd.types import Gradients, Value

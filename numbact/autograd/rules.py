@@ -82,10 +82,13 @@ def is_16_bit(value: object) -> bool:
 
 
 def cast(value: Value, dtype: DTypeLike) -> Value:
+    if value.dtype == dtype:
+        return value
+
     def astype(array: Array) -> Array:
         return array.astype(dtype)
 
-    return value if value.dtype == dtype else apply(astype, PASS_THROUGH, value)
+    return apply(astype, PASS_THROUGH, value)
 
 
 def widened(value: Value) -> Value:

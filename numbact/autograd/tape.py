@@ -68,7 +68,7 @@ class Tape:
         value, output = recording.unwrap_output(trace, y)
         seed = recording.seed_for(value, grad)
         trace.finish()
-        return recording.gradients(output, seed, sources, release=True)
+        return recording.gradients([(output, seed)], sources, release=True)
 
     def _live_trace(self) -> Trace:
         if self._trace is None:

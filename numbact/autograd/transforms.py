@@ -5,31 +5,59 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from numbact.autograd import recording
-from numbact.autograd.trace import Node, Trace, current, plain, refuse_stale, snapshot
-from numbact.autograd.trees import leaves, map_leaves
+from numbact.autograd.trace import (
+    Member,
+    Node,
+    Trace,
+    Traced,
+    current,
+    plain,
+    refuse_stale,
+    snapshot,
+)
+from numbact.autograd.trees import leaves, leaves_like, map_leaves, with_leaves
 from numbact.autograd.types import Tree, Value
+from numbact.core.dtypes import is_float
 from numbact.core.operands import checked_integer
 
 # Not a ParamSpec: a derivative also takes lists and numbers where f is annotated to take arrays.
 Function = Callable[..., object]
 
 
-def _record(f: Function, tree: Tree, others: Tree = ()) -> tuple[Value, Node | None, Tree]:
-    """Watch `tree` and run f on it. Returns y, its node and the watched tree.
+def _record(
+    f: Function, tree: Tree, others: Tree = (), *, is_for_vjp: bool = False
+) -> tuple[Tree, list[Node | None], Tree]:
+    """Watch `tree` and run f on it. Returns y, the node of each of its leaves and the watched tree.
 
     `others` are the arguments that f uses without their being watched.
     """
     trace = Trace()
+    trace.may_look_ahead = not is_for_vjp
     try:
         watched = recording.watch(trace, tree)
         # Pass f copies of the lists and dicts, because it may change them.
-        y, output = recording.unwrap_output(trace, f(*map_leaves(lambda leaf: leaf, watched)))
+        y = f(*map_leaves(lambda leaf: leaf, watched))
+        # A list of plain numbers is one array.
+        is_tree = is_for_vjp and not isinstance(y, Traced)
+        is_tree = is_tree and (isinstance(y, dict) or any(isinstance(p, Traced) for p in leaves(y)))
+        outputs: list[tuple[Tree, Node | None]] = [
+            (part, None)
+            if is_tree and isinstance(part, np.ndarray | np.generic) and not is_float(part.dtype)
+            else recording.unwrap_output(trace, part)
+            for part in (leaves(y) if is_tree else [y])
+        ]
         if trace.stale:
             refuse_stale(trace, leaves(others))
     finally:
         trace.finish()
-    y = snapshot(current(y))
-    return y[()] if isinstance(plain(y), np.ndarray) and not y.shape else y, output, watched
+    values, nodes = [], []
+    for value, node in outputs:
+        value = snapshot(current(value)) if isinstance(value, Traced) else value
+        values.append(
+            value if value.shape or not isinstance(plain(value), np.ndarray) else value[()]
+        )
+        nodes.append(node)
+    return with_leaves(y, values) if is_tree else values[0], nodes, watched
 
 
 def _differentiator(
@@ -57,13 +85,16 @@ def _differentiator(
             return f(*given.values(), **keywords)
 
         others = [keywords, *(each for n, each in enumerate(arguments) if n not in positions)]
-        y, output, watched = _record(with_watched, tuple(arguments[n] for n in positions), others)
+        chosen = tuple([arguments[n] for n in positions])
+        y, (output,), watched = _record(with_watched, chosen, others)
         if grad is None and y.shape:
             raise ValueError(
                 f"f must return a scalar; got shape {y.shape}: "
                 "sum it, or use elementwise_grad or vjp"
             )
-        gradients = recording.gradients(output, recording.seed_for(y, grad), watched, release=True)
+        gradients = recording.gradients(
+            [(output, recording.seed_for(y, grad))], watched, release=True
+        )
         return y, gradients if several else gradients[0]
 
     return value_and_gradient
@@ -107,15 +138,26 @@ def vjp(f: Function, *arguments: object) -> tuple[Tree, Callable[..., Tree]]:
     """(y, pullback) for y = f(*arguments).
 
     `pullback(grad)` gives a tuple with a gradient for each argument, and can be called again.
+    Where y is a list, tuple or dict, `grad` has its structure, with None for a part that has none.
 
     >>> y, pullback = vjp(relu, np.array([-1.0, 2.0]))
     >>> pullback(np.array([5.0, 7.0]))
     (array([0., 7.]),)
     """
-    y, output, watched = _record(f, arguments)
+    y, outputs, watched = _record(f, arguments, is_for_vjp=True)
+    values, outline = leaves(y), map_leaves(lambda _: None, y)
 
     def pullback(grad: object = None) -> Tree:
-        return recording.gradients(output, recording.seed_for(y, grad), watched, release=False)
+        seeds = [
+            (output, recording.seed_for(value, own))
+            for output, value, own in zip(outputs, values, leaves_like(outline, grad), strict=True)
+            if own is not None or outline is None
+        ]
+        return recording.gradients(seeds, watched, release=False)
 
-    # Return a copy, because the pullback needs y and the caller may change it.
-    return y.copy() if y.shape else y, pullback
+    # The caller may change y, so it gets a copy, unless no step can have kept the array.
+    copies = [
+        value if not value.shape or (type(node) is Member and node.uses == 1) else value.copy()
+        for value, node in zip(values, outputs, strict=True)
+    ]
+    return with_leaves(outline, copies), pullback

@@ -72,6 +72,7 @@ Origin = tuple[View, Callable[[Array], Array], Rule]
 def view_of(value: Traced) -> View:
     if value._view is None:
         value._view = View(Storage(snapshot(value)), plain(value))
+        value._view.storage.aliased_on.update([value._trace] * value._is_argument)
     return value._view
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from numbact.autograd.rules import as_array
 from numbact.autograd.transforms import vjp
 from numbact.autograd.types import Tree
 from numbact.checking.built_ins import built_in, compiled_backward
@@ -79,7 +80,11 @@ def subject_of(
         ]
 
     def forward(*variables: object) -> object:
-        return func(*all_arguments(variables))
+        result = func(*all_arguments(variables))
+        if backward is not None or not isinstance(result, tuple):
+            return result
+        # Several results on the tape are checked as one vector.
+        return np.concatenate([np.ravel(y) for y in result if is_float(as_array(y).dtype)])
 
     def pullback(grad: object, *variables: object) -> Sequence[ArrayLike | None]:
         if backward is None:

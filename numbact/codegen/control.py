@@ -4,7 +4,7 @@ The Python body of a loop or a branch runs once, to emit its code. So what must 
 branch belongs in a `Local`, and Python's `break`, `continue` and `return` must not leave one.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -61,6 +61,33 @@ def block() -> Iterator[Callable[[Condition], None]]:
     yield leave_if
     builder().branch(end)
     builder().position_at_end(end)
+
+
+def rarely(
+    condition: Value, compute: Callable[[], Sequence[Value]], usual: Sequence[Value]
+) -> Sequence[Value]:
+    """`compute()` where the condition holds, and otherwise `usual`, which stays fast."""
+    if (deferred := tracer().rare_cases) is not None:
+        deferred.append(condition)
+        return usual
+    results = [*map(Local, usual)]
+    with when(condition):
+        for result, value in zip(results, compute(), strict=True):
+            result.set(value)
+    return [result.get() for result in results]
+
+
+@contextmanager
+def rare_cases_deferred() -> Iterator[list[Value]]:
+    """A branch would stop vectorisation. In here `rarely` only lists its conditions.
+
+    Where one of them holds the results are wrong, and the caller must compute them again.
+    """
+    conditions = tracer().rare_cases = list[Value]()
+    try:
+        yield conditions
+    finally:
+        tracer().rare_cases = None
 
 
 class Simd(NamedTuple):

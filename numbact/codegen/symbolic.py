@@ -28,6 +28,7 @@ class Tracer:
     builder: Any
     context: Any = None  # Numba's target context. A trace that only finds a cache key has none.
     calls_user_code: bool = False
+    rare_cases: list["Value"] | None = None  # see `control.rarely`
 
 
 _tracer: ContextVar[Tracer] = ContextVar("tracer")
@@ -87,9 +88,11 @@ class Value:
         return _bits(self.type)
 
     def to(self, kind: Type, *, is_signed: bool = False) -> "Value":
-        """The nearest number of another type. Floats stay floats."""
+        """The nearest number of another type. A float that becomes an integer must be one."""
         if kind == self.type:
             return self
+        if self.is_float and isinstance(kind, ir.IntType):
+            return Value(builder().fptosi(self.ir, I64)).to(kind)
         if self.is_float:
             name = "fpext" if _bits(kind) > self.bits else "fptrunc"
         elif not isinstance(kind, ir.IntType):
@@ -138,6 +141,9 @@ class Value:
 
     def __or__(self, other: "Integer") -> "Value":
         return _arithmetic("or_", None, self, other)
+
+    def __xor__(self, other: "Integer") -> "Value":
+        return _arithmetic("xor", None, self, other)
 
     def __lshift__(self, other: "Integer") -> "Value":
         return _arithmetic("shl", None, self, other)

@@ -1,7 +1,7 @@
-"""The four floating-point types: how each is stored, and in what it computes."""
+"""The four floating-point types, and integers: how each is stored, and in what it computes."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -28,12 +28,16 @@ class Format:
 
     @property
     def is_16_bit(self) -> bool:
-        return self.storage.itemsize == 2
+        return self.storage != self.compute
+
+    @property
+    def is_float(self) -> bool:
+        return self.compute.kind == "f"
 
     @property
     def computing(self) -> "Format":
         """The format of the compute type."""
-        return FLOAT64 if self is FLOAT64 else FLOAT32
+        return FLOAT32 if self.is_16_bit else self
 
 
 FLOAT32 = Format("float32", np.dtype(np.float32), np.dtype(np.float32))
@@ -55,6 +59,17 @@ def format_for(dtype: DTypeLike) -> Format:
     """The format of a result whose input has this dtype."""
     given = np.dtype(dtype)
     return FORMATS[given.type.__name__] if is_float(given) else FLOAT64
+
+
+@lru_cache(64)
+def own_format(dtype: DType) -> Format:
+    """The format of the elements themselves, which may be integers or booleans."""
+    return format_for(dtype) if is_float(dtype) else _whole_format(dtype.name)
+
+
+@cache
+def _whole_format(name: str) -> Format:
+    return Format(name, np.dtype(name), np.dtype(name))
 
 
 def dtype_like(given: Any) -> DType:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from numbact.codegen.symbolic import Condition, Value, is_device_code, select
 from numbact.core.dtypes import Array
-from numbact.core.maps import Map, Point, Pullback
+from numbact.core.maps import Map, Point, Pullback, wide
 from numbact.core.operation import GRAD, Operand, Role, X
 from numbact.maths.primitives import ZERO, mul
 
@@ -79,27 +79,29 @@ def activation_backward(activation: Activation) -> Map:
             *(times_grad(each.slope_gradient) for each in activation.parameters),
         )
     ]
-    terms = []
-    if partial := activation.partial:
+    partial = activation.partial
+
+    def compute(grad: Value, x: Value, *parameters: Value) -> Sequence[Value]:
+        dx = _through(activation, grad, x, *parameters)
+        if not partial:
+            return [dx]
+        return dx, _chain(wide(grad), partial.slope(wide(x)), partial.flat(x), wide(x))
+
+    if partial:
         (parameter,) = activation.parameters
         gradient = parameter.gradient
         assert gradient is not None
-
-        def term(grad: Value, x: Value) -> Sequence[Value]:
-            return [_chain(grad, partial.slope(x), partial.flat(x), x)]
-
-        terms.append(Map(name, f"{activation.label}_{parameter.name}", (GRAD, X), term))
         by_x = times_grad(parameter.slope_gradient)
         pullbacks.append(_each(lambda at, g: gradient(g, *rest(at)), by_x, None))
     return Map(
         name,
         f"{activation.label}_backward",
         operands,
-        lambda *values: [_through(activation, *values)],
+        compute,
         origin=(activation, "backward_map"),
         cost=activation.cost,
         summed=(2,) if partial else (),
-        terms=tuple(terms),
+        terms=(None,) if partial else (),
         pullbacks=tuple(pullbacks),
     )
 

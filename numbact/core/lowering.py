@@ -1,6 +1,7 @@
 """Check a call, find places for its results, and give a target the work. Every call comes here."""
 
 from collections.abc import Sequence
+from functools import singledispatch
 from itertools import combinations
 
 from numbact.core.call import Call
@@ -11,7 +12,7 @@ from numbact.core.operands import Shaped, check_broadcast, check_mask, check_out
 from numbact.core.operation import Change, Operand, Operation, Options, Role
 from numbact.core.parameters import as_constant, check_rules
 from numbact.core.target import Target
-from numbact.core.views import Input, View
+from numbact.core.views import Input, Results, View
 
 
 def check_operands(
@@ -21,7 +22,7 @@ def check_operands(
     x, lead = operands[operation.lead], operation.operands[operation.lead].name
     assert x is not None
     change = operation.change(x.shape, options)
-    for (name, role, _), value in zip(operation.operands, operands, strict=True):
+    for (name, role, *_), value in zip(operation.operands, operands, strict=True):
         if value is None:
             continue
         if role is Role.DATA and format_of(value) is not format_of(x):
@@ -37,9 +38,16 @@ def check_operands(
     return change
 
 
-def lower(call: Call, target: Target) -> list[View]:
-    """The results of a call whose operands and outs are Views, or None."""
-    operation, given = call.operation, _views(call.operands)
+def lower(call: Call, target: Target) -> Results:
+    """The results of a call whose arrays have been replaced by Views."""
+    # Called directly, the dispatcher would put a frame of functools into every error's traceback.
+    return lowering.dispatch(type(call.operation))(call.operation, call, target)
+
+
+@singledispatch
+def lowering(operation: Operation, call: Call, target: Target) -> Results:
+    """For an operation whose results follow from x. Another kind registers its own."""
+    given = _views(call.operands)
     operands = operation.arranged(given, call.options)
     change, x = check_operands(operation, operands, call.options), operands[operation.lead]
     assert x is not None
@@ -64,7 +72,7 @@ def lower(call: Call, target: Target) -> list[View]:
         for operand, view in zip(operation.operands, operands, strict=True)
     ]
     operation.launch(target, fmt, inputs, results, call.options)
-    return results
+    return tuple(results) if results[1:] else results[0]
 
 
 def _views(arguments: Sequence[object]) -> list[View | None]:

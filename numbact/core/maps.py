@@ -9,7 +9,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
-from numbact.codegen.symbolic import Value, as_value, select
+from numbact.codegen.symbolic import F64, Value, as_value, is_device_code, select
 from numbact.core.dtypes import Array, Format, Shape
 from numbact.core.operands import along_axis, checked_axis, checked_integer
 from numbact.core.operation import GRAD, Change, Operation, Options, X
@@ -26,6 +26,12 @@ class Cost(IntEnum):
     SLIGHT = 0  # memory is the limit
     EXPONENTIAL = 1  # one of those and a division, or the like
     HEAVY = 2
+    COMPOUND = 3  # several such functions
+
+
+def wide(value: Value) -> Value:
+    """See `Map.terms`."""
+    return value if is_device_code() else value.to(F64)
 
 
 class Point(Protocol):
@@ -47,12 +53,14 @@ Pullback = Callable[[Point, Array, Sequence[int]], Sequence[Array | None]]
 class Map(Operation):
     """N operands to M results, element by element."""
 
-    # Scalar code to be traced: from a number for each operand, to one for each of `outs`.
+    # Scalar code to be traced: from a number for each operand, to one for each of `outs`, and then
+    # a term for each result that is a sum.
     compute: Callable[..., Sequence[Value]]
     _: KW_ONLY
     cost: Cost = Cost.SLIGHT
-    # For each of `summed`, the Map that gives the terms. It takes some of this one's operands.
-    terms: tuple[Map, ...] = ()
+    # The format of each sum's terms. None is for `wide` ones: float64 on the host, and the compute
+    # type on a device, where float64 may be very slow.
+    terms: tuple[Format | None, ...] = ()
     pullbacks: tuple[Pullback, ...] = ()  # for each result
 
     @property
@@ -65,11 +73,14 @@ class Map(Operation):
         return replace(self, summed=(), terms=(), origin=(self, "unsummed"))
 
     def apply(self, values: Sequence[Value]) -> list[Value]:
-        """`compute`, as every kernel runs it, on values of one type."""
+        """`compute`, as every kernel runs it."""
         # Adding 0 turns a parameter's -0.0 into 0.0, so that equal parameters give equal bits.
         pairs = zip(self.operands, values, strict=True)
         results = self.compute(*(value + 0 if each.parameter else value for each, value in pairs))
-        return [as_value(result, values[0].type) for result in results]
+        return [
+            result if isinstance(result, Value) else as_value(result, values[0].type)
+            for result in results[: self.outs + len(self.terms)]
+        ]
 
     def apply_or_nan(self, values: Sequence[Value], to_check: Sequence[bool]) -> list[Value]:
         """For code that cannot raise: NaN where one of the marked parameters breaks its rule."""
@@ -87,12 +98,15 @@ class Map(Operation):
         results: Sequence[View],
         options: Options,
     ) -> None:
-        given = {e: v for e, v in zip(self.operands, inputs, strict=True) if v is not None}
-        # The sums come first, because a result may overwrite an operand.
-        for position, terms, out in zip(self.summed, self.terms, results[self.outs :], strict=True):
-            total = out.reshape(getattr(inputs[position], "shape", ()))
-            target.sum(terms, fmt, [given[each] for each in terms.operands], total)
-        target.map(self, fmt, [*given.values()], results[: self.outs])
+        given, outs = [each for each in inputs if each is not None], results[: self.outs]
+        sums = [
+            out.reshape(getattr(given[position], "shape", ()))
+            for position, out in zip(self.summed, results[self.outs :], strict=True)
+        ]
+        first, x = len(given) - len(self.parameters), given[self.lead]
+        assert isinstance(x, View)
+        target.check(self.operands[first:], fmt, given[first:])
+        target.map(self, fmt, given, outs, sums, x)
 
 
 @dataclass(frozen=True, eq=False)

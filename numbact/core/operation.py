@@ -11,6 +11,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from numbact.core.dtypes import Array, DType, Format, Shape
 from numbact.core.operands import as_array, real_array
 from numbact.core.parameters import Parameter
@@ -27,28 +29,46 @@ class Role(Enum):
     GRAD = auto()  # broadcasts to the forward's result
     PARAMETER = auto()  # broadcasts to x, and meets a rule
     MASK = auto()  # booleans that broadcast to x, or None
+    # Of a fused function: arrays that broadcast against each other, numbers, or selectors.
+    FREE = auto()
+    UNIFORM = auto()  # has no axes, so a kernel reads it once, before its loop
+
+
+# Arguments of these types select a version of a fused function.
+SELECTORS = str, bool, type(None)
 
 
 class Operand(NamedTuple):
     name: str
     role: Role
     parameter: Parameter | None = None
+    fmt: Format | None = None  # in which a kernel takes it, where that does not follow from x's
 
     def is_left_out(self, value: object) -> bool:
         """Whether `value` is None, and that is allowed here."""
         has_default = self.parameter is not None and self.parameter.if_none is not None
         return value is None and (has_default or self.role is Role.MASK)
 
+    def keeps(self, value: object) -> bool:
+        """Whether `value` is taken as it is. Python's numbers widen no dtype, as arrays would."""
+        return self.role is Role.FREE and type(value) in (float, int, *SELECTORS)
+
     def on_host(self, value: object) -> Array | None:
         """`value` as a plain array, or None if it is left out."""
         if self.is_left_out(value):
             return None
+        is_other = isinstance(value, np.matrix | np.dtype | str) or callable(value)
+        if self.role is Role.FREE and is_other:
+            raise TypeError(
+                f"{self.name} must be an array, a number, a plain string, a boolean or None; "
+                f"got {type(value).__name__}"
+            )
         return (as_array if self.role is Role.MASK else real_array)(self.name, value)
 
     def read_as(self, fmt: Format, dtype: DType) -> Format:
         """The format in which a kernel takes an array of `dtype`, beside an x of `fmt`."""
         is_kept = self.role is Role.DATA or (self.role is Role.GRAD and dtype == fmt.dtype)
-        return fmt if is_kept else fmt.computing
+        return self.fmt or (fmt if is_kept else fmt.computing)
 
 
 X, GRAD = Operand("x", Role.DATA), Operand("grad", Role.GRAD)

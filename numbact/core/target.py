@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from numbact.core.dtypes import FLOAT16, DType, Format, Shape
 from numbact.core.layout import dense_strides
 from numbact.core.maps import Map
-from numbact.core.operation import GRAD
+from numbact.core.operation import GRAD, Operand
 from numbact.core.rows import RowPass
 from numbact.core.views import Input, View
 
@@ -49,14 +49,24 @@ class Target(ABC):
         return copy._replace(address=copy.address + 1, dtype=mask.dtype)
 
     @abstractmethod
-    def map(
-        self, operation: Map, fmt: Format, inputs: Sequence[Input], outs: Sequence[View]
-    ) -> None:
-        """The inputs broadcast to the outs. One that overlaps an out is the very same elements."""
+    def check(self, parameters: Sequence[Operand], fmt: Format, inputs: Sequence[Input]) -> None:
+        """If the target can, it stops a run here when an array breaks its parameter's rule."""
 
     @abstractmethod
-    def sum(self, terms: Map, fmt: Format, inputs: Sequence[Input], out: View) -> None:
-        """Add up the terms along the axes where `out`, which is fresh, broadcasts to x."""
+    def map(
+        self,
+        operation: Map,
+        fmt: Format,
+        inputs: Sequence[Input],
+        outs: Sequence[View],
+        sums: Sequence[View] = (),
+        domain: View | None = None,
+    ) -> None:
+        """The inputs broadcast to the outs. One that overlaps an out is the very same elements.
+
+        Sums need a `domain`, which has the shape of the terms, and strides that give their order.
+        Each of `sums` is fresh and in C order, and is added up along the axes where it broadcasts.
+        """
 
     @abstractmethod
     def rows(

@@ -20,6 +20,7 @@ class View(NamedTuple):
     is_writable: bool = True
     host_array: Array | None = None  # where the host can read an argument's elements
     is_constant: bool = False  # the plan holds its one element, and is for that value alone
+    number: float | None = None  # the Python number that it stands for, where that matters
 
     @classmethod
     def of(cls, array: Array, slot: int, is_constant: bool = False) -> "View":
@@ -87,6 +88,8 @@ class View(NamedTuple):
 
 # What a kernel reads: an array, or a number that is already rounded to the compute type.
 Input = View | float
+# What a call gives.
+Results = View | tuple[View, ...]
 
 
 @lru_cache(256)

@@ -1,15 +1,15 @@
 """A call on the host that the fast path has declined: convert its arguments, or make its plan."""
 
-from collections.abc import Sequence
+import sys
 
 import numpy as np
 
 from numbact.core.call import Call
-from numbact.core.dtypes import Array
+from numbact.core.dtypes import Array, converted, own_format
 from numbact.core.lowering import lower
 from numbact.core.operands import refuse_masked
 from numbact.core.operation import Operand, Role
-from numbact.core.views import View
+from numbact.core.views import Results, View
 from numbact.cpu import plans
 from numbact.cpu.plan_keys import LARGEST_INTEGER
 from numbact.cpu.target import HostTarget
@@ -31,8 +31,12 @@ def execute(call: Call) -> object:
     return tuple(results) if isinstance(result, tuple) else results[0]
 
 
-def _operand(operand: Operand, value: object) -> Array | None:
+def _operand(operand: Operand, value: object) -> object:
+    if operand.keeps(value):
+        return sys.intern(value) if isinstance(value, str) else value
     array = operand.on_host(value)
+    if operand.role is Role.FREE and array is not None and not array.ndim:
+        return converted(array, own_format(array.dtype).dtype)  # a loop reads it without a cast
     if type(value) is int and abs(value) <= LARGEST_INTEGER and operand.role is not Role.MASK:
         return np.asarray(value, np.float64)  # as the fast path reads it
     # A plan is kept under the value that it was made for, which another thread must not change.
@@ -61,20 +65,22 @@ def _plan_and_run(call: Call) -> object:
     for slot, (kind, array) in enumerate(zip(operation.argument_kinds, views, strict=False)):
         if isinstance(array, np.ndarray) and kind != ord("k"):
             views[slot] = View.of(array, slot, is_constant=kind == ord("p") and array.size == 1)
+        elif kind in b"fv" and isinstance(array, float | int) and not isinstance(array, bool):
+            views[slot] = View.of(np.array(array, np.float64), slot)._replace(number=array)
     target = HostTarget(views)
     results = lower(Call.of(operation, views), target)
-    if isinstance(x := views[operation.lead], View) and not x.size:
+    if any(not getattr(views[position], "size", 1) for position in operation.positions(Role.DATA)):
         return _without_elements(results, operation.empty_result)
     if (result := plans.run_new(operation, call.arguments, target.plan(results))) is None:
         raise ValueError(f"an argument of {operation.name} changed while it was being checked")
     return result
 
 
-def _without_elements(results: Sequence[View], value: float) -> object:
+def _without_elements(results: Results, value: float) -> object:
     """x is empty, so only a sum can have elements. This compiles nothing."""
     returned = []
-    for view in results:
+    for view in [results] if isinstance(results, View) else results:
         array = np.empty(view.shape, view.dtype) if view.host_array is None else view.host_array
         array[...] = value
         returned.append(array[()] if view.host_array is None and not view.ndim else array)
-    return returned[0] if len(returned) == 1 else tuple(returned)
+    return returned[0] if isinstance(results, View) else tuple(returned)

@@ -4,7 +4,7 @@ It goes a chunk at a time. An operand that is contiguous along a chunk, and of t
 used where it lies. Any other is copied through a buffer on the stack, and cast on the way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Generic, NamedTuple
 
@@ -43,36 +43,82 @@ class _Stream(NamedTuple, Generic[Word]):
 def iterated(
     arena: Arena,
     loop: Loop,
-    operands: Sequence[tuple[View, Format]],
+    operands: Sequence[tuple[View, Format | None]],
     outs: int,
     shape: Shape,
     order: Sequence[int],
 ) -> Loop:
     """`loop` for the elements of `shape`, with its axes in `order`, outermost first.
 
-    Each operand comes with the format in which the loop takes it. The length of the outermost
-    axis is left open, so one plan serves a flat call of any size.
+    Each operand comes with the format in which the loop takes it, or None if the loop reads its
+    one element by itself.
     """
     streams, chunk, is_needed = list[int](), _ENDLESS, False
     for number, (view, fmt) in enumerate(operands):
-        size = view.dtype.itemsize
-        axes = merged_axes(shape, [view.strides_in(len(shape))], order) or [Axis(1, (size,))]
-        is_direct = view.dtype == fmt.dtype and axes[0].strides == (size,)
-        is_direct &= (
-            len(axes) == 1 or axes[0].length >= _LONG_RUN or axes[0].length == _WHOLE_VECTORS
-        )
-        is_needed |= len(axes) > 1 or not is_direct
-        chunk = chunk if is_direct else min(chunk, _BUFFER_BYTES // fmt.dtype.itemsize)
-        axes[-1] = axes[-1]._replace(length=_ENDLESS)
-        axes += [Axis(1, (0,))] * (2 - len(axes))
-        transfer = 0 if is_direct else _transfer(view.dtype, fmt, number < outs)
-        table = arena.words(word for length, (step,) in axes for word in (length, step))
-        streams += _Stream(transfer, len(axes), table)
+        size, transfer = view.dtype.itemsize, 0
+        axes = axes_of(view, shape, order)
+        if fmt is not None:
+            is_direct = view.dtype == fmt.dtype and axes[0].strides == (size,)
+            is_direct &= (
+                len(axes) == 1 or axes[0].length >= _LONG_RUN or axes[0].length == _WHOLE_VECTORS
+            )
+            is_needed |= len(axes) > 1 or not is_direct
+            if not is_direct:
+                chunk = min(chunk, _BUFFER_BYTES // fmt.dtype.itemsize)
+                transfer = _transfer(view.dtype, fmt, number < outs)
+        streams += _Stream(transfer, *stored_axes(arena, axes))
     if not is_needed:
         return loop
     return Loop(
         _iterator(), arena.words([*_Iteration(*loop, chunk, outs, len(operands)), *streams])
     )
+
+
+def axes_of(view: View, shape: Shape, order: Sequence[int]) -> list[Axis]:
+    """Once it is broadcast to `shape`: innermost first, and at least one."""
+    merged = merged_axes(shape, [view.strides_in(len(shape))], order)
+    return merged or [Axis(1, (view.dtype.itemsize,))]
+
+
+def stored_axes(arena: Arena, axes: Sequence[Axis]) -> tuple[int, int]:
+    """(a rank of at least 2, the address of a length and a stride for each axis).
+
+    The length of the outermost axis is left open, so one plan serves a flat call of any size.
+    """
+    axes = [*axes[:-1], axes[-1]._replace(length=_ENDLESS), *[Axis(1, (0,))] * (2 - len(axes))]
+    return len(axes), arena.words(word for length, (step,) in axes for word in (length, step))
+
+
+def _divided(index: Value, length: Value) -> tuple[Value, Value]:
+    """`divmod`. A division is slow, and an index along an open axis needs none."""
+    quotient = Local(0)
+    with when(index >= length):
+        quotient.set(index // length)
+    return quotient.get(), index - quotient.get() * length
+
+
+def runs(
+    base: Value, rank: Value, axes: Pointer, start: Value, count: Value
+) -> Iterator[tuple[Value, Value, Value, Value]]:
+    """A loop over `count` elements from number `start`, a part of the innermost axis at a time.
+
+    It gives (the elements before this run, its address, its stride, its length).
+    """
+    length, step, rows, pitch = (axes[word] for word in range(4))
+    row, column = map(Local, _divided(start, length))
+    done, rows_left, address = Local(0), Local(0), Local(0)
+    for _ in as_long_as(lambda: done.get() < count):
+        # Divisions are slow, so the second axis is followed by addition.
+        with when(rows_left.get() == 0):
+            address.set(base + offset_of(axes + 2, rank - 1, row.get()))
+            rows_left.set(rows - _divided(row.get(), rows)[1])
+        run = minimum(length - column.get(), count - done.get())
+        yield done.get(), address.get() + column.get() * step, step, run
+        done.add(run)
+        row.add(1)
+        column.set(0)
+        address.add(pitch)
+        rows_left.add(-1)
 
 
 @cache
@@ -81,17 +127,8 @@ def _transfer(dtype: DType, fmt: Format, is_out: bool) -> int:
 
     def transfer(room: Value, base: Value, stream_at: Value, start: Value, count: Value) -> int:
         stream: _Stream[Value] = Pointer(stream_at).read(_Stream)
-        axes = Pointer(stream.axes)
-        length, step, rows, pitch = (axes[word] for word in range(4))
-        done, row, column = Local(0), Local(start // length), Local(start % length)
-        rows_left, address = Local(0), Local(0)
-        for _ in as_long_as(lambda: done.get() < count):
-            # Divisions are slow, so the second axis is followed by addition.
-            with when(rows_left.get() == 0):
-                address.set(base + offset_of(axes + 2, stream.rank - 1, row.get()))
-                rows_left.set(rows - row.get() % rows)
-            run = minimum(length - column.get(), count - done.get())
-            buffer = Pointer(room, type_of(fmt.storage)) + done.get()
+        for done, address, step, run in runs(base, stream.rank, Pointer(stream.axes), start, count):
+            buffer = Pointer(room, type_of(fmt.storage)) + done
 
             def copy(i: Value, element: Pointer, buffer: Pointer = buffer) -> None:
                 if is_out:
@@ -99,12 +136,7 @@ def _transfer(dtype: DType, fmt: Format, is_out: bool) -> int:
                 else:
                     buffer[i] = cast(element[0], dtype, fmt)
 
-            visit_run(address.get() + column.get() * step, step, run, dtype, copy)
-            done.add(run)
-            row.add(1)
-            column.set(0)
-            address.add(pitch)
-            rows_left.add(-1)
+            visit_run(address, step, run, dtype, copy)
         return OK
 
     return c_function("scatter" if is_out else "gather", transfer)
@@ -128,7 +160,7 @@ def _iterate(start: Value, stop: Value, pointers: Pointer, constants: Pointer) -
 
     for n in each(0, own.operands):
         places[n] = (buffers + n * _BUFFER_BYTES).address
-        rows[n] = start // Pointer(stream_at(n).read(_Stream).axes)[0]
+        rows[n], _ = _divided(start, Pointer(stream_at(n).read(_Stream).axes)[0])
     for _ in as_long_as(lambda: position.get() < stop):
         count.set(minimum(stop - position.get(), own.chunk))
         for n in each(0, own.operands):

@@ -1,15 +1,18 @@
 """The SIMD loops of a Map, for contiguous operands."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from numbact.codegen.control import Local, Simd, each, when
+from numbact.codegen.control import Local, Simd, each, rare_cases_deferred, when
 from numbact.codegen.memory import CACHE_LINE, Pointer
 from numbact.codegen.processor import vector_bytes
 from numbact.codegen.symbolic import I16, I32, Value, select, type_of
-from numbact.core.dtypes import BFLOAT16, Format
+from numbact.core.dtypes import BFLOAT16, FLOAT64, Format
 from numbact.core.maps import Cost, Map
-from numbact.core.parameters import Parameter, requirements
+from numbact.core.operation import Operand, Role
+from numbact.core.parameters import requirements
 from numbact.cpu.casts import narrow, widen
 from numbact.cpu.loop import BAD_PARAMETER, OK, compile_loop
 from numbact.maths.conversions import narrow_bfloat16_unguarded
@@ -28,10 +31,22 @@ def full_width(itemsize: int) -> int:
 def emit_map(
     count: Value, outs: Sequence[Pointer], inputs: Sequence[Pointer], element: Element, simd: Simd
 ) -> None:
-    """An out may be one of the inputs, but must not overlap one otherwise."""
-    for i in each(0, count, simd=simd._replace(unrolls=True)):
+    """An out must not overlap an input. It may be one, if the element has no rare cases."""
+
+    def step(i: Value) -> None:
         for out, result in zip(outs, element(*(array[i] for array in inputs)), strict=True):
             out[i] = result
+
+    is_wrong = Local(False)
+    for i in each(0, count, simd=simd):
+        with rare_cases_deferred() as conditions:
+            step(i)
+        for condition in conditions:
+            is_wrong.set(is_wrong.get() | condition)
+    if conditions:
+        with when(is_wrong.get()):
+            for i in each(0, count):
+                step(i)
 
 
 def emit_pairs(
@@ -55,16 +70,40 @@ def arrays_at(pointers: Pointer, start: Value, formats: Sequence[Format]) -> lis
     return [Pointer(pointers[n], type_of(fmt.storage)) + start for n, fmt in enumerate(formats)]
 
 
-def _reader(reads: Reads, constants: Pointer, fmt: Format) -> Callable[..., list[Value]]:
-    """From the stored elements of the arrays, to the values of all inputs."""
-    real = type_of(fmt.compute)
-    numbers = [constants.view(real)[place] for place in range(reads.count(None))]
+class _Reader:
+    """The inputs of a loop. Making one emits the loads of those that have one value throughout."""
 
-    def read(*elements: Value) -> list[Value]:
-        stored, fixed = iter(elements), iter(numbers)
-        return [widen(next(stored), own).to(real) if own else next(fixed) for own in reads]
+    def __init__(
+        self,
+        operands: Sequence[Operand],
+        reads: Reads,
+        fmt: Format,
+        pointers: Pointer,
+        start: Value,
+        constants: Pointer,
+    ) -> None:
+        self.arrays, self.formats = list[Pointer](), list[Format]()
+        self._uniform: list[Value | None] = []
+        places, numbers = itertools.count(), itertools.count()
+        for operand, own in zip(operands, reads, strict=True):
+            if own is None:
+                self._uniform.append(constants.view(type_of(fmt.compute))[next(numbers)])
+                continue
+            array = Pointer(pointers[next(places)], type_of(own.storage))
+            if operand.role is Role.UNIFORM:
+                value = widen(array[0], own)
+                # bfloat16 loops need a NaN without a payload.
+                value = select(value != value, math.nan, value) if own.is_float else value
+                self._uniform.append(value)
+            else:
+                self._uniform.append(None)
+                self.arrays.append(array + start)
+                self.formats.append(own)
 
-    return read
+    def values(self, *stored: Value) -> list[Value]:
+        """Of all inputs, given an element of each of `arrays`."""
+        elements = map(widen, stored, self.formats)
+        return [next(elements) if each is None else each for each in self._uniform]
 
 
 def emit_elements(
@@ -77,51 +116,64 @@ def emit_elements(
 ) -> None:
     """`compute` goes from stored elements to values. The first of `arrays` are the results."""
     width = full_width(max(each.storage.itemsize for each in formats))
+    # A long body fills the pipeline by itself, and each copy of it costs registers and compiling.
+    is_long = cost is Cost.COMPOUND
     if set(formats) == {BFLOAT16}:
         # A processor passes a NaN's payload on, or makes an empty one. So where every NaN comes
         # from bfloat16 data, narrowing needs no guard, which is a fifth of a piecewise loop.
         def unguarded(*stored: Value) -> list[Value]:
             return [*map(narrow_bfloat16_unguarded, compute(*stored))]
 
-        emit_pairs(count, arrays[:outs], arrays[outs:], unguarded, Simd(width, 2))
+        simd = Simd(width, 1 if is_long else 2, unrolls=not is_long)
+        emit_pairs(count, arrays[:outs], arrays[outs:], unguarded, simd)
         return
 
     def element(*stored: Value) -> list[Value]:
-        return [narrow(value, formats[0]) for value in compute(*stored)]
+        return [*map(narrow, compute(*stored), formats)]
 
     # Where memory is the limit, a cache line to a step streams a tenth faster.
     streams = cost is Cost.SLIGHT and not formats[0].is_16_bit
-    simd = Simd(width, CACHE_LINE // vector_bytes() if streams else 4)
-    emit_map(count, arrays[:outs], arrays[outs:], element, simd)
+    interleave = CACHE_LINE // vector_bytes() if streams else 2 if is_long else 4
+    emit_map(count, arrays[:outs], arrays[outs:], element, Simd(width, interleave, not is_long))
+
+
+def term_formats(operation: Map) -> list[Format]:
+    return [each or FLOAT64 for each in operation.terms]
 
 
 @cache
-def computing_loop(operation: Map, reads: Reads, fmt: Format) -> int:
-    """For results of `fmt`. Its constants are the inputs that are numbers, in the compute type."""
-    formats = [fmt] * operation.outs + [each for each in reads if each]
+def computing_loop(
+    operation: Map, reads: Reads, fmt: Format, writes: tuple[Format, ...] | None = None
+) -> int:
+    """For outs of `writes`, by default `fmt`. After those it writes the terms of any sums.
+
+    Its constants are the inputs that are numbers, in the compute type of `fmt`.
+    """
+    formats = [*([fmt] * operation.outs if writes is None else writes), *term_formats(operation)]
 
     def loop(start: Value, stop: Value, pointers: Pointer, constants: Pointer) -> int:
-        read, arrays = _reader(reads, constants, fmt), arrays_at(pointers, start, formats)
+        outs = len(formats)
+        inputs = _Reader(operation.operands, reads, fmt, pointers + outs, start, constants)
 
         def compute(*stored: Value) -> list[Value]:
-            return operation.apply(read(*stored))
+            return operation.apply(inputs.values(*stored))
 
-        emit_elements(stop - start, arrays, formats, operation.outs, compute, operation.cost)
+        arrays = arrays_at(pointers, start, formats) + inputs.arrays
+        emit_elements(stop - start, arrays, formats + inputs.formats, outs, compute, operation.cost)
         return OK
 
-    return compile_loop(f"{operation.label}_{fmt.name}", loop)
+    return compile_loop(f"{operation.label}_{formats[0].name}", loop)
 
 
 @cache
-def checking_loop(parameters: tuple[Parameter, ...], reads: Reads, fmt: Format) -> int:
-    """Its inputs are the parameters, and its status says whether the arrays meet their rules."""
-    formats = [each for each in reads if each]
+def checking_loop(operands: tuple[Operand, ...], reads: Reads, fmt: Format) -> int:
+    """Its inputs are parameters, and its status says whether the arrays meet their rules."""
+    parameters = [each.parameter for each in operands if each.parameter]
 
     def loop(start: Value, stop: Value, pointers: Pointer, constants: Pointer) -> Value:
-        read, arrays = _reader(reads, constants, fmt), arrays_at(pointers, start, formats)
-        is_valid = Local(True)
+        inputs, is_valid = _Reader(operands, reads, fmt, pointers, start, constants), Local(True)
         for i in each(0, stop - start, simd=Simd()):
-            values = read(*(array[i] for array in arrays))
+            values = inputs.values(*(array[i] for array in inputs.arrays))
             for condition, _ in requirements(parameters, values, [*map(bool, reads)]):
                 is_valid.set(is_valid.get() & condition)
         return select(is_valid.get(), OK, BAD_PARAMETER)

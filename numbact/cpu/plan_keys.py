@@ -4,6 +4,10 @@ A key has all that the checks and the plan depend on: the operation, the options
 dtype, shape and strides, whether an out is writable, how it lies to any array that it may overlap,
 and the value of each parameter that has one element. A number counts as an array without axes.
 
+Each argument has a letter: a for an array, p for a parameter, k for an option, and o for an out.
+Those of a fused function have f, or v if the key needs a number's value. There Python's numbers
+differ from NumPy's, and strings and booleans are known by their addresses.
+
 Where all arrays of an elementwise operation have one shape, and are vectors or contiguous in one
 order, the call is flat. Its key leaves out the shape, so that one plan serves every size.
 """
@@ -27,18 +31,20 @@ _SINGLETON, _INTEGER, _TUPLE = range(3)
 
 
 class Known(NamedTuple, Generic[Word]):
-    """Python's objects, which the type, the dtype's code and the size of each number follow."""
+    """Addresses of Python's objects. Three words follow for each of NUMBER_TYPES: see below."""
 
     none: Word
     true: Word
     false: Word
+    float_type: Word
     int_type: Word
+    str_type: Word
     tuple_type: Word
     array_type: Word
 
 
 def known_words() -> list[int]:
-    words = [*map(id, Known(None, True, False, int, tuple, np.ndarray))]
+    words = [*map(id, Known(None, True, False, float, int, str, tuple, np.ndarray))]
     for kind in NUMBER_TYPES:
         words += id(kind), internals.dtype_code(np.dtype(kind)), np.dtype(kind).itemsize
     return words
@@ -90,7 +96,7 @@ class Key:
         order, first, count = self.flat_order, self.first_array, self._count
         both = internals.C_CONTIGUOUS | internals.F_CONTIGUOUS
         order.set(select(self._kinds[count] == ord("E"), both, 0))
-        room = Local(2 + count * (3 + 3 * count))
+        room = Local(2 + count * (5 + 3 * count))
         for position in each(0, count):
             held = self._objects[position]
             with when(type_of_object(held) == self._known.tuple_type):
@@ -152,7 +158,7 @@ class Key:
 
     def _put_operand(self, position: Value) -> None:
         held, kind = self._objects[position], self._kinds[position]
-        self.addresses[position] = 0
+        own_type, self.addresses[position] = type_of_object(held), 0
         value_bytes = Local(0)  # of the only element
         with when(self._is_array(position)):
             array = ArrayObject(held)
@@ -167,12 +173,18 @@ class Key:
                 with when(~is_flat | (array.rank == 1)):
                     step = select(length == 1, 0, array.strides[axis])
                     self._put(select(is_flat, 0, length), step)
-        with when(held == self._known.none):
-            self._put(_SINGLETON)
-        with when(~self._is_array(position) & (held != self._known.none)):
+        known, is_free = self._known, (kind == ord("f")) | (kind == ord("v"))
+        is_selector = (held == known.true) | (held == known.false)
+        is_selector = (held == known.none) | is_free & (is_selector | (own_type == known.str_type))
+        with when(is_selector):
+            self._put(_SINGLETON, held)
+        with when(~self._is_array(position) & ~is_selector):
+            with when(is_free & ((own_type == known.float_type) | (own_type == known.int_type))):
+                self._put(_SINGLETON, own_type)
             value_bytes.set(self._put_number(position))
-        self._require((kind != ord("p")) | (value_bytes.get() <= 8))
-        with when((kind == ord("p")) & (value_bytes.get() > 0) & self.is_valid.get()):
+        needs_value = (kind == ord("p")) | (kind == ord("v"))
+        self._require(~needs_value | (value_bytes.get() <= 8))
+        with when(needs_value & (value_bytes.get() > 0) & self.is_valid.get()):
             value, element = Local(0), Pointer(self.addresses[position], I8)
             for byte in each(0, value_bytes.get()):
                 value.set(value.get() << 8 | element[byte])

@@ -1,18 +1,17 @@
 """The CPU's plans: how one is written down, where they are kept, and how they are run."""
 
-import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache
 
 from numbact.codegen import internals
-from numbact.codegen.compiler import c_function
 from numbact.core.dtypes import Array
 from numbact.core.operation import Operation
-from numbact.core.views import View
+from numbact.core.views import Results, View
 from numbact.cpu import scheduler
 from numbact.cpu.allocator import expect_large_results
 from numbact.cpu.loop import PERMANENT, Arena, Loop
 from numbact.cpu.plan_keys import known_words
+from numbact.cpu.python_api import built_in_function
 from numbact.cpu.replay import Allocation, Context, Launch, Program
 from numbact.cpu.replay import replay as traced_replay
 
@@ -23,7 +22,6 @@ PLANS: dict[bytes, Plan] = {}
 
 # A long loop lets Python see Ctrl-C after so many elements.
 _LONGEST_RUN, _FEWEST_STEPS = 1 << 26, 64
-_METH_FASTCALL = 0x80
 
 
 def launch_of(
@@ -36,8 +34,9 @@ def launch_of(
 
 
 def plan_of(
-    arena: Arena, fresh: Sequence[View], launches: Sequence[Launch[int]], results: Sequence[int]
+    arena: Arena, fresh: Sequence[View], launches: Sequence[Launch[int]], results: Results
 ) -> Plan:
+    slots = [view.slot for view in ([results] if isinstance(results, View) else results)]
     arena += [view.dtype for view in fresh]
     allocations = [
         Allocation(id(view.dtype), view.ndim, arena.words(view.shape), arena.words(view.strides))
@@ -48,8 +47,9 @@ def plan_of(
         arena.words(word for record in allocations for word in record),
         len(launches),
         arena.words(word for record in launches for word in record),
-        len(results),
-        arena.words(results),
+        len(slots),
+        arena.words(slots),
+        int(isinstance(results, View)),
     )
     return arena.words(program), arena
 
@@ -70,13 +70,7 @@ def _compiled_replay() -> Callable[..., object]:
     memory += PLANS, scheduler.recruit
     addresses = memory.words(known_words()), scheduler.QUEUE.buffer_info()[0], id(scheduler.recruit)
     context = Context(id(PLANS), *addresses, numpy.new_from_descr, numpy.array_return)
-    memory.append(name := ctypes.create_string_buffer(b"replay"))
-    # A PyMethodDef. A built-in function is called in a tenth of the time that ctypes takes.
-    method = ctypes.addressof(name), c_function("replay", traced_replay), _METH_FASTCALL, 0
-    kind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
-    create = kind(("PyCFunction_NewEx", ctypes.pythonapi))
-    function: Callable[..., object] = create(memory.words(method), memory.words(context), 0)
-    replay = function
+    replay = function = built_in_function("replay", traced_replay, memory.words(context))
     return function
 
 
@@ -84,11 +78,13 @@ def run_new(operation: Operation, arguments: tuple[object, ...], plan: Plan) -> 
     """Keep a plan for all calls like this one, and run it."""
     if len(PLANS) >= MAX_PLANS:
         PLANS.clear()
+    # A key has the addresses of these, which must not pass to other objects while it is in use.
+    plan[1].extend([operation, *(each for each in arguments if type(each) is str)])
     return _compiled_replay()(operation, operation.argument_kinds, arguments, plan)
 
 
 def run_loop(loop: Loop, steps: int, *arrays: Array, grain: int | None = None) -> None:
     """Run a loop once, on contiguous arrays. Without a grain it stays on this thread."""
     arena, places = Arena(), [(slot, 0) for slot in range(len(arrays))]
-    plan = plan_of(arena, [], [launch_of(arena, loop, places, steps, grain or steps, 1)], [])
+    plan = plan_of(arena, [], [launch_of(arena, loop, places, steps, grain or steps, 1)], ())
     _compiled_replay()(None, b"a" * len(arrays), arrays, plan)

@@ -1,12 +1,33 @@
 """Python's objects in traced code that holds the GIL. An object is its address, and 0 is NULL."""
 
-from collections.abc import Iterator
+import ctypes
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from numbact.codegen import internals
+from numbact.codegen.compiler import c_function
 from numbact.codegen.control import Local, when
 from numbact.codegen.memory import Pointer
 from numbact.codegen.symbolic import I32, I64, Condition, Integer, Value, as_value, call_symbol
+from numbact.cpu.loop import PERMANENT
+
+_METH_FASTCALL = 0x80
+
+
+def built_in_function(
+    name: str, body: Callable[[Value, Value, Value], Value], context: int = 0
+) -> Callable[..., object]:
+    """Python calls it in a tenth of the time that ctypes takes.
+
+    `body` gets `context` as an object, the address of its arguments, and their number.
+    """
+    internals.numpy_api()  # checks the layout of arrays
+    PERMANENT.append(text := ctypes.create_string_buffer(name.encode()))
+    definition = ctypes.addressof(text), c_function(name, body), _METH_FASTCALL, 0  # a PyMethodDef
+    kind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
+    create = kind(("PyCFunction_NewEx", ctypes.pythonapi))
+    function: Callable[..., object] = create(PERMANENT.words(definition), context, 0)
+    return function
 
 
 def api(name: str, *arguments: Integer | Pointer) -> Value:

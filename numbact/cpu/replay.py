@@ -38,6 +38,7 @@ class Program(NamedTuple, Generic[Word]):
     launches: Word
     result_count: Word
     results: Word  # slots
+    is_single: Word  # the result is returned as it is, and not in a tuple
 
 
 class Allocation(NamedTuple, Generic[Word]):
@@ -133,7 +134,9 @@ def _run(
             for operand in each(0, launch.operand_count):
                 place = Pointer(launch.operands) + 2 * operand
                 pointers[operand] = addresses[place[0]] + place[1]
-            steps = select(key.flat_order.get() == 0, launch.steps, key.size.get())
+            # A flat call has more than one element, so a single step is for its numbers alone.
+            is_open = (key.flat_order.get() != 0) & (launch.steps > 1)
+            steps = select(is_open, key.size.get(), launch.steps)
             _launch(context, launch._replace(steps=steps), pointers, status)
 
     with when(status.get() == OK):
@@ -187,8 +190,8 @@ def _call_python(function: Value, number: Value) -> Value:
 def _collect(
     context: Context[Value], program: Program[Value], objects: Pointer, count: Value, result: Local
 ) -> None:
-    """One result, or a tuple of several. A fresh array without axes becomes a scalar."""
-    is_single = program.result_count == 1
+    """A fresh array without axes becomes a scalar."""
+    is_single = program.is_single != 0
     with when(~is_single):
         result.set(api("PyTuple_New", program.result_count))
     for number in each(0, select(is_single | (result.get() != 0), program.result_count, 0)):

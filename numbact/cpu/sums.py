@@ -1,99 +1,153 @@
-"""A summed result: a Map's terms, added along the axes where the result broadcasts to x.
+"""The summed results of a Map. Its loop writes a chunk of terms, which then join their totals.
 
-Terms are formed and added in float64, in short runs whose totals are added with compensation.
-The order depends on the shapes and on x's order of axes, never on the dtypes or the threads.
+Each element of a result is a place, and has a total. Totals are float64, with compensation where
+the terms are too. Threads take whole pieces of the terms, and a piece may need its own copy of the
+totals. The order of additions depends on the shapes and the order of axes, never on the threads.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Generic, NamedTuple
 
-from numbact.codegen.control import Local, Simd, as_long_as, each, when
-from numbact.codegen.memory import Pointer, call_address, offset_of, on_stack
-from numbact.codegen.symbolic import F64, I64, Value, as_value, minimum, select, type_of
-from numbact.core.dtypes import Format, Shape
-from numbact.core.layout import by_stride
-from numbact.core.views import View
+from numbact.codegen.compiler import c_function
+from numbact.codegen.control import Local, Simd, each, when
+from numbact.codegen.memory import CACHE_LINE, Pointer, call_address, on_stack, size_of
+from numbact.codegen.symbolic import F64, I8, I64, Type, Value, as_value, minimum, type_of
+from numbact.core.dtypes import FLOAT64, Format, Shape
+from numbact.core.layout import broadcast_strides, dense_strides
 from numbact.cpu.casts import narrow
+from numbact.cpu.iterator import runs
 from numbact.cpu.loop import OK, Word, compile_loop
+from numbact.cpu.map_loops import full_width
 from numbact.maths.primitives import add_in_any_order, compensated, two_sum
 
-# So many terms are formed at a time, and so many added plainly.
-_CHUNK, _RUN = 1024, 256
-SHORTEST_PIECE, _MOST_PIECES = 1 << 14, 32
+# So many terms are formed at a time, and so many float64 ones are added plainly.
+_CHUNK, _PLAIN_RUN = 1024, 256
+SPARE = CACHE_LINE // 8
+SHORTEST_PIECE, _MOST_PIECES = 1 << 12, 32
+# All copies of a sum's totals together may have 1/64 as many places as there are terms, or 2048.
+_TERMS_PER_PLACE, _FEW_PLACES = 64, 2048
 
 
-class Reduction(NamedTuple, Generic[Word]):
-    """Term i belongs to place (i // inner) % places. Threads take whole pieces of the terms.
+class Pieces(NamedTuple, Generic[Word]):
+    """The terms, in order, have the shape (outer, length, inner). Pieces divide the middle axis."""
 
-    The totals have two rows for each piece: the sum of each place, and its rounding error.
-    """
-
-    size: Word
-    pieces: Word
-    places: Word
+    number: Word
+    outer: Word
+    length: Word
     inner: Word
+    chunk: Word
 
 
 class Summing(NamedTuple, Generic[Word]):
-    """The constants of `summing_loop`. Its operands are the totals, then those of the terms."""
+    """The constants of `summing_loop`. `Pieces` follows, and then a `Sum` for each.
 
-    reduction: Word
-    terms: Word  # a loop that writes them, contiguously
-    terms_constants: Word
+    Its operands are those of the loop that it drives, with each sum's totals in place of its terms.
+    """
+
+    loop: Word
+    constants: Word
     operands: Word
+    outs: Word
+    sums: Word
+
+
+class Sum(NamedTuple, Generic[Word]):
+    adder: Word
+    term_bytes: Word
+    piece_bytes: Word  # from one piece's totals to the next one's; 0 if they share them
+    places: Word  # float64 terms have as many rounding errors, after the totals
+    rank: Word
+    axes: Word  # of the totals, broadcast to the terms
 
 
 class Combining(NamedTuple, Generic[Word]):
     """The constants of `combining_loop`. Its operands are the result and the totals."""
 
-    reduction: Word
-    rank: Word
-    axes: Word  # the result's, in the order of the places
+    copies: Word
+    places: Word
 
 
-def reduction_of(x: View, shape: Shape) -> tuple[Reduction[int], list[int]]:
-    """With the order in which to visit x's axes. `shape` is the result's, with as many axes."""
-    # Memory order is quickest, but summed axes between kept ones must move behind them.
-    order = [*by_stride(range(x.ndim), x.strides)]
-    kept = [axis for axis in order if shape[axis] > 1]
-    outer = order[: order.index(kept[0])] if kept else []
-    inner = [axis for axis in order if axis not in outer + kept]
-    places = math.prod(shape)
-    pieces = max(1, min(_MOST_PIECES, x.size // max(SHORTEST_PIECE, _RUN * places)))
-    inner_size = math.prod(x.shape[axis] for axis in inner)
-    return Reduction(x.size, pieces, places, inner_size), outer + kept + inner
+def pieces_of(
+    shape: Shape, order: Sequence[int], parts: Sequence[Shape]
+) -> tuple[Pieces[int], dict[Shape, int]]:
+    """(the pieces, how many copies of its totals a sum of each shape in `parts` needs).
+
+    Pieces share the totals of a sum that keeps the divided axis, as they write different places.
+    `parts` has the inputs' shapes too. Their gradients are sums of those shapes, so a sum has the
+    same bits whether or not it is computed together with them.
+    """
+    strides = [broadcast_strides(own, dense_strides(own, 1), len(shape)) for own in parts]
+    # Neighbouring axes are joined where each part keeps both or neither.
+    axes: list[tuple[int, list[bool]]] = []
+    for axis in (axis for axis in order if shape[axis] > 1):
+        is_kept = [own[axis] != 0 for own in strides]
+        length = axes.pop()[0] if axes and axes[-1][1] == is_kept else 1
+        axes.append((length * shape[axis], is_kept))
+    size, outer = math.prod(shape), 1
+    row = axes[-1][0] if axes else 1
+    chunk = _CHUNK // row * row or _CHUNK  # of whole rows, whose ends would cost scalar code
+    best, copies = Pieces(1, 1, 1, size, chunk), dict.fromkeys(parts, 1)
+    for length, is_kept in axes:
+        inner = size // (outer * length)
+        private = [own for own, keeps in zip(parts, is_kept, strict=True) if not keeps]
+        room = max(size // _TERMS_PER_PLACE, _FEW_PLACES) // max(map(math.prod, private), default=1)
+        most = min(_MOST_PIECES, size // SHORTEST_PIECE, length, length * inner // _CHUNK, room)
+        if (number := 1 << most.bit_length() >> 1) > best.number:
+            best = Pieces(number, outer, length, inner, chunk)
+            copies = {own: number if own in private else 1 for own in parts}
+        outer *= length
+    return best, copies
 
 
-def _accumulate(totals: Pointer, places: Value, term: Value) -> None:
-    totals[0], lost = two_sum(totals[0], term)
-    totals[places] += lost
+def rows_of(terms: Format) -> int:
+    """The totals, and for float64 terms their rounding errors."""
+    return 2 if terms is FLOAT64 else 1
 
 
-def _add_chunk(
-    reduction: Reduction[Value], totals: Pointer, terms: Pointer, start: Value, stop: Value
-) -> None:
-    _, _, places, inner = reduction
-    position, place, offset = Local(start), Local(start // inner % places), Local(start % inner)
-    for _ in as_long_as(lambda: position.get() < stop):
-        here, own, left = terms + position.get(), totals + place.get(), stop - position.get()
-        with when(inner == 1):
-            length = minimum(left, places - place.get())
-            for i in each(0, length, simd=Simd()):
-                _accumulate(own + i, places, here[i])
-            place.add(length)
-            position.add(length)
-        with when(inner != 1):
-            length = minimum(minimum(left, inner - offset.get()), _RUN)
-            run = Local(as_value(0, F64))
-            for i in each(0, length, simd=Simd(interleave=4)):
-                run.set(add_in_any_order(run.get(), here[i]))
-            _accumulate(own, places, run.get())
-            is_done = offset.get() + length == inner
-            offset.set(select(is_done, 0, offset.get() + length))
-            place.add(is_done.to(I64))
-            position.add(length)
-        place.set(select(place.get() == places, 0, place.get()))
+def _aligned(totals: Value) -> Value:
+    """Their array has SPARE elements more, so that no vector of them straddles two cache lines."""
+    return totals + (CACHE_LINE - 1) & -CACHE_LINE
+
+
+def _total_type(terms: Format) -> Type:
+    return F64 if terms.is_float else I64
+
+
+def _accumulate(terms: Format, totals: Pointer, places: Value, term: Value) -> None:
+    if terms is FLOAT64:
+        totals[0], lost = two_sum(totals[0], term)
+        totals[places] += lost
+    else:
+        totals[0] += term
+
+
+@cache
+def adder(terms: Format) -> int:
+    """Adds `count` terms, from number `start`, to their totals."""
+    kind, simd = _total_type(terms), Simd(full_width(8), 4)
+
+    def add(room: Value, base: Value, sum_at: Value, start: Value, count: Value) -> int:
+        own: Sum[Value] = Pointer(sum_at).read(Sum)
+        for done, address, step, run in runs(base, own.rank, Pointer(own.axes), start, count):
+            here, totals = Pointer(room, type_of(terms.storage)) + done, Pointer(address, kind)
+            with when(step == 8):
+                for i in each(0, run, simd=simd._replace(interleave=2)):
+                    _accumulate(terms, totals + i, own.places, here[i])
+            with when(step > 8):
+                for i in each(0, run):
+                    _accumulate(terms, totals + i * (step >> 3), own.places, here[i])
+            with when(step == 0):
+                length = _PLAIN_RUN if terms is FLOAT64 else _CHUNK
+                for first in each(0, run, length):
+                    total = Local(as_value(0, kind))
+                    for i in each(first, minimum(first + length, run), simd=simd):
+                        total.set(add_in_any_order(total.get(), here[i]))
+                    _accumulate(terms, totals, own.places, total.get())
+        return OK
+
+    return c_function(f"add_{terms.name}", add)
 
 
 @cache
@@ -102,43 +156,55 @@ def summing_loop() -> int:
 
     def loop(first: Value, end: Value, pointers: Pointer, constants: Pointer) -> int:
         own: Summing[Value] = constants.read(Summing)
-        reduction: Reduction[Value] = Pointer(own.reduction).read(Reduction)
-        size, pieces, places, _ = reduction
-        buffer, operands = on_stack(_CHUNK, F64), on_stack(own.operands)
-        for number in each(1, own.operands):
+        pieces: Pieces[Value] = (constants + size_of(Summing)).read(Pieces)
+        buffers, operands = on_stack(own.sums * _CHUNK * 8, I8), on_stack(own.operands)
+        for number in each(0, own.operands):
             operands[number] = pointers[number]
-        for piece in each(first, end):
-            totals = Pointer(pointers[0], F64) + 2 * places * piece
-            for place in each(0, 2 * places, simd=Simd()):
-                totals[place] = 0
-            last = size * (piece + 1) // pieces
-            for start in each(size * piece // pieces, last, _CHUNK):
+
+        def parts(n: Value) -> tuple[Pointer, Sum[Value], Pointer]:
+            record = constants + size_of(Summing) + size_of(Pieces) + n * size_of(Sum)
+            return record, record.read(Sum), buffers + n * _CHUNK * 8
+
+        def do_chunk(piece: Value, start: Value, stop: Value) -> None:
+            for n in each(0, own.sums):
+                _, total, buffer = parts(n)
                 # The buffer stands for an array of all the terms, of which only these are written.
-                terms, stop = buffer + -start, minimum(start + _CHUNK, last)
-                operands[0] = terms.address
-                call_address(own.terms, start, stop, operands, own.terms_constants)
-                _add_chunk(reduction, totals, terms, start, stop)
+                operands[own.outs + n] = buffer.address - start * total.term_bytes
+            call_address(own.loop, start, stop, operands, own.constants)
+            for n in each(0, own.sums):
+                record, total, buffer = parts(n)
+                base = _aligned(pointers[own.outs + n]) + piece * total.piece_bytes
+                call_address(total.adder, buffer, base, record, start, stop - start)
+
+        for piece in each(first, end):
+            low, high = (pieces.length * (piece + n) // pieces.number for n in range(2))
+            for slab in each(0, pieces.outer * pieces.length, pieces.length):
+                last = (slab + high) * pieces.inner
+                for start in each((slab + low) * pieces.inner, last, pieces.chunk):
+                    do_chunk(piece, start, minimum(start + pieces.chunk, last))
         return OK
 
     return compile_loop("sum_pieces", loop)
 
 
 @cache
-def combining_loop(fmt: Format) -> int:
-    """Its steps are the places, whose pieces it adds up in the first one's rows."""
+def combining_loop(terms: Format, fmt: Format) -> int:
+    """Each step adds up the copies of one place's total, and writes that element of the result."""
 
     def loop(first: Value, end: Value, pointers: Pointer, constants: Pointer) -> int:
         own: Combining[Value] = constants.read(Combining)
-        reduction: Reduction[Value] = Pointer(own.reduction).read(Reduction)
-        _, pieces, places, _ = reduction
-        for place in each(first, end):
-            totals = Pointer(pointers[1], F64) + place
-            for piece in each(1, pieces):
-                _accumulate(totals, places, totals[2 * places * piece])
-                totals[places] += totals[2 * places * piece + places]
-            address = pointers[0] + offset_of(Pointer(own.axes), own.rank, place)
-            total = compensated(totals[0], totals[places])
-            Pointer(address, type_of(fmt.storage))[0] = narrow(total, fmt)
+        out = Pointer(pointers[0], type_of(fmt.storage))
+        totals, places = Pointer(_aligned(pointers[1]), _total_type(terms)), own.places
+        for copy in each(1, own.copies):
+            for place in each(first, end, simd=Simd()):
+                other = totals + copy * rows_of(terms) * places + place
+                _accumulate(terms, totals + place, places, other[0])
+                if terms is FLOAT64:
+                    totals[places + place] += other[places]
+        for place in each(first, end, simd=Simd()):
+            total = totals[place]
+            total = compensated(total, totals[places + place]) if terms is FLOAT64 else total
+            out[place] = narrow(total, fmt)
         return OK
 
     return compile_loop("combine_pieces", loop)

@@ -81,7 +81,9 @@ def _value_loop() -> int:
         out, x = (Pointer(pointers[number], I16) + start for number in range(2))
         table = constants.view(I16)
         # Single loads beat a vector's gather.
-        emit_pairs(stop - start, [out], [x], lambda bits: [table[bits.to(I64)]], Simd(1, 4))
+        emit_pairs(
+            stop - start, [out], [x], lambda bits: [table[bits.to(I64)]], Simd(1, 4, unrolls=True)
+        )
         return OK
 
     return compile_loop("look_up_value", loop)

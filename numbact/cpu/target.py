@@ -1,25 +1,31 @@
 """The CPU as a target: it chooses the loops for each piece of work, and writes down the plan."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from numbact.core.dtypes import FLOAT64, Format, Shape
-from numbact.core.layout import by_stride, dense_strides, merged_axes
+from numbact.core.dtypes import FLOAT64, Format, Shape, own_format
+from numbact.core.layout import by_stride, dense_strides
 from numbact.core.maps import Cost, Map
 from numbact.core.operation import Operand, Role
 from numbact.core.rows import RowPass
-from numbact.core.target import Target
-from numbact.core.views import Input, View
+from numbact.core.target import COPY, Target
+from numbact.core.views import Input, Results, View
 from numbact.cpu import plans, sums, tables
-from numbact.cpu.iterator import iterated
+from numbact.cpu.iterator import axes_of, iterated, stored_axes
 from numbact.cpu.loop import Arena, Loop
-from numbact.cpu.map_loops import Reads, checking_loop, computing_loop
+from numbact.cpu.map_loops import Reads, checking_loop, computing_loop, term_formats
 from numbact.cpu.replay import Launch
 from numbact.cpu.rows import row_job
 
 # The least bytes of result worth a thread of their own: a few microseconds of work.
-_GRAIN_BYTES = {Cost.SLIGHT: 1 << 16, Cost.EXPONENTIAL: 1 << 14, Cost.HEAVY: 1 << 14}
+_GRAIN_BYTES = {
+    Cost.SLIGHT: 1 << 16,
+    Cost.EXPONENTIAL: 1 << 14,
+    Cost.HEAVY: 1 << 14,
+    Cost.COMPOUND: 1 << 12,
+}
 
 
 class _Inputs:
@@ -31,7 +37,11 @@ class _Inputs:
             for operand, each in zip(operands, inputs, strict=True)
         )
         self.views = [each for each in inputs if isinstance(each, View)]
-        self.arrays = [*zip(self.views, filter(None, self.reads), strict=True)]
+        self.arrays = [
+            (each, None if operand.role is Role.UNIFORM else own)
+            for operand, each, own in zip(operands, inputs, self.reads, strict=True)
+            if isinstance(each, View)
+        ]
         self.numbers = [each for each in inputs if not isinstance(each, View)]
 
 
@@ -40,9 +50,8 @@ class HostTarget(Target):
         super().__init__(arguments)
         self._arena, self._launches = Arena(), list[Launch[int]]()
 
-    def plan(self, results: Sequence[View]) -> plans.Plan:
-        fresh, slots = [view for view, _ in self.fresh], [view.slot for view in results]
-        return plans.plan_of(self._arena, fresh, self._launches, slots)
+    def plan(self, results: Results) -> plans.Plan:
+        return plans.plan_of(self._arena, [view for view, _ in self.fresh], self._launches, results)
 
     def _launch(
         self, loop: Loop, views: Sequence[View], steps: int, grain: int, unit: int = 1
@@ -54,57 +63,80 @@ class HostTarget(Target):
         constants = given.numbers and self._arena.address_of(np.array(given.numbers, fmt.compute))
         return Loop(function, constants or 0)
 
-    def map(
-        self, operation: Map, fmt: Format, inputs: Sequence[Input], outs: Sequence[View]
-    ) -> None:
-        if not (size := outs[0].size):
+    def check(self, parameters: Sequence[Operand], fmt: Format, inputs: Sequence[Input]) -> None:
+        """Arrays may hold other values when the plan runs again, so each run checks them."""
+        given, real = _Inputs(parameters, inputs, fmt), fmt.computing
+        if not given.views or 0 in (shape := np.broadcast_shapes(*(v.shape for v in given.views))):
             return
-        self._check_parameters(operation, fmt, inputs)
-        given, shape = _Inputs(operation.operands, inputs, fmt), outs[0].shape
-        loop = tables.lookup(self._arena, operation, given.reads, given.numbers, fmt)
-        loop = loop or self._with_numbers(computing_loop(operation, given.reads, fmt), given, fmt)
-        arrays = [*((out, fmt) for out in outs), *given.arrays]
-        order = by_stride(range(len(shape)), outs[0].strides)
-        loop = iterated(self._arena, loop, arrays, len(outs), shape, order)
-        grain = _GRAIN_BYTES[operation.cost] // fmt.dtype.itemsize
-        self._launch(loop, [*outs, *given.views], size, grain)
-
-    def _check_parameters(self, operation: Map, fmt: Format, inputs: Sequence[Input]) -> None:
-        """Arrays may hold other values when the plan runs again, so each run checks them first."""
-        first, real = len(inputs) - len(operation.parameters), fmt.computing
-        given = _Inputs(operation.operands[first:], inputs[first:], fmt)
-        if not given.views:
-            return
-        shape = np.broadcast_shapes(*(view.shape for view in given.views))
         order = by_stride(range(len(shape)), given.views[0].strides_in(len(shape)))
-        loop = self._with_numbers(
-            checking_loop(operation.parameters, given.reads, real), given, fmt
-        )
+        loop = self._with_numbers(checking_loop(tuple(parameters), given.reads, real), given, fmt)
         loop = iterated(self._arena, loop, given.arrays, 0, shape, order)
         grain = _GRAIN_BYTES[Cost.SLIGHT] // real.dtype.itemsize
-        self._launch(loop, given.views, int(np.prod(shape)), grain)
+        self._launch(loop, given.views, math.prod(shape), grain)
 
-    def sum(self, terms: Map, fmt: Format, inputs: Sequence[Input], out: View) -> None:
-        x, arena = inputs[terms.positions(Role.DATA)[0]], self._arena
-        assert isinstance(x, View)
-        if not x.size:
+    def map(
+        self,
+        operation: Map,
+        fmt: Format,
+        inputs: Sequence[Input],
+        outs: Sequence[View],
+        sums: Sequence[View] = (),
+        domain: View | None = None,
+    ) -> None:
+        domain = domain if domain and sums else outs[0]
+        if not domain.size:
+            for total in sums:
+                self.map(COPY, own_format(total.dtype), [0.0], [total])
             return
-        given, out = _Inputs(terms.operands, inputs, fmt), out.with_axes((), x.ndim)
-        reduction, order = sums.reduction_of(x, out.shape)
-        listed = View(0, x.shape, dense_strides(x.shape, 8, tuple(order)), FLOAT64.dtype)
-        loop = self._with_numbers(computing_loop(terms, given.reads, FLOAT64), given, FLOAT64)
-        loop = iterated(arena, loop, [(listed, FLOAT64), *given.arrays], 1, x.shape, order)
+        given, shape = _Inputs(operation.operands, inputs, fmt), domain.shape
+        order = by_stride(range(len(shape)), domain.strides)
+        writes = tuple(own_format(out.dtype) for out in outs)
+        loop = tables.lookup(self._arena, operation, given.reads, given.numbers, fmt)
+        if loop is None:
+            function = computing_loop(operation, given.reads, fmt, writes)
+            loop = self._with_numbers(function, given, fmt)
+        terms = [
+            (View(0, shape, dense_strides(shape, own.dtype.itemsize, order), own.dtype), own)
+            for own in term_formats(operation)
+        ]
+        results = [*zip(outs, writes, strict=True), *terms]
+        loop = iterated(self._arena, loop, [*results, *given.arrays], len(results), shape, order)
+        if sums:
+            self._sum(loop, term_formats(operation), given.views, outs, sums, shape, order)
+        else:
+            grain = _GRAIN_BYTES[operation.cost] // max(outs[0].dtype.itemsize, 2)
+            self._launch(loop, [*outs, *given.views], domain.size, grain)
 
-        totals = self.empty((reduction.pieces, 2, reduction.places), FLOAT64.dtype)
-        summing = sums.Summing(arena.words(reduction), *loop, 1 + len(given.views))
-        loop = Loop(sums.summing_loop(), arena.words(summing))
-        self._launch(loop, [totals, *given.views], reduction.pieces, 1, x.size // reduction.pieces)
-
-        axes = merged_axes(out.shape, [out.strides], order)
-        table = arena.words(word for length, (step,) in axes for word in (length, step))
-        constants = arena.words(sums.Combining(summing.reduction, len(axes), table))
-        loop = Loop(sums.combining_loop(fmt), constants)
-        self._launch(loop, [out, totals], reduction.places, sums.SHORTEST_PIECE)
+    def _sum(
+        self,
+        loop: Loop,
+        terms: Sequence[Format],
+        inputs: Sequence[View],
+        outs: Sequence[View],
+        results: Sequence[View],
+        shape: Shape,
+        order: Shape,
+    ) -> None:
+        """Run a loop that writes the outs and the terms, and add those up into the results."""
+        arena = self._arena
+        pieces, copies = sums.pieces_of(shape, order, [v.shape for v in (*inputs, *results)])
+        totals, records = list[View](), list[int]()
+        for own, out in zip(terms, results, strict=True):
+            count, rows = copies[out.shape], sums.rows_of(own)
+            totals.append(self.empty((count * rows * out.size + sums.SPARE,), FLOAT64.dtype))
+            self.map(COPY, FLOAT64, [0.0], totals[-1:])
+            places = View(0, out.shape, dense_strides(out.shape, 8), FLOAT64.dtype)
+            axes = stored_axes(arena, axes_of(places, shape, order))
+            step = 8 * rows * out.size * (count > 1)
+            records += sums.Sum(sums.adder(own), own.dtype.itemsize, step, out.size, *axes)
+        views = [*outs, *totals, *inputs]
+        summing = sums.Summing(*loop, len(views), len(outs), len(results))
+        loop = Loop(sums.summing_loop(), arena.words([*summing, *pieces, *records]))
+        self._launch(loop, views, pieces.number, 1, math.prod(shape) // pieces.number)
+        for own, out, total in zip(terms, results, totals, strict=True):
+            constants = arena.words(sums.Combining(copies[out.shape], out.size))
+            loop = Loop(sums.combining_loop(own, own_format(out.dtype)), constants)
+            self._launch(loop, [out, total], out.size, sums.SHORTEST_PIECE)
 
     def rows(
         self,

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from numbact.codegen.symbolic import F32, I8, I16, I32, Type, Value, as_value, builder, type_of
-from numbact.core.dtypes import BFLOAT16, FLOAT16, DType, Format, format_for, is_float
+from numbact.core.dtypes import BFLOAT16, FLOAT16, DType, Format, format_for, is_float, own_format
+from numbact.core.operation import Operand
 from numbact.core.views import Input, View
 from numbact.maths.conversions import narrow_bfloat16, widen_bfloat16
 
@@ -55,6 +56,7 @@ def _widened(bits: Value, fmt: Format) -> Value:
 
 
 def _narrowed(value: Value, fmt: Format) -> Value:
+    value = value.to(type_of(fmt.compute))
     if fmt is FLOAT16:
         return _ptx("cvt.rn.f16.f32 $0, $1;", "=h,f", I16, value)
     return narrow_bfloat16(value) if fmt is BFLOAT16 else value.view(ir.IntType(value.bits))
@@ -70,6 +72,7 @@ def load(address: Value, access: Access, fmt: Format) -> Value:
         for rank, offset in enumerate(range(size)[:: 1 if dtype.isnative else -1]):
             bits |= _load(address + offset, I8, 1).to(bits.type) << 8 * rank
     number = _widened(bits, format_for(dtype)) if is_float(dtype) else bits
+    number = number != 0 if dtype.kind == "b" else number
     return number.to(type_of(fmt.compute), is_signed=dtype.kind == "i")
 
 
@@ -80,7 +83,7 @@ def is_set(address: Value) -> Value:
 
 def store(address: Value, access: Access, value: Value) -> None:
     alignment = access.dtype.itemsize if access.is_aligned else 1
-    _store(address, _narrowed(value, format_for(access.dtype)), alignment)
+    _store(address, _narrowed(value, own_format(access.dtype)), alignment)
 
 
 def _vector_type(fmt: Format) -> Type:
@@ -117,8 +120,15 @@ def store_lanes(address: Value, fmt: Format, lanes: Sequence[Value], *, in_pairs
 
 
 def load_all(
-    addresses: Sequence[Value], numbers: Sequence[Value], accesses: Accesses, fmt: Format
+    operands: Sequence[Operand],
+    addresses: Sequence[Value],
+    numbers: Sequence[Value],
+    accesses: Accesses,
+    fmt: Format,
 ) -> list[Value]:
     """The value of each input. Only the arrays have addresses."""
     places, fixed = iter(addresses), iter(numbers)
-    return [load(next(places), access, fmt) if access else next(fixed) for access in accesses]
+    return [
+        load(next(places), access, operand.read_as(fmt, access.dtype)) if access else next(fixed)
+        for operand, access in zip(operands, accesses, strict=True)
+    ]

@@ -3,16 +3,15 @@
 from numbact.core.call import Call
 from numbact.core.lowering import lower
 from numbact.core.operands import is_on_device
-from numbact.core.operation import Operand, Role
-from numbact.core.views import View
+from numbact.core.operation import SELECTORS, Operand, Role
+from numbact.core.views import Results, View
 from numbact.cuda.access import VECTOR_BYTES
 from numbact.cuda.libraries import DeviceArray, device_array, mark_written
 from numbact.cuda.queue import Queue
 from numbact.cuda.target import DeviceTarget
 
 _MAX_PLANS = 1024
-# Each with the slots of its results.
-_plans: dict[tuple[object, ...], tuple[DeviceTarget, list[int]]] = {}
+_plans: dict[tuple[object, ...], tuple[DeviceTarget, Results]] = {}
 
 
 def execute(call: Call) -> object:
@@ -33,14 +32,14 @@ def execute(call: Call) -> object:
         if len(_plans) >= _MAX_PLANS:
             _plans.clear()
         _plans[key] = found
-    target, slots = found
+    target, results = found
     with Queue(arrays) as queue:
         fresh = target.run(queue, [view.address if type(view) is View else 0 for view in views])
     for out in call.outs:
         if out is not None:
             mark_written(out)
-    results = [(*arguments, *fresh)[slot] for slot in slots]
-    return results[0] if len(results) == 1 else tuple(results)
+    held = *arguments, *fresh
+    return held[results.slot] if isinstance(results, View) else tuple(held[v.slot] for v in results)
 
 
 def _mixed(name: str, value: object) -> TypeError:
@@ -57,8 +56,10 @@ def _array(name: str, value: object, arrays: dict[str, DeviceArray]) -> View:
     return array.view
 
 
-def _operand(operand: Operand, value: object, arrays: dict[str, DeviceArray]) -> View | None:
-    """Only grad and the parameters may be numbers on the host."""
+def _operand(operand: Operand, value: object, arrays: dict[str, DeviceArray]) -> object:
+    """A View, None or a selector. x and a mask cannot be numbers on the host."""
+    if operand.keeps(value) and isinstance(value, SELECTORS):
+        return value
     # A bare True is NumPy's way to ask for no mask.
     if operand.is_left_out(value) or (operand.role is Role.MASK and value is True):
         return None
@@ -67,7 +68,12 @@ def _operand(operand: Operand, value: object, arrays: dict[str, DeviceArray]) ->
     number = operand.on_host(value)
     if number is None or number.ndim:
         raise _mixed(operand.name, value)
-    return View(0, (), (), number.dtype, host_array=number.copy(), is_constant=True)
+    view = View(0, (), (), number.dtype, host_array=number.copy(), is_constant=True)
+    return (
+        view._replace(number=value)
+        if operand.keeps(value) and isinstance(value, float | int)
+        else view
+    )
 
 
 def _key(call: Call, views: list[object]) -> tuple[object, ...]:
@@ -75,9 +81,9 @@ def _key(call: Call, views: list[object]) -> tuple[object, ...]:
     key: list[object] = [call.operation, repr(call.options)]  # which tells 1 from 1.0 and True
     for slot, view in enumerate(views):
         if type(view) is not View:
-            key.append(None)
+            key.append(view)
         elif view.host_array is not None:
-            key.append((view.dtype, view.host_array.tobytes()))
+            key.append((view.dtype, view.host_array.tobytes(), type(view.number)))
         else:
             alignment = view.address % VECTOR_BYTES
             key.append((view.shape, view.strides, view.dtype, alignment, view.is_writable))
@@ -87,8 +93,8 @@ def _key(call: Call, views: list[object]) -> tuple[object, ...]:
     return tuple(key)
 
 
-def _plan(call: Call, views: list[object]) -> tuple[DeviceTarget, list[int]]:
+def _plan(call: Call, views: list[object]) -> tuple[DeviceTarget, Results]:
     views = [v._replace(slot=slot) if type(v) is View else v for slot, v in enumerate(views)]
     target = DeviceTarget(views)
-    results = lower(Call.of(call.operation, views)._replace(options=call.options), target)
-    return target, [view.slot for view in results]
+    described = Call.of(call.operation, views)._replace(options=call.options)
+    return target, lower(described, target)

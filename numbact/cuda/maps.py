@@ -7,7 +7,7 @@ from itertools import product
 
 from numbact.codegen.control import block, when
 from numbact.codegen.symbolic import Value
-from numbact.core.dtypes import Format, format_for
+from numbact.core.dtypes import Format, format_for, is_float, own_format
 from numbact.core.layout import Axis, by_stride, merged_axes
 from numbact.core.maps import Map
 from numbact.core.views import Input, View
@@ -30,15 +30,15 @@ Values = Sequence[Value]
 class Kernels:
     """Those of one Map, for operands that are reached in one way: the results, then the inputs."""
 
-    def __init__(self, operation: Map, accesses: Accesses) -> None:
+    def __init__(self, operation: Map, fmt: Format, accesses: Accesses) -> None:
         self._operation, self._inputs = operation, accesses[operation.outs :]
         self._arrays = [access for access in accesses if access]
-        self._fmt = format_for(self._arrays[0].dtype)
-        self._lanes = VECTOR_BYTES // self._fmt.dtype.itemsize
+        self._fmt, self._out = fmt, own_format(self._arrays[0].dtype)
+        self._lanes = VECTOR_BYTES // self._out.dtype.itemsize
         count = len(self._arrays)
 
         def kernel(manner: str, body: Callable[..., None], *words: int) -> KernelSpec:
-            name = f"{operation.label}_{self._fmt.name}_{manner}"
+            name = f"{operation.label}_{self._out.name}_{manner}"
             return traced_kernel(name, body, (*words, count), accesses.count(None), self._fmt)
 
         # The first threads take 16 bytes of the result each, and the others one element.
@@ -50,10 +50,11 @@ class Kernels:
     def _results(self, values: Values) -> list[Value]:
         """NaN where an array parameter breaks its rule: the host cannot look without waiting."""
         parameters = self._inputs[len(values) - len(self._operation.parameters) :]
-        return self._operation.apply_or_nan(values, [*map(bool, parameters)])
+        return self._operation.unsummed.apply_or_nan(values, [*map(bool, parameters)])
 
     def _element(self, addresses: Values, numbers: Values) -> None:
-        values = load_all(addresses[self._operation.outs :], numbers, self._inputs, self._fmt)
+        operands, places = self._operation.operands, addresses[self._operation.outs :]
+        values = load_all(operands, places, numbers, self._inputs, self._fmt)
         for place, access, result in zip(
             addresses, self._arrays, self._results(values), strict=False
         ):
@@ -67,7 +68,7 @@ class Kernels:
         ]
         results = zip(*map(self._results, zip(*inputs, strict=True)), strict=True)
         for place, values in zip(addresses, results, strict=False):
-            store_lanes(place, self._fmt, values, in_pairs=capability >= (8, 0))
+            store_lanes(place, self._out, values, in_pairs=capability >= (8, 0))
 
     def _dense(
         self, capability: Capability, sizes: Values, starts: Values, numbers: Values
@@ -107,7 +108,7 @@ def launches(
     operation: Map, fmt: Format, inputs: Sequence[Input], outs: Sequence[View]
 ) -> Iterator[Launch]:
     operands, shape = [*outs, *inputs], outs[0].shape
-    kernels, views = kernels_of(operation, accesses_of(operands)), arrays_among(operands)
+    kernels, views = kernels_of(operation, fmt, accesses_of(operands)), arrays_among(operands)
     strides = [view.strides_in(len(shape)) for view in views]
     # Neighbouring threads write neighbouring elements.
     axes = merged_axes(shape, strides, by_stride(range(len(shape)), strides[0]))
@@ -117,8 +118,11 @@ def launches(
         not isinstance(each, View) or each.dtype == operand.read_as(fmt, each.dtype).dtype
         for operand, each in zip(operation.operands, inputs, strict=True)
     )
+    # A thread's share of each array must be whole vectors of floats, and one vector of each result.
+    is_contiguous &= all(is_float(view.dtype) for view in views) and min(sizes) == sizes[0]
+    is_contiguous &= all(out.dtype == outs[0].dtype for out in outs)
     spacing = math.gcd(*(v.address for v in views), *(s for axis in outer for s in axis.strides))
-    lanes = VECTOR_BYTES // fmt.dtype.itemsize
+    lanes = VECTOR_BYTES // sizes[0]
     vectors = length // lanes if is_contiguous and spacing % VECTOR_BYTES == 0 else 0
     if is_contiguous and not outer:
         yield Launch(kernels.dense, length - vectors * (lanes - 1), (length, vectors), operands)

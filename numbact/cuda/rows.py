@@ -13,6 +13,7 @@ from numbact.codegen.control import Local, each, when
 from numbact.codegen.symbolic import Value, as_value, select, type_of
 from numbact.core.dtypes import Shape, format_for
 from numbact.core.layout import by_stride, merged_axes
+from numbact.core.operation import GRAD, X
 from numbact.core.rows import RowPass
 from numbact.core.views import Input, View
 from numbact.cuda.access import Access, Accesses, accesses_of, is_set, load_all, store
@@ -40,7 +41,8 @@ def kernel(row_pass: RowPass, inputs: Accesses, is_masked: bool, out: Access) ->
     def entry(addresses: Values, numbers: Values) -> tuple[Value, Value, Value]:
         """(whether it takes part, x, grad)."""
         is_present = is_set(addresses[-2]) if is_masked else as_value(True)
-        x, *grad = (mul(value, numbers[-1]) for value in load_all(addresses, numbers, inputs, fmt))
+        values = load_all((X, GRAD)[: len(inputs)], addresses, numbers, inputs, fmt)
+        x, *grad = (mul(value, numbers[-1]) for value in values)
         return is_present, select(is_present, x, -math.inf), select(is_present, (*grad, x)[0], 0)
 
     def rows(

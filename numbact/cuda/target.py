@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from numbact.core.dtypes import Format, Shape
 from numbact.core.maps import Map
-from numbact.core.operation import GRAD
+from numbact.core.operation import GRAD, Operand
 from numbact.core.rows import RowPass
 from numbact.core.target import COPY, Target
 from numbact.core.views import Input, View
-from numbact.cuda import maps, rows, sums
+from numbact.cuda import maps, rows
 from numbact.cuda.launches import Launch
 from numbact.cuda.queue import Queue
+from numbact.cuda.sums import sum_launches
 
 
 class DeviceTarget(Target):
@@ -31,17 +32,26 @@ class DeviceTarget(Target):
             queue.launch(spec, threads, (*words, *pointers, *numbers))
         return [array for array, _ in fresh]
 
-    def map(
-        self, operation: Map, fmt: Format, inputs: Sequence[Input], outs: Sequence[View]
-    ) -> None:
-        if outs[0].size:
-            self._add(maps.launches(operation, fmt, inputs, outs))
+    def check(self, parameters: Sequence[Operand], fmt: Format, inputs: Sequence[Input]) -> None:
+        """The host cannot look without waiting, so the kernels give NaN instead."""
 
-    def sum(self, terms: Map, fmt: Format, inputs: Sequence[Input], out: View) -> None:
-        x = inputs[terms.lead]
-        assert isinstance(x, View)
-        if out.size:
-            self._add(sums.launches(self, terms, fmt, inputs, x, out.with_axes((), x.ndim)))
+    def map(
+        self,
+        operation: Map,
+        fmt: Format,
+        inputs: Sequence[Input],
+        outs: Sequence[View],
+        sums: Sequence[View] = (),
+        domain: View | None = None,
+    ) -> None:
+        # Each sum has a kernel of its own. They come first, as an out may overwrite an operand.
+        for number, total in enumerate(sums, len(outs)):
+            assert domain is not None
+            if total.size:
+                out = total.with_axes((), domain.ndim)
+                self._add(sum_launches(self, operation, number, fmt, inputs, domain, out))
+        if outs and outs[0].size:
+            self._add(maps.launches(operation, fmt, inputs, outs))
 
     def rows(
         self,

@@ -20,7 +20,7 @@ def _viewed(array: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
 
 
 def to_device(array: Array, stream: Any = 0) -> Any:
-    bits = np.asarray(array, order="C").view(_bits(array.dtype))
+    bits = np.array(array, order="C").view(_bits(array.dtype))
     return _viewed(toolkit.runtime().to_device(bits, stream), array.shape, array.dtype)
 
 

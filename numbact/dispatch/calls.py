@@ -28,12 +28,14 @@ def run(operation: Operation, *arguments: object) -> Any:
 def submit(call: Call) -> Any:
     """Hand the call to an operand that has a hook, or else execute it."""
     chosen = None
-    for value in (call.operands[call.operation.lead], *call.operands, *call.outs):
+    for value in (*call.operands[call.operation.lead :][:1], *call.operands, *call.outs):
         if (hook := hook_of(value)) and (chosen is None or hook.rank < chosen[0].rank):
             chosen = hook, value
+            if not hook.rank:
+                break
     if chosen is None:
         return execute(call)
-    if isinstance(call.operation, Aligned):
+    if isinstance(call.operation, Aligned) and chosen[0].align_weight:
         return _submit_aligned(call.operation, call)
     return chosen[0].handle(chosen[1], call)
 
@@ -48,7 +50,7 @@ def _submit_aligned(operation: Aligned, call: Call) -> Any:
     """As a call of the Map alone, so that no hook has to know of the axis."""
     x_name, name = operation.operands[operation.lead].name, operation.operands[-1].name
     x, weight = operand(x_name, call.operands[operation.lead]), operand(name, call.operands[-1])
-    align = hook.align_weight if (hook := hook_of(x)) else align_by_position
+    align = ((hook := hook_of(x)) and hook.align_weight) or align_by_position
     aligned = align(weight, x, checked_integer("axis", call.options[0]))
     results = submit(Call(operation.map, (*call.operands[:-1], aligned), (), call.outs))
     if operation.summed and aligned is not weight:

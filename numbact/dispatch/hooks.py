@@ -29,7 +29,8 @@ def align_by_position(weight: Any, x: Any, axis: int) -> object:
 class Hook(NamedTuple):
     rank: int  # the lowest is handed the call; 0 is a class's own method
     handle: Callable[[object, Call], object]  # is given the operand that has the hook
-    align_weight: Callable[[object, object, int], object]  # (weight, an x of this class, axis)
+    # Takes (weight, an x of this class, axis). Without one, `handle` gets an `Aligned` as it is.
+    align_weight: Callable[[object, object, int], object] | None
 
 
 @lru_cache(256)

@@ -21,12 +21,17 @@ from numbact.core.operation import Role
 from numbact.core.rows import RowOp
 from numbact.cpu.thread_count import on_one_thread
 from numbact.dispatch import execute, operand, submit, submit_halves
-from numbact.interop.results import Foreign
+from numbact.fusion.expression import Expression
+from numbact.fusion.graph import Op
+from numbact.fusion.lowering import broadcast_shape
+from numbact.interop.results import Foreign, as_operands, graph_of
 
 Arrays = dict[str, da.Array]  # by the names of the operands; x comes first
 
 
 def handle(_: object, call: Call) -> object:
+    if isinstance(call.operation, Expression):
+        return _fused(call)
     if not call.has_out:
         return _lazily(call)
     lazy = {name: value for name, value in call.named().items() if isinstance(value, da.Array)}
@@ -80,6 +85,61 @@ def _lazily(call: Call) -> object:
         return _mapped(call, cut)
     dx = _mapped(call._replace(operation=operation.unsummed), cut)
     return dx, _parameter_gradient(call, cut, dx.dtype)
+
+
+def _fused(call: Call) -> object:
+    """A result that lacks an axis is taken from the first blocks along it."""
+    graph, names = graph_of(call := as_operands(call)), [*call.named()]
+    if graph.uses(Op.SIZE):
+        raise TypeError(f"{graph.name} reads an array's shape, and would get that of a Dask block")
+    arrays: Arrays = {
+        name: value[(..., *[None] * graph.trailing.get(position, 0))]
+        for position, (name, value) in enumerate(call.named().items())
+        if isinstance(value, da.Array) or (isinstance(value, np.ndarray) and value.ndim)
+    }
+    ndim = max(each.ndim for each in arrays.values())
+    if all(map(_is_known, arrays.values())):
+        shape = broadcast_shape({name: each.shape for name, each in arrays.items()}, graph.name)
+        chunks: dict[int, object] = dict.fromkeys(range(ndim), "auto")
+        for each in reversed([each for each in arrays.values() if isinstance(each, da.Array)]):
+            own = enumerate(each.chunks, ndim - each.ndim)
+            chunks |= {axis: cuts for axis, cuts in own if sum(cuts) == shape[axis]}
+        whole = da.empty(shape, chunks=chunks)
+        arrays = {name: _chunked_like(each, whole) for name, each in arrays.items()}
+        options = {"chunks": whole.chunks}
+    else:
+        arrays, options = {name: da.asarray(each) for name, each in arrays.items()}, {}
+    task = _Task(graph.name, submit, call, arrays)
+    # On empty blocks this checks the parameters now.
+    samples: Foreign = task(
+        *(np.zeros_like(v._meta, shape=(0,) * max(ndim, 1)) for v in arrays.values())
+    )
+    blocks = da.map_blocks(task, *arrays.values(), meta=np.empty((0,) * ndim), **options)
+
+    def selected(number: int, sample: Foreign) -> object:
+        result = graph.results[number]
+        sources = [arrays[names[n]] for n in graph.sources(result) if names[n] in arrays]
+        if not sources:
+            return sample
+        is_kept = [
+            any(axis >= -each.ndim and each.shape[axis] != 1 for each in sources)
+            for axis in range(-ndim, 0)
+        ]
+        cuts = [
+            c if keeps else (1,) * len(c) for c, keeps in zip(blocks.chunks, is_kept, strict=True)
+        ]
+        meta = da.utils.meta_from_array(sample, ndim)
+        own = blocks.map_blocks(_part, number, chunks=tuple(cuts), meta=meta)
+        along = [slice(None if keeps else 1) for keeps in is_kept[ndim - result.ndim :]]
+        return own[(*[0] * (ndim - result.ndim), *along)]
+
+    if graph.is_single:
+        return selected(0, samples)
+    return tuple(selected(number, sample) for number, sample in enumerate(samples))
+
+
+def _part(results: Foreign, number: int) -> object:
+    return results[number] if isinstance(results, tuple) else results
 
 
 def _is_known(array: Shaped) -> bool:

@@ -7,11 +7,14 @@ from numbact.core.dtypes import Array
 from numbact.core.operands import check_broadcast, check_mask, real_array, refuse_masked
 from numbact.core.operation import Role
 from numbact.dispatch import execute
-from numbact.interop.results import Foreign, wrapped
+from numbact.fusion.expression import Expression
+from numbact.interop.results import Foreign, as_operands, each_result, graph_of, wrapped
 
 
 @np.errstate(all="ignore")  # a fill value is cast to the result's dtype, and may overflow
 def handle(_: object, call: Call) -> object:
+    if isinstance(call.operation, Expression):
+        return _fused(call)
     for name, value in call.named(Role.PARAMETER).items():
         refuse_masked(name, value)
     given: dict[str, Foreign] = call.named(Role.DATA, Role.GRAD)
@@ -42,6 +45,21 @@ def handle(_: object, call: Call) -> object:
         return np.ma.MaskedArray(result, own, fill_value=fill)[()]
 
     return wrapped(call, results, wrap)
+
+
+def _fused(call: Call) -> object:
+    given = {n: v for n, v in call.named().items() if isinstance(v, np.ma.MaskedArray)}
+
+    def wrap(result: Array, sources: list[str]) -> object:
+        mask = np.zeros(result.shape, bool)
+        for name in given.keys() & sources:
+            position = [*call.named()].index(name)
+            mask |= np.ma.getmaskarray(given[name]).reshape(lined_up(position, given[name].shape))
+        return np.ma.MaskedArray(result, mask)[()] if given.keys() & sources else result
+
+    plain = as_operands(call.with_operands({n: _unmasked(v) for n, v in given.items()}))
+    lined_up = graph_of(plain).lined_up
+    return each_result(plain, wrap)
 
 
 def _unmasked(value: object) -> object:

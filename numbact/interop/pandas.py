@@ -11,7 +11,15 @@ from numbact.core.operands import check_real
 from numbact.core.operation import Role
 from numbact.dispatch import submit
 from numbact.dispatch.hooks import align_by_position
-from numbact.interop.results import Foreign, model_of, places_of, wrapped
+from numbact.fusion.expression import Expression
+from numbact.interop.results import (
+    Foreign,
+    each_result,
+    model_of,
+    places_of,
+    refuse_unlabelled,
+    wrapped,
+)
 
 Labelled: TypeAlias = pd.Series | pd.DataFrame
 _KINDS = pd.Series, pd.DataFrame
@@ -22,6 +30,8 @@ def handle(_: object, call: Call) -> object:
     given = {name: value for name, value in call.named().items() if isinstance(value, _KINDS)}
     if any(isinstance(each, _KINDS) for each in call.outs):
         raise TypeError("out must be a NumPy array or None; got one of pandas' objects")
+    if isinstance(call.operation, Expression):
+        return _fused(call, given)
     if (x := model_of(call, _KINDS)) is None:
         return submit(call.with_operands({n: _values(call, n, v) for n, v in given.items()}))
 
@@ -42,6 +52,28 @@ def handle(_: object, call: Call) -> object:
         lambda result: _labelled(result, axes, x),
         lambda total, own: _parameter_gradient(total, own, x) if isinstance(own, _KINDS) else total,
     )
+
+
+def _fused(call: Call, given: dict[str, Labelled]) -> object:
+    """The first frame, or else the first Series, gives the order of the labels."""
+    axes = max(given.values(), key=lambda each: each.ndim).axes
+    if not all(
+        a.equals(b) for v in given.values() for a, b in zip(v.axes, axes[-v.ndim :], strict=True)
+    ):
+        refuse_unlabelled(call, given)
+
+    def wrap(result: Array, sources: list[str]) -> object:
+        if not (own := [given[name] for name in sources if name in given]):
+            return result
+        if result.shape != tuple(map(len, axes[-result.ndim :])):
+            raise ValueError(f"a result of shape {result.shape} does not fit its operands' labels")
+        if result.ndim == 2:
+            return pd.DataFrame(result, *axes, copy=False)
+        name = own[0].name if all(each.name == own[0].name for each in own) else None
+        return pd.Series(result, axes[-1], name=name, copy=False)
+
+    arrays = {n: _values(call, n, _matched(n, value, axes)) for n, value in given.items()}
+    return each_result(call.with_operands(arrays), wrap)
 
 
 def align_weight(weight: object, x: Labelled, axis: int) -> object:

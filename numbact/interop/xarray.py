@@ -9,7 +9,15 @@ from numbact.core.call import Call
 from numbact.core.operation import Change
 from numbact.dispatch import execute, submit
 from numbact.dispatch.hooks import align_by_position
-from numbact.interop.results import Foreign, model_of, places_of, wrapped
+from numbact.fusion.expression import Expression
+from numbact.interop.results import (
+    Foreign,
+    each_result,
+    model_of,
+    places_of,
+    refuse_unlabelled,
+    wrapped,
+)
 
 Named: TypeAlias = xr.DataArray | xr.Variable
 _KINDS = xr.DataArray, xr.Dataset, xr.Variable
@@ -21,6 +29,9 @@ class _ByVariable(dict[Hashable, object]):
 
 def handle(_: object, call: Call) -> object:
     given = {name: value for name, value in call.named().items() if isinstance(value, _KINDS)}
+    if isinstance(call.operation, Expression):
+        sets = [each for each in given.values() if isinstance(each, xr.Dataset)]
+        return _each_variable(call, sets[0]) if sets else _fused(call, given)
     if isinstance(x := model_of(call, _KINDS), xr.Dataset):
         return _each_variable(call, x)
     for name, value in given.items():
@@ -42,6 +53,44 @@ def handle(_: object, call: Call) -> object:
         submit(call.with_operands(arrays)._replace(outs=outs)),
         lambda result: _named(result, like),
         lambda total, own: _parameter_gradient(total, own, x) if isinstance(own, _KINDS) else total,
+    )
+
+
+def _fused(call: Call, given: dict[str, Named]) -> object:
+    """Dimensions and labels are in the order of the first operand, of those with the most axes."""
+    ranked = sorted(given.values(), key=lambda each: -each.ndim)
+    sizes: dict[Hashable, int] = {}
+    coords: dict[Hashable, xr.Variable] = {}
+    for each in ranked:
+        sizes |= {dim: size for dim, size in each.sizes.items() if dim not in sizes}
+        indexes = getattr(each, "indexes", {})
+        # The other coordinates of an operand that is reordered would be in the wrong order.
+        if all(own.equals(coords[dim].to_index()) for dim, own in indexes.items() if dim in coords):
+            coords = {n: own.variable for n, own in getattr(each, "coords", {}).items()} | coords
+        coords = {dim: each[dim].variable for dim in indexes} | coords
+    like = xr.DataArray(xr.Variable((), 0).set_dims(sizes), coords)
+    for each in ranked:
+        is_in_order = all(
+            i.equals(like.indexes[d]) for d, i in getattr(each, "indexes", {}).items()
+        )
+        if each.dims not in ((), like.dims) or not is_in_order:
+            refuse_unlabelled(call, given)
+
+    def wrap(result: Foreign, sources: list[str]) -> object:
+        if not (own := [given[name] for name in sources if name in given]):
+            return result
+        whole, used = xr.Variable(like.dims, result), {dim for each in own for dim in each.dims}
+        unused = {dim: 0 for dim in like.dims if dim not in used and whole.sizes[dim] == 1}
+        if all(isinstance(each, xr.Variable) for each in own):
+            return whole.isel(unused)
+        kept = {name: each for name, each in coords.items() if not unused.keys() & each.dims}
+        labelled = xr.DataArray(whole.isel(unused), kept)
+        names = {getattr(each, "name", None) for each in own}
+        labelled.name = names.pop() if len(names) == 1 else None
+        return labelled
+
+    return each_result(
+        call.with_operands({n: _matched(n, v, like) for n, v in given.items()}), wrap
     )
 
 
@@ -67,11 +116,11 @@ def _each_variable(call: Call, x: xr.Dataset) -> object:
         except (TypeError, ValueError) as error:
             error.add_note(f"This was in the variable {key!r}.")
             raise
-    if call.operation.outs == 1:
+    # A Dataset without variables has no result to tell their number by.
+    first = next(iter(results.values()), call.outs if call.outs[1:] else None)
+    if not isinstance(first, tuple):
         return _dataset(results, x)
-    return tuple(
-        _dataset({key: results[key][n] for key in results}, x) for n in range(len(call.outs))
-    )
+    return tuple(_dataset({key: results[key][n] for key in results}, x) for n in range(len(first)))
 
 
 def _dataset(variables: dict[Hashable, Named], x: xr.Dataset) -> xr.Dataset:

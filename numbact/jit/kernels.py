@@ -82,18 +82,12 @@ class Kernels:
         for is_met, message in requirements(self._map.parameters, parameters, self._is_given):
             require(is_met, message)
 
-    def _term(self, terms: Map, values: Sequence[Value]) -> Value:
-        by_operand = dict(zip(self._map.operands, values, strict=True))
-        return terms.apply([by_operand[each].to(F64) for each in terms.operands])[0]
-
     def on_numbers(self, *arguments: Value) -> list[Value]:
         values = self._values(self._unpacked(arguments)[0], [])
         if is_device_code():
-            results = self._map.apply_or_nan(values, self._is_given)
-        else:
-            self._require_rules(values[len(values) - len(self._is_given) :])
-            results = self._map.apply(values)
-        return results + [self._term(terms, values) for terms in self._map.terms]
+            return self._map.apply_or_nan(values, self._is_given)
+        self._require_rules(values[len(values) - len(self._is_given) :])
+        return self._map.apply(values)
 
     def check(self, *arguments: Argument) -> Sequence[Value]:
         """Raises unless the operands are right. Gives the shape of the Map's results."""
@@ -131,10 +125,9 @@ class Kernels:
         outs, rest = results[: self._map.outs], results[self._map.outs :]
         shape = outs[0].shape
         # The sums come first, because a result may overwrite an operand.
-        for position, terms, total, scratch in zip(
-            self._map.summed, self._map.terms, rest[::2], rest[1::2], strict=True
-        ):
-            self._sum(terms, inputs, inputs[position], shape, total, scratch)
+        sums = zip(self._map.summed, rest[::2], rest[1::2], strict=True)
+        for number, (position, total, scratch) in enumerate(sums, self._map.outs):
+            self._sum(number, inputs, inputs[position], shape, total, scratch)
 
         every_array, is_flat = [*outs, *_arrays(inputs)], as_value(False)
         if all(len(each.shape) == len(shape) for each in every_array):
@@ -147,7 +140,7 @@ class Kernels:
         with when(~is_flat):
             for index in indices(shape):
                 values = self._map.apply(self._values(inputs, index))
-                for out, value in zip(outs, values, strict=True):
+                for out, value in zip(outs, values, strict=False):
                     element(out, index)[0] = value
 
     def _fill_flat(self, inputs: Sequence[Argument], outs: Sequence[TracedArray]) -> None:
@@ -159,12 +152,12 @@ class Kernels:
             values = [
                 v if isinstance(v, Value) else cast(at(v, i)[0], v.dtype, self._fmt) for v in inputs
             ]
-            for out, value in zip(outs, self._map.apply(values), strict=True):
+            for out, value in zip(outs, self._map.apply(values), strict=False):
                 at(out, i)[0] = value
 
     def _sum(
         self,
-        terms: Map,
+        number: int,
         inputs: Sequence[Argument],
         operand: Argument,
         shape: Sequence[Value],
@@ -177,7 +170,8 @@ class Kernels:
         sums = scratch._replace(shape=lengths, strides=strides)
         for index in indices(shape):
             pair = element(sums, index)
-            pair[0], lost = two_sum(pair[0], self._term(terms, self._values(inputs, index)))
+            term = self._map.apply(self._values(inputs, index))[number]
+            pair[0], lost = two_sum(pair[0], term)
             pair[1] += lost
         pairs, result = Pointer(scratch.address, F64), Pointer(total.address, type_of(total.dtype))
         for place in each(0, arrays.size_of_shape(lengths)):

@@ -107,23 +107,23 @@ def decay_and_complement(a: Value) -> tuple[Value, Value]:
     return unscale(fma(scaled, p, scaled)), fma(-power, p, ONE - power)
 
 
-def _split_far(z: Value) -> tuple[Value, Value, Value]:
+def _split_far(z: Value, lo: Value = NO_LO) -> tuple[Value, Value, Value]:
     """(power, p, root), where exp(z) = power·(1 + p)·root², and root is 1 unless z is far out."""
     cutoff, near, rounder = (
         constant(z, _FAR_CUTOFF),
         constant(z, _NEAR_EXPONENT),
         constant(z, _ROUNDER),
     )
-    shifted, p = _reduce(at_most(at_least(z, -cutoff), cutoff), NO_LO, rounder)
+    shifted, p = _reduce(at_most(at_least(z, -cutoff), cutoff), lo, rounder)
     n = shifted - rounder
     half_excess = fma(n - at_most(at_least(n, -near), near), HALF, rounder)
     power = low_bits_as_exponent(fma(half_excess - rounder, -TWO, shifted))
     return power, p, low_bits_as_exponent(half_excess)
 
 
-def far_exp(z: Value) -> tuple[Value, Value]:
-    """(base, root), where exp(z) = base·root², for any z: for factors that a user chooses."""
-    power, p, root = _split_far(z)
+def far_exp(z: Value, lo: Value = NO_LO) -> tuple[Value, Value]:
+    """(base, root), where exp(z + lo) = base·root², for any z: for factors that a user chooses."""
+    power, p, root = _split_far(z, lo)
     return fma(power, p, power), root
 
 

@@ -45,10 +45,15 @@ def normal_log(u: Value, excess: Value) -> Value:
     return _joined(u, excess, m, e)
 
 
-def any_log(u: Value, excess: Value) -> Value:
-    """The same for any u: −inf at 0, and NaN below."""
+def any_binade(u: Value) -> tuple[Value, Value]:
+    """`split_binade` for subnormal numbers too."""
     is_tiny = u < _TINY
     m, e = split_binade(mul(u, select(is_tiny, _LIFT, ONE)))
-    regular = _joined(u, excess, m, e - select(is_tiny, _LIFT_EXPONENT, ZERO))
+    return m, e - select(is_tiny, _LIFT_EXPONENT, ZERO)
+
+
+def any_log(u: Value, excess: Value) -> Value:
+    """`normal_log` for any u: −inf at 0, and NaN below."""
+    regular = _joined(u, excess, *any_binade(u))
     edge = select(u == ZERO, -INFINITY, select(u < ZERO, NAN, u))
     return select((u > ZERO) & (u < INFINITY), regular, edge)

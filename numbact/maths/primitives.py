@@ -136,7 +136,7 @@ def larger(a: Value, b: Value) -> Value:
 def add_in_any_order(a: Real, b: Real) -> Value:
     """A running sum that LLVM may spread over vector lanes."""
     a, b = unified(a, b)
-    return Value(builder().fadd(a.ir, b.ir, flags=["reassoc"]))
+    return Value(builder().fadd(a.ir, b.ir, flags=["reassoc"])) if a.is_float else a + b
 
 
 def two_sum(a: Value, b: Value) -> tuple[Value, Value]:
@@ -144,6 +144,25 @@ def two_sum(a: Value, b: Value) -> tuple[Value, Value]:
     total = a + b
     taken = total - a
     return total, (a - (total - taken)) + (b - taken)
+
+
+def ordered_sum(a: Value, b: Value) -> tuple[Value, Value]:
+    """`two_sum` in half the steps, where a is a multiple of b's last place, as a larger one is."""
+    total = a + b
+    return total, b - (total - a)
+
+
+def two_product(a: Real, b: Real) -> tuple[Value, Value]:
+    """(a·b, what its rounding lost)."""
+    product = mul(a, b)
+    return product, fma(a, b, -product)
+
+
+def nearest_integer(x: Value) -> Value:
+    """Ties go to the even one."""
+    if is_device_code():
+        return call_symbol(f"llvm.nvvm.round.{_member_for(x, ('f', 'd'))}", x.type, x)
+    return llvm_function("rint", x)
 
 
 def compensated(total: Value, error: Value) -> Value:

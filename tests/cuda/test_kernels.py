@@ -53,11 +53,11 @@ def test_each_architecture_gets_128_bit_accesses(capability, dtype):
         accesses = [each for each in path if "LDG" in each or "STG" in each]
         expected = 2 + (grad_fmt.dtype.itemsize // fmt.dtype.itemsize if grad_fmt else 0)
         assert [".128" in each for each in accesses] == [True] * expected
-    own, (terms,) = Access(fmt.dtype), REGISTRY["prelu"].backward_map.terms
+    own, swapped = Access(fmt.dtype), Access(np.dtype(">i4"))
     for spec in (
         map_kernels(REGISTRY["clamp"], fmt, fmt, has_array_parameters=True).strided,
-        maps.kernels_of(COPY, (own._replace(is_aligned=False), Access(np.dtype(">i4")))).strided,
-        sums.kernel(terms, (own, own), fmt),
+        maps.kernels_of(COPY, fmt, (own._replace(is_aligned=False), swapped)).strided,
+        sums.kernel(REGISTRY["prelu"].backward_map, 1, (own, own, None), fmt, fmt),
         map_kernels(CATALOGUE["swiglu"], fmt, fmt).vectors,
     ):
         assert_sound(spec, fmt, capability)

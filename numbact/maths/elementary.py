@@ -1,0 +1,44 @@
+"""exp, expm1, log, log1p and tanh for any number, within 2 ULP."""
+
+from numbact.maths import exponential
+from numbact.maths.coefficients import TANHSHRINK_POLYNOMIAL
+from numbact.maths.exponential import SATURATION, far_exp, far_expm1, times_square
+from numbact.maths.logarithm import any_log
+from numbact.maths.primitives import (
+    ONE,
+    TWO,
+    ZERO,
+    Value,
+    at_most,
+    constant,
+    fma,
+    mul,
+    polynomial,
+    select,
+)
+
+
+def exp(x: Value) -> Value:
+    return times_square(*far_exp(x))
+
+
+def expm1(x: Value) -> Value:
+    return times_square(*far_expm1(x))
+
+
+def log(x: Value) -> Value:
+    return any_log(x, x - ONE)
+
+
+def log1p(x: Value) -> Value:
+    return any_log(ONE + x, x)
+
+
+def tanh(x: Value) -> Value:
+    """Both forms take a small term from an exact one. The activation's is quicker, at 2.6 ULP."""
+    a = at_most(abs(x), ONE)
+    square = mul(a, a)
+    near = fma(-square, mul(a, polynomial(square, TANHSHRINK_POLYNOMIAL)), a)
+    growth = exponential.expm1(at_most(mul(TWO, abs(x)), constant(x, SATURATION)))
+    size = select(a < ONE, near, ONE - TWO / (growth + TWO))
+    return select(x < ZERO, -size, select(x == ZERO, x, size))
