@@ -89,6 +89,7 @@ from numbact.activations.softmax import (
     softmin_backward,
 )
 from numbact.autograd.custom import primitive
+from numbact.autograd.jacobians import flatten, hessian, hvp, jacobian, jvp
 from numbact.autograd.tape import Tape
 from numbact.autograd.transforms import elementwise_grad, grad, value_and_grad, vjp
 from numbact.checking.gradcheck import gradcheck
@@ -114,6 +115,7 @@ __all__ = [
     "elementwise_grad",
     "elu",
     "elu_backward",
+    "flatten",
     "fuse",
     "geglu",
     "geglu_backward",
@@ -132,6 +134,10 @@ __all__ = [
     "hardswish_backward",
     "hardtanh",
     "hardtanh_backward",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
     "leaky_relu",
     "leaky_relu_backward",
     "log1mexp",

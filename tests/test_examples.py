@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from scipy.special import expit
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Lasso
+from sklearn.mixture import GaussianMixture
 
-from examples import count_regression, digits, lasso, poisson
+from examples import digits, gaussian_mixture, lasso, negative_binomial, poisson
 
 
 @pytest.mark.parametrize("alpha", [0.01, 0.1, 1.0])
@@ -29,11 +29,20 @@ def test_the_physics_informed_network_finds_the_solution():
     assert poisson.largest_error() < 1e-4
 
 
-def test_the_count_regression_converges_from_where_softplus_underflows():
-    features, counts = count_regression.simulate()
-    assert not np.logaddexp(0, features @ count_regression.BAD_START).any()
-    weights = count_regression.fit(features, counts, count_regression.BAD_START)
-    z = features @ weights
-    score = features.T @ (expit(z) * (counts / np.logaddexp(0, z) - 1)) / len(z)
-    assert abs(score).max() < 1e-6
-    np.testing.assert_allclose(weights, count_regression.TRUE_WEIGHTS, atol=0.1)
+def test_the_standard_errors_are_statsmodels():
+    features, counts = negative_binomial.simulate()
+    estimates, errors = negative_binomial.fit(features, counts)
+    model = pytest.importorskip("statsmodels.discrete.discrete_model").NegativeBinomial
+    expected = model(counts, features).fit(
+        method="bfgs", gtol=1e-10, maxiter=200, disp=False, warn_convergence=False
+    )
+    np.testing.assert_allclose((estimates, errors), (expected.params, expected.bse), 1e-5)
+
+
+def test_the_mixtures_likelihood_is_scikit_learns():
+    data, means = gaussian_mixture.iris()
+    expected = GaussianMixture(3, means_init=means, tol=1e-12, reg_covar=0, random_state=0).fit(
+        data
+    )
+    got = gaussian_mixture.mean_log_likelihood(gaussian_mixture.fit(data, means), data)
+    assert got == pytest.approx(expected.score(data), rel=1e-8)

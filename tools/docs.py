@@ -1,10 +1,14 @@
 """Regenerate the docs' tables and plots from the registry and results: `python -m tools.docs`."""
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
+from devtools import tape_samples
 from devtools.markdown import table, with_section
 from devtools.results import error_tables, fusion_tables, summary
 from devtools.results.records import RESULTS
+from numbact.autograd.operations import plain_results
 from numbact.cli.listings import call_of
 from numbact.core.definition import CATALOGUE
 
@@ -26,17 +30,34 @@ def functions() -> str:
     return table(header, lines)
 
 
+def tape_operations() -> str:
+    def listed(names: Iterable[str]) -> str:
+        short = (re.sub(r"^(np\.linalg|np\.lib\.stride_tricks|np|special)\.", "", n) for n in names)
+        return ", ".join(f"`{name}`" for name in sorted({*short}))
+
+    lines = [
+        [kind, listed(name for sample in samples for name in tape_samples.names(sample))]
+        for kind, samples in tape_samples.SAMPLES.items()
+    ]
+    plain = [*(each.__name__ for each in plain_results.FUNCTIONS), "shape", "size", "astype(int)"]
+    return table(
+        ["Kind", "Functions"], [*lines, ["Plain results, without a gradient", listed(plain)]]
+    )
+
+
 def pages() -> dict[Path, str]:
     """What each page with generated sections should hold."""
     speed, accuracy = RESULTS / "speed.csv", RESULTS / "accuracy.csv"
     sections = {
         "functions": {"generated": functions()},
+        "tape": {"generated": tape_operations()},
         "performance": {
             "speed": summary.render(speed),
             "losses": summary.losses(speed),
             "calls": summary.calls(RESULTS / "calls.csv"),
             "fusion": fusion_tables.render(RESULTS / "fusion.csv"),
             "fusion costs": fusion_tables.costs(RESULTS / "fusion_costs.csv"),
+            "tape": summary.tape(RESULTS / "tape.csv"),
             "training": summary.training(RESULTS / "training.csv"),
         },
         "accuracy": {

@@ -113,6 +113,16 @@ def training(path: Path) -> str:
     return f"{records.machine_of(path)}\n\n{table(header, lines)}"
 
 
+def tape(path: Path) -> str:
+    rivals = {"PyTorch": "torch", "HIPS autograd": "autograd", "Kernels called by hand": "by_hand"}
+    lines = [
+        [row["case"], *_times(row, "numbact")]
+        + [f"{_ratio(row, name):.2f}" if row[f"{name}_us"] else "" for name in rivals.values()]
+        for row in records.read(path)
+    ]
+    return f"{records.machine_of(path)}\n\n{table(['Case', 'numbact, µs', *rivals], lines)}"
+
+
 def _times(row: Row, *names: str) -> list[str]:
     times = (float(row[f"{name}_us"]) for name in names)
     return [f"{time:,.{2 if time < 10 else 0}f}" for time in times]

@@ -26,6 +26,19 @@ def _hardtanh_flat(x: Value, low: Value, high: Value) -> Value:
     return ((x <= low) & (low > -INFINITY)) | ((x >= high) & (high < INFINITY))
 
 
+def _taken(is_taken: Array, grad: Array, x: Array, low: Array, high: Array) -> Array:
+    is_nan = np.isnan(x) | np.isnan(low) | np.isnan(high)
+    return np.where(is_nan, np.nan, np.where(is_taken, grad, 0))
+
+
+def _min_val_gradient(grad: Array, x: Array, low: Array, high: Array) -> Array:
+    return _taken(x <= low, grad, x, low, high)
+
+
+def _max_val_gradient(grad: Array, x: Array, low: Array, high: Array) -> Array:
+    return _taken((x >= high) & (x > low), grad, x, low, high)
+
+
 _HARDTANH = define(
     "hardtanh",
     "min(max(x, min_val), max_val)",
@@ -33,8 +46,8 @@ _HARDTANH = define(
     slope=_hardtanh_slope,
     flat=_hardtanh_flat,
     parameters=(
-        Parameter("min_val", NOT_NAN),
-        Parameter("max_val", NOT_NAN, not_below_previous=True),
+        Parameter("min_val", NOT_NAN, gradient=_min_val_gradient),
+        Parameter("max_val", NOT_NAN, not_below_previous=True, gradient=_max_val_gradient),
     ),
     kinks=lambda low, high: {low: 0, high: 0},
     slope_at_kinks="0 at both bounds",
@@ -131,11 +144,6 @@ def _clamp_flat(x: Value, low: Value, high: Value) -> Value:
     return (low >= high) | ((low < high) & ((x < low) | (x > high)))
 
 
-def _taken(is_taken: Array, grad: Array, x: Array, low: Array, high: Array) -> Array:
-    is_nan = np.isnan(x) | np.isnan(low) | np.isnan(high)
-    return np.where(is_nan, np.nan, np.where(is_taken, grad, 0))
-
-
 def _min_gradient(grad: Array, x: Array, low: Array, high: Array) -> Array:
     return _taken((x < low) & (low < high), grad, x, low, high)
 
@@ -151,8 +159,12 @@ _CLAMP = define(
     slope=_clamp_slope,
     flat=_clamp_flat,
     parameters=(
-        Parameter("min", ANY, if_none=-math.inf, example=-0.5, gradient=_min_gradient),
-        Parameter("max", ANY, if_none=math.inf, example=1.5, gradient=_max_gradient),
+        Parameter(
+            "min", ANY, if_none=-math.inf, example=-0.5, gradient=_min_gradient, is_learned=True
+        ),
+        Parameter(
+            "max", ANY, if_none=math.inf, example=1.5, gradient=_max_gradient, is_learned=True
+        ),
     ),
     kinks=lambda low, high: dict.fromkeys((low, high), float(low < high)),
     slope_at_kinks="1 at a bound; 0 if min ≥ max",

@@ -31,6 +31,16 @@ def _elu_second(grad: Array, x: Array, alpha: Array) -> Array:
     return np.where(x > 0, 0, elu_backward(grad, x, alpha))
 
 
+def _left(x: Array, value: Array) -> Array:
+    return np.where(x > 0, 0, value)
+
+
+_ELU_ALPHA = Parameter(
+    "alpha",
+    FINITE,
+    gradient=lambda grad, x, _: _left(x, grad) * np.expm1(_left(x, x)),
+    slope_gradient=lambda grad, x, _: _left(x, grad) * np.exp(_left(x, x)),
+)
 _ELU = define(
     "elu",
     "x if x > 0, else alpha·(exp(x) − 1)",
@@ -38,7 +48,7 @@ _ELU = define(
     slope=_elu_slope,
     second=_elu_second,
     flat=_elu_flat,
-    parameters=(Parameter("alpha", FINITE),),
+    parameters=(_ELU_ALPHA,),
     cost=Cost.EXPONENTIAL,
     kinks=lambda alpha: {0: alpha},
     slope_at_kinks="alpha at 0",
@@ -85,13 +95,24 @@ def _celu_second(grad: Array, x: Array, alpha: Array) -> Array:
     return np.where(x > 0, 0, celu_backward(grad, x, alpha) / alpha)
 
 
+def _celu_exponent(x: Array, alpha: Array) -> Array:
+    """Finite, so that its product with its exponential has the limit 0."""
+    return _left(x, np.where((scaled := x / alpha) < -1e4, -1e4, scaled))
+
+
+_CELU_ALPHA = Parameter(
+    "alpha",
+    NONZERO,
+    gradient=lambda grad, *at: grad * (np.expm1(t := _celu_exponent(*at)) - t * np.exp(t)),
+    slope_gradient=lambda grad, *at: -grad * (t := _celu_exponent(*at)) * np.exp(t) / at[1],
+)
 _CELU = define(
     "celu",
     "x if x > 0, else alpha·(exp(x/alpha) − 1)",
     value=_celu,
     slope=_celu_slope,
     second=_celu_second,
-    parameters=(Parameter("alpha", NONZERO),),
+    parameters=(_CELU_ALPHA,),
     cost=Cost.HEAVY,
 )
 

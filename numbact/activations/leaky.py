@@ -28,6 +28,7 @@ def _left_slope(name: str, example: float | None = None) -> Parameter:
         name,
         FINITE,
         example=example,
+        is_learned=True,
         gradient=lambda grad, x, _: np.where(x > 0, 0, grad) * np.where(x > 0, 0, x),
         slope_gradient=lambda grad, x, _: np.where(x > 0, 0, grad),
     )

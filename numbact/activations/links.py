@@ -11,7 +11,7 @@ from numbact.activations.smooth_rectifiers import softplus
 from numbact.core.definition import define
 from numbact.core.dtypes import Array
 from numbact.core.maps import Cost
-from numbact.core.parameters import UP_TO_HALF, Parameter
+from numbact.core.parameters import UP_TO_HALF, Parameter, no_gradient
 from numbact.dispatch import run
 from numbact.maths.coefficients import LOG_SOFTPLUS_POLYNOMIAL
 from numbact.maths.exponential import (
@@ -72,6 +72,12 @@ def _logit_second(grad: Array, x: Array, eps: Array) -> Array:
     return np.where(is_flat, 0, logit_backward(logit_backward(grad * (2 * x - 1), x), x))
 
 
+def _eps_gradient(grad: Array, x: Array, eps: Array) -> Array:
+    is_raised = np.minimum(x, 1 - x) < eps
+    slope = np.where(x < 0.5, grad, -grad) / np.where(is_raised, eps * (1 - eps), 1)
+    return np.where(is_raised, slope, no_gradient(grad, x))
+
+
 def _logit_kinks(eps: float) -> dict[float, float]:
     """1 − eps is listed where no compute type rounds it."""
     if not 0 < eps < 0.5:
@@ -87,7 +93,7 @@ _LOGIT = define(
     slope=_logit_slope,
     second=_logit_second,
     flat=_logit_flat,
-    parameters=(Parameter("eps", UP_TO_HALF, if_none=-math.inf),),
+    parameters=(Parameter("eps", UP_TO_HALF, if_none=-math.inf, gradient=_eps_gradient),),
     cost=Cost.HEAVY,
     domain=(0, 1),
     kinks=_logit_kinks,

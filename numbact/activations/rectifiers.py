@@ -1,9 +1,12 @@
 """Functions that keep x on the right and replace it on the left."""
 
+import numpy as np
+
 from numbact.activations import signatures as typed
 from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
-from numbact.core.parameters import NOT_NAN, Parameter
+from numbact.core.dtypes import Array
+from numbact.core.parameters import NOT_NAN, Parameter, no_gradient
 from numbact.dispatch import run
 from numbact.maths.primitives import ONE, ZERO, Value, at_least, select
 
@@ -63,6 +66,10 @@ def _threshold_flat(x: Value, threshold: Value, value: Value) -> Value:
     return x <= threshold
 
 
+def _value_gradient(grad: Array, x: Array, threshold: Array, value: Array) -> Array:
+    return np.where(x <= threshold, grad, no_gradient(grad, x))
+
+
 _THRESHOLD = define(
     "threshold",
     "value if x ≤ threshold, else x",
@@ -70,8 +77,8 @@ _THRESHOLD = define(
     slope=_threshold_slope,
     flat=_threshold_flat,
     parameters=(
-        Parameter("threshold", NOT_NAN, example=0.5),
-        Parameter("value", NOT_NAN, example=-2.0),
+        Parameter("threshold", NOT_NAN, example=0.5, gradient=no_gradient),
+        Parameter("value", NOT_NAN, example=-2.0, gradient=_value_gradient),
     ),
     kinks=lambda threshold, _: {threshold: 0},
     slope_at_kinks="0 at the threshold",

@@ -6,7 +6,7 @@ from numbact.activations import signatures as typed
 from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
 from numbact.core.dtypes import Array
-from numbact.core.parameters import NONNEGATIVE, Parameter
+from numbact.core.parameters import NONNEGATIVE, Parameter, no_gradient
 from numbact.dispatch import run
 from numbact.maths.primitives import ONE, ZERO, Value, at_least, at_most, select
 
@@ -33,7 +33,7 @@ _HARDSHRINK = define(
     value=_hardshrink,
     slope=_shrink_slope,
     flat=_shrink_flat,
-    parameters=(Parameter("lambd", NONNEGATIVE),),
+    parameters=(Parameter("lambd", NONNEGATIVE, gradient=no_gradient),),
     kinks=_shrink_kinks,
     slope_at_kinks="0 at ±lambd; 1 if lambd = 0",
     unlike_torch="With lambd = 0 the slope at 0 is 1. A negative lambd is refused.",
@@ -77,7 +77,7 @@ _SOFTSHRINK = define(
     value=_softshrink,
     slope=_shrink_slope,
     flat=_shrink_flat,
-    parameters=(Parameter("lambd", NONNEGATIVE, gradient=_lambd_gradient),),
+    parameters=(Parameter("lambd", NONNEGATIVE, gradient=_lambd_gradient, is_learned=True),),
     kinks=_shrink_kinks,
     slope_at_kinks="0 at ±lambd; 1 if lambd = 0",
     unlike_torch="With lambd = 0 the slope at 0 is 1.",

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from numbact.activations import signatures as typed
-from numbact.activations.sigmoids import sigmoid_backward
+from numbact.activations.sigmoids import sigmoid, sigmoid_backward
 from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
 from numbact.core.dtypes import Array
 from numbact.core.maps import Cost
-from numbact.core.parameters import NONNEGATIVE, NONZERO, NOT_NAN, Parameter
+from numbact.core.parameters import NONNEGATIVE, NONZERO, NOT_NAN, Parameter, no_gradient
 from numbact.dispatch import run
 from numbact.maths.exponential import (
     far_exp,
@@ -52,13 +52,35 @@ def _softplus_second(grad: Array, x: Array, beta: Array, threshold: Array) -> Ar
     return np.where(z > threshold, 0, sigmoid_backward(grad, z) * beta)
 
 
+def _finite(z: Array) -> Array:
+    """So that its product with a sigmoid's tail has the limit 0."""
+    return np.where(z > 1e4, 1e4, np.where(z < -1e4, -1e4, z))
+
+
+def _beta_gradient(grad: Array, x: Array, beta: Array, threshold: Array) -> Array:
+    """(z·σ(z) − softplus(z)) / beta². That is even in z, and does not cancel on the left."""
+    z = beta * x
+    left = _finite(np.where(z > 0, -z, z))
+    return np.where(
+        z > threshold, 0, grad * ((left * sigmoid(left) - softplus(left)) / beta / beta)
+    )
+
+
+def _beta_slope_gradient(grad: Array, x: Array, beta: Array, threshold: Array) -> Array:
+    z = _finite(beta * x)
+    return sigmoid_backward(np.where(beta * x > threshold, 0, grad) * z / beta, z)
+
+
 _SOFTPLUS = define(
     "softplus",
     "log(1 + exp(beta·x)) / beta; x where beta·x > threshold",
     value=_softplus,
     slope=_softplus_slope,
     second=_softplus_second,
-    parameters=(Parameter("beta", NONZERO), Parameter("threshold", NOT_NAN, if_none=math.inf)),
+    parameters=(
+        Parameter("beta", NONZERO, gradient=_beta_gradient, slope_gradient=_beta_slope_gradient),
+        Parameter("threshold", NOT_NAN, if_none=math.inf, gradient=no_gradient),
+    ),
     cost=Cost.HEAVY,
     slope_at_kinks="the smooth side's at the threshold",
     unlike_torch="`threshold` defaults to None, not 20: nothing overflows without one.",
@@ -142,6 +164,16 @@ def _squareplus_second(grad: Array, x: Array, b: Array) -> Array:
     return squareplus_backward(squareplus_backward(2 * grad / root, x, b), -x, b)
 
 
+def _b_gradient(grad: Array, x: Array, b: Array) -> Array:
+    gradient: Array = grad / (4 * (squareplus(x, b) + squareplus(-x, b)))
+    return gradient
+
+
+def _b_slope_gradient(grad: Array, x: Array, b: Array) -> Array:
+    root = squareplus(x, b) + squareplus(-x, b)
+    return np.where(np.isinf(x), 0, -grad * (x / root / root / root / 4))
+
+
 _SQUAREPLUS = define(
     "squareplus",
     "(x + √(x² + b)) / 2",
@@ -149,7 +181,9 @@ _SQUAREPLUS = define(
     slope=_squareplus_slope,
     second=_squareplus_second,
     flat=_squareplus_flat,
-    parameters=(Parameter("b", NONNEGATIVE),),
+    parameters=(
+        Parameter("b", NONNEGATIVE, gradient=_b_gradient, slope_gradient=_b_slope_gradient),
+    ),
     cost=Cost.HEAVY,
     kinks=lambda b: {} if b else {0: 0.5},
     slope_at_kinks="½ at 0 if b = 0",

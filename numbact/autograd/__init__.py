@@ -1,4 +1,3 @@
-"""Reverse-mode differentiation in three layers: tracing, the backward pass, and the rules."""
+"""Reverse-mode differentiation in three layers: tracing, the backward pass, and the operations."""
 
-# Importing the rules registers them with `Variable`.
-from numbact.autograd import arithmetic, indexing, maps, reductions, rows, shaping  # noqa: F401
+from numbact.autograd import operations  # noqa: F401  (it registers them with `Variable`)

@@ -6,9 +6,10 @@ from typing import cast as typed
 
 import numpy as np
 
-from numbact.autograd.checksums import verify
+from numbact.autograd.accumulation import Accumulator, Overwrite, Owned, Sparse
+from numbact.autograd.checksums import changed, checksum
 from numbact.autograd.rules import cast
-from numbact.autograd.summation import PairwiseSum, sum_to
+from numbact.autograd.summation import sum_to
 from numbact.autograd.trace import (
     Joint,
     JointPullback,
@@ -19,7 +20,7 @@ from numbact.autograd.trace import (
     plain,
     snapshot,
 )
-from numbact.autograd.types import Gradients, Value
+from numbact.autograd.types import Gradients, Like, Value
 
 
 def backward_pass(
@@ -31,22 +32,33 @@ def backward_pass(
     array code, so an earlier tape that is still live records them, which gives higher orders.
     """
     found: dict[Node, Value | None] = dict.fromkeys(sources)
-    gradients: dict[Node, PairwiseSum] = {}
-    results: dict[Node, dict[int, Value]] = {}  # of each joint step
+    # A node's one gradient so far, or their sum, or for a joint step that of each of its results.
+    pending: dict[Node, Like] = {}
     heap: list[tuple[int, Node]] = []
 
-    def pass_on(node: Node, part: Value) -> None:
-        # Gradients of 16-bit values are added in float32, so they are rounded only once. One that
-        # already has the value's type may stay so, as a kernel can read it as it is.
-        if part.dtype != (node.fmt.dtype if node.uses == 1 else node.fmt.compute):
-            part = cast(part, node.fmt.compute)
-        if node.is_leaf and node.uses == 1:  # this is all that it gets
-            found[node] = part
-        elif node in gradients:
-            gradients[node].add(part)
-        else:
-            gradients[node] = PairwiseSum(part)
+    def pass_on(node: Node, part: Like) -> None:
+        fmt, kind = node.fmt, type(part)
+        if kind is Sparse:
+            part = Sparse(part.where, cast(part.values, fmt.compute))
+        elif kind is not Owned:
+            part = part if part.shape == node.shape else sum_to(part, node.shape)
+            # Gradients of 16-bit values are added in float32, so they are rounded only once. An
+            # only one that has the value's type may stay so, as a kernel can read it as it is.
+            if part.dtype is not fmt.compute and (node.uses > 1 or part.dtype != fmt.dtype):
+                part = cast(part, fmt.compute)
+            if node.is_leaf and node.uses == 1:  # this is all that it gets
+                found[node] = part
+                return
+        if (earlier := pending.get(node)) is None:
             heappush(heap, (-node.sequence_number, node))
+            if kind is not Sparse:
+                pending[node] = part
+                return
+        if type(earlier) is not Accumulator:
+            pending[node] = Accumulator(node.shape, fmt.compute)
+            if earlier is not None:
+                pending[node].add(earlier)
+        pending[node].add(part)
 
     # Suppress warnings, because the branch of a `where` that was not taken may overflow.
     with np.errstate(all="ignore"):
@@ -54,46 +66,55 @@ def backward_pass(
             pass_on(node, seed)
         while heap:
             _, node = heappop(heap)
-            gradient = results.pop(node) if type(node) is Joint else gradients.pop(node).total()
+            gradient = pending.pop(node)
+            gradient = gradient.total() if type(gradient) is Accumulator else gradient
+            if is_owned := type(gradient) is Owned:
+                gradient = gradient.value
             if node in found:
-                found[node] = typed(Value, gradient)
+                found[node], is_owned = gradient, False
             if type(node) is Member:
-                if (joint := node.parents[0]) not in results:
+                if (joint := node.parents[0]) not in pending:
                     heappush(heap, (-joint.sequence_number, joint))
-                results.setdefault(joint, {})[node.number] = typed(Value, gradient)
+                pending.setdefault(joint, {})[node.number] = gradient
             elif node.step is not None:
                 parents = node.parents
-                for parent, part in zip(parents, _pull_back(node, gradient, release), strict=True):
+                parts = _pull_back(node, gradient, is_owned)
+                if release:
+                    node.step, node.parents = None, ()
+                for parent, part in zip(parents, parts, strict=True):
                     if part is not None:
-                        pass_on(
-                            parent,
-                            part if part.shape == parent.shape else sum_to(part, parent.shape),
-                        )
+                        pass_on(parent, part)
         used_ids = {id(plain(seed)) for _, seed in seeds}
         return [_as_output(found[source], source, used_ids) for source in sources]
 
 
-def _pull_back(node: Node, gradient: Value | dict[int, Value], release: bool) -> Gradients:
+def _pull_back(node: Node, gradient: Like, is_owned: bool) -> Gradients:
     assert node.step is not None
-    (pullback, result, operands, positions, checksums), parents = node.step, node.parents
+    pullback, result, operands, positions, checksums = node.step
     for array, expected in checksums:
-        verify(array, expected)
-    if release:
-        node.step, node.parents = None, ()
-    if isinstance(gradient, dict):
-        formats = dict(zip(positions, map(gradient_format, parents), strict=True))
+        if checksum(array) != expected:
+            raise changed(array)
+    if type(node) is Joint:
+        formats = dict(zip(positions, map(gradient_format, node.parents), strict=True))
         return typed(JointPullback, pullback)(gradient, operands, formats)
-    return pullback(cast(gradient, node.fmt.compute), result, operands, positions)
+    if gradient.dtype is not node.fmt.compute:
+        gradient = cast(gradient, node.fmt.compute)
+    if not is_owned and type(pullback) is Overwrite:
+        gradient = gradient.copy()
+    return pullback(gradient, result, operands, positions)
 
 
 def _as_output(gradient: Value | None, source: Node, used_ids: set[int]) -> Value | None:
     """`gradient` in the source's dtype, and in memory that nothing else refers to."""
     if gradient is None:
         return None
-    result: Value = cast(current(gradient), source.fmt.dtype)
+    result = gradient if type(gradient) is np.ndarray else current(gradient)
+    result = result if result.dtype is source.fmt.dtype else cast(result, source.fmt.dtype)
     if not source.shape:
         return result[()]
-    if (array := plain(result)).base is not None or id(array) in used_ids:
+    if (array := result if type(result) is np.ndarray else plain(result)).base is not None or id(
+        array
+    ) in used_ids:
         return result.copy()
     used_ids.add(id(array))
     return result if result is array else snapshot(result)

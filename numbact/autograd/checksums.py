@@ -1,7 +1,7 @@
 """Checksums that show whether an operand was changed in place before a rule reads it."""
 
 from collections.abc import Callable
-from functools import cache
+from typing import cast
 
 import numpy as np
 
@@ -34,18 +34,17 @@ def _add_bytes(total: Local, address: Value, count: Value, first: Value | int, s
 
 def _traced(_: Value, arguments: Value, __: Value) -> Value:
     """`checksum(array)` as a C function. Up to WHOLE_SIZE elements it must be contiguous."""
-    array, total, size = ArrayObject(Pointer(arguments)[0]), Local(0), Local(1)
-    for axis in each(0, array.rank):
-        size.set(size.get() * array.shape[axis])
-    with when(size.get() <= WHOLE_SIZE):
-        _add_bytes(total, array.data, size.get() * array.itemsize, 0, Simd(interleave=2))
+    array, total = ArrayObject(Pointer(arguments)[0]), Local(0)
+    size = array.size()
+    with when(size <= WHOLE_SIZE):
+        _add_bytes(total, array.data, size * array.itemsize, 0, Simd(interleave=2))
     is_dense = array.flags & internals.C_CONTIGUOUS != 0
-    for n in each(0, select(size.get() > WHOLE_SIZE, SAMPLE_SIZE, 0)):
+    for n in each(0, select(size > WHOLE_SIZE, SAMPLE_SIZE, 0)):
         # Both ends, and a random element of each of many equal intervals. Evenly spaced ones could
         # all fall in a single column.
-        width = size.get() // SAMPLE_SIZE
-        index = n * size.get() // SAMPLE_SIZE + (width * (_scrambled(n) >> 16) >> 16)
-        index = select(n == 0, 0, select(n == SAMPLE_SIZE - 1, size.get() - 1, index))
+        width = size // SAMPLE_SIZE
+        index = n * size // SAMPLE_SIZE + (width * (_scrambled(n) >> 16) >> 16)
+        index = select(n == 0, 0, select(n == SAMPLE_SIZE - 1, size - 1, index))
         rest, offset = Local(index), Local(select(is_dense, index * array.itemsize, 0))
         for step in each(0, select(is_dense, 0, array.rank)):
             axis = array.rank - 1 - step
@@ -55,22 +54,22 @@ def _traced(_: Value, arguments: Value, __: Value) -> Value:
     return api("PyLong_FromLongLong", total.get())
 
 
-@cache
-def _compiled() -> Callable[[Array], int]:
-    return built_in_function("checksum", _traced)  # type: ignore[return-value]
+def _compile_first(array: Array) -> int:
+    global _compiled
+    _compiled = cast(Callable[[Array], int], built_in_function("checksum", _traced))
+    return _compiled(array)
+
+
+_compiled: Callable[[Array], int] = _compile_first
 
 
 def checksum(array: Array) -> int:
-    if array.dtype.hasobject:  # its bytes are addresses, which differ between conversions
-        return 0
-    return _compiled()(array if array.size > WHOLE_SIZE else np.ascontiguousarray(array))
+    return _compiled(array if array.size > WHOLE_SIZE else np.ascontiguousarray(array))
 
 
-def verify(value: object, expected: int) -> None:
-    array = np.asarray(value)
-    if checksum(array) != expected:
-        raise RuntimeError(
-            f"an operand of shape {array.shape} and dtype {array.dtype} was changed in place "
-            "after the tape used it, and the gradient needs its old values: "
-            "use a copy of it, or change it only once you have the gradient"
-        )
+def changed(array: Array) -> RuntimeError:
+    return RuntimeError(
+        f"an operand of shape {array.shape} and dtype {array.dtype} was changed in place "
+        "after the tape used it, and the gradient needs its old values: "
+        "use a copy of it, or change it only once you have the gradient"
+    )

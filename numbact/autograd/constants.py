@@ -26,7 +26,7 @@ _INDIFFERENT = {
     *(operator.getitem, np.where, np.shape, np.ndim, np.size, np.zeros_like, np.ones_like),
     *(np.less, np.less_equal, np.equal, np.greater, np.greater_equal, np.not_equal),
 }
-_SUMS = {np.sum, np.mean, np.dot, np.matmul}
+_SUMS = {np.sum, np.mean, np.dot, np.matmul, np.var, np.std, np.prod, np.average}
 _USUAL = {np.ndarray, float, int, slice, type(None)}
 
 
@@ -92,7 +92,7 @@ def operate_call(call: Call) -> object:
     """The same for one of numbact's functions."""
     operation = Traced._operations[type(call.operation)]
     for each in call.operands:
-        if type(each) not in _USUAL and labels_of(each) is not None:
+        if (each._labels if isinstance(each, Traced) else labels_of(each)) is not None:
             break
     else:
         return operation(call)

@@ -6,7 +6,7 @@ from functools import wraps
 
 import numpy as np
 
-from numbact.autograd.checksums import checksum, verify
+from numbact.autograd.checksums import changed, checksum
 from numbact.autograd.constants import refuse_unknown
 from numbact.autograd.labels import label, labels_of
 from numbact.autograd.recording import as_real
@@ -64,7 +64,8 @@ def primitive(
             g: Value, y: Value, operands: Sequence[Value], positions: Sequence[int]
         ) -> Gradients:
             for value, expected in checksums:
-                verify(value, expected)
+                if checksum(array := np.asarray(value)) != expected:
+                    raise changed(array)
             copied = (constants.get(n, snapshot(current(each))) for n, each in enumerate(operands))
             given = backward(_contiguous_copy(cast(g, dtype)), *copied, **options)
             parts = _gradient_per_input(name, given, len(operands))
@@ -109,7 +110,8 @@ def _checksums(tree: Tree) -> list[tuple[object, int]]:
         for each in map(plain, leaves(tree))
         if isinstance(each, np.ndarray) or labels_of(each) is not None
     ]
-    return [(each, checksum(np.asarray(each))) for each in arrays]
+    # The bytes of objects are addresses, which differ between conversions.
+    return [(v, checksum(array)) for v in arrays if not (array := np.asarray(v)).dtype.hasobject]
 
 
 def _is_watched(value: object) -> bool:

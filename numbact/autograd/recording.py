@@ -63,7 +63,8 @@ def watch(trace: Trace, tree: Tree) -> Tree:
 def unwrap_output(trace: Trace, y: object) -> tuple[Value, Node | None]:
     """Remove this tape's wrapper from y. Returns the inner value and its node, if it has one."""
     y = latest(y)
-    refuse_stale(trace, [y])
+    if trace.stale:
+        refuse_stale(trace, [y])
     while isinstance(y, Traced) and y._trace.level > trace.level:
         if y._trace.is_open:
             raise ValueError(

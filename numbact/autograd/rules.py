@@ -1,37 +1,47 @@
 """What the modules of rules share."""
 
 from collections.abc import Callable, Sequence
-from inspect import signature
 from typing import cast as typed
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from numbact.autograd.trace import RESULT, Rule, Traced, apply
-from numbact.autograd.types import Gradients, Operand, Value
+from numbact.autograd.trees import leaves
+from numbact.autograd.types import Gradients, Like, Operand, Value
+from numbact.autograd.unused import spared
 from numbact.core.dtypes import FLOAT32, Array, is_float
 from numbact.core.operands import namespace
 
 _PLACES = {"x": 0, "a": 0, "b": 1, "y": RESULT}
+_READY = Traced, float, int
 
 
-def each(*rules: Callable[..., Value | None]) -> Rule:
+def each(*rules: Callable[..., Value | None], is_elementwise: bool = True) -> Rule:
     """A rule from one function for each operand.
 
     A function takes the gradient, then only what it reads, which it names x or a, b, and y for the
-    result. They come in the gradient's dtype, which is the result's compute type.
+    result. They come in the gradient's dtype, which is the result's compute type. An elementwise
+    rule passes on 0 where the gradient is 0, whatever its slope.
     """
-    places = [[_PLACES[name] for name in [*signature(rule).parameters][1:]] for rule in rules]
+    names = [rule.__code__.co_varnames[1 : rule.__code__.co_argcount] for rule in rules]
+    places = [[_PLACES[name] for name in own] for own in names]
     together = {place for own in places for place in own}
 
     def pullback(
         g: Value, y: Value, operands: Sequence[Value], positions: Sequence[int]
     ) -> Gradients:
-        dtype = g.dtype
-        values = [
-            v if getattr(v, "dtype", dtype) is dtype else cast(v, dtype) for v in (*operands, y)
-        ]
-        return [rules[each](g, *[values[place] for place in places[each]]) for each in positions]
+        dtype, values, parts = g.dtype, (*operands, y), []
+        for position in positions:
+            arguments = [g]
+            for place in places[position]:
+                value = values[place]
+                arguments.append(
+                    value if getattr(value, "dtype", dtype) is dtype else cast(value, dtype)
+                )
+            part = rules[position](*arguments)
+            parts.append(spared(g, part) if is_elementwise else part)
+        return parts
 
     return Rule(pullback, lambda positions: together if positions[1:] else places[positions[0]])
 
@@ -40,7 +50,7 @@ def reads_nothing(positions: Sequence[int]) -> Sequence[int]:
     return ()
 
 
-def linear(transpose: Callable[[Value, int], Value]) -> Rule:
+def linear(transpose: Callable[[Value, int], Like]) -> Rule:
     """A rule that needs only the gradient and the operand's position."""
     return Rule(
         lambda g, y, operands, positions: [transpose(g, n) for n in positions], reads_nothing
@@ -52,14 +62,16 @@ PASS_THROUGH = linear(lambda g, _: g)  # the backward pass gives every gradient 
 
 def as_operand(value: object) -> Operand:
     """Lists become arrays. Python numbers stay, so that they widen no dtype."""
-    is_ready = isinstance(value, Traced | float | int) or type(value) is np.ndarray
+    is_ready = type(value) is np.ndarray or isinstance(value, _READY)
     return typed("Operand", value) if is_ready else as_array(value)
 
 
-def as_array(value: object) -> Value:
+def as_array(value: object) -> Like:
     """A number becomes a NumPy scalar, which CuPy takes, and not an array without axes."""
     if isinstance(value, Traced) or namespace(value) is not np:
-        return typed("Value", value)
+        return value
+    if isinstance(value, list | tuple) and any(isinstance(v, Traced) for v in leaves(value)):
+        return np.stack([*map(as_array, value)])
     array = np.asarray(value)
     return array if array.ndim else array[()]
 

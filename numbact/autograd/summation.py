@@ -1,15 +1,33 @@
 """Accurate sums of gradients. The error of a plain loop grows with the number of terms."""
 
+from collections.abc import Callable
+from functools import cache, lru_cache
+
 import numpy as np
 
+from numbact.autograd.kernels import are_large, fused
 from numbact.autograd.rules import linear, widened
-from numbact.autograd.trace import apply
+from numbact.autograd.trace import apply, plain
 from numbact.autograd.types import Index, Value
 from numbact.core.dtypes import Array, Shape
 from numbact.core.operands import namespace
 
 # Up to this many terms are added in a plain loop, whose error is then small.
 MAX_SEQUENTIAL_TERMS = 8
+
+
+@cache
+def _adding() -> Callable[..., Value]:
+    return fused(lambda a, b: a + b)
+
+
+def _added(a: Value, b: Value) -> Value:
+    return _adding()(a, b) if are_large(a, b) else a + b
+
+
+@lru_cache(256)
+def _summing(axes: Shape) -> Callable[[Array], Array]:
+    return fused(lambda terms: terms.sum(axes, keepdims=True))
 
 
 class PairwiseSum:
@@ -23,19 +41,21 @@ class PairwiseSum:
     def add(self, term: Value) -> None:
         count = self._count = self._count + 1
         while count % 2 == 0:
-            term, count = self._partials.pop() + term, count // 2
+            term, count = _added(self._partials.pop(), term), count // 2
         self._partials.append(term)
 
     def total(self) -> Value:
         total = self._partials.pop()
         while self._partials:
-            total = self._partials.pop() + total
+            total = _added(self._partials.pop(), total)
         return total
 
 
 def _accurate_sum(array: Array, axes: Shape) -> Array:
     """NumPy's own sum is pairwise only along the axis that is innermost in memory."""
-    if array.dtype != np.float64:
+    if are_large(array):
+        return _summing(axes)(array)
+    if array.dtype.itemsize < 8:
         wide: Array = array.sum(axes, np.float64, keepdims=True)
         return wide.astype(array.dtype)
     for axis in axes:
@@ -52,18 +72,25 @@ def _accurate_sum(array: Array, axes: Shape) -> Array:
 
 def sum_over(value: Value, axes: Shape) -> Value:
     """The sum over `axes`, which keep a length of 1."""
+    if type(value) is np.ndarray:  # most are, and making a rule takes as long as a small sum
+        return _accurate_sum(plain(widened(value)), axes)
     shape = value.shape
     rule = linear(lambda g, _: np.broadcast_to(g, shape))
     return apply(lambda array: _accurate_sum(array, axes), rule, widened(value))
+
+
+@lru_cache(256)
+def _broadcast_axes(full: Shape, shape: Shape) -> Shape:
+    padded = (1,) * (len(full) - len(shape)) + shape
+    return tuple(axis for axis, length in enumerate(full) if length != padded[axis])
 
 
 def sum_to(value: Value, shape: Shape) -> Value:
     """Undo broadcasting from `shape`."""
     if value.shape == shape:
         return value
-    padded = (1,) * (value.ndim - len(shape)) + shape
-    axes = tuple(axis for axis, length in enumerate(value.shape) if length != padded[axis])
-    return sum_over(value, axes).reshape(shape)
+    axes = _broadcast_axes(value.shape, shape)
+    return (sum_over(value, axes) if axes else value).reshape(shape)
 
 
 def sum_at(values: Array, index: Index, shape: Shape, *, has_few_terms: bool) -> Array:

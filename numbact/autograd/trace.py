@@ -41,7 +41,7 @@ JointPullback = Callable[[Mapping[int, Value], Sequence[Value], Mapping[int, For
 
 RESULT = -1
 
-_counter = count()
+_counter, _OBJECT = count(), np.dtype(object)
 
 
 class Rule(NamedTuple):
@@ -199,7 +199,7 @@ def apply(forward: Callable[..., Value], rule: Rule, *operands: Operand | None) 
         return forward(*values)
     positions, parents, is_nested = _unwrap(innermost._trace, values)
     result = apply(forward, rule, *values) if is_nested else forward(*values)
-    if not is_float(dtype := getattr(result, "dtype", np.dtype(object))):
+    if not is_float(dtype := getattr(result, "dtype", _OBJECT)):
         name = getattr(forward, "__name__", "this operation")
         raise TypeError(f"{name} gave dtype {dtype}; the tape takes real floats only")
     node = Node(result, parents, _step(rule, result, values, positions))
@@ -216,7 +216,7 @@ def apply_jointly(
     kind, trace = type(innermost), innermost._trace
     positions, parents, is_nested = _unwrap(trace, values)
     results = apply_jointly(results, pullback, values) if is_nested else results
-    joint = Joint(parents, _step(Rule(cast(Pullback, pullback)), None, values, positions))
+    joint = Joint(parents, _step(Rule(cast("Pullback", pullback)), None, values, positions))
     return tuple(
         [
             kind(each, trace, Member(each, joint, number)) if is_float(each.dtype) else each
@@ -265,14 +265,14 @@ def _step(
     checksums = []
     for position in range(len(operands)) if rule.reads is None else rule.reads(positions):
         array = kept[position] = values[position]
-        if isinstance(array, Traced):
-            array = plain(array)
+        while isinstance(array, Traced):
+            array = array._inner
         # Only host arrays get a checksum. A number cannot change, and reading a device array would
         # wait for the device.
         if isinstance(array, np.ndarray):
             checksums.append((array, checksum(array)))
     # A pullback is typed for the values that it reads. It never touches the None of the others.
-    return cast(Step, (rule.pullback, kept.pop(), kept, positions, checksums))
+    return rule.pullback, kept.pop(), kept, positions, checksums  # type: ignore[return-value]
 
 
 def overlap(a: object, b: object) -> bool:

@@ -1,6 +1,7 @@
 """Functions that turn a function into its derivative."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,12 +17,14 @@ from numbact.autograd.trace import (
     snapshot,
 )
 from numbact.autograd.trees import leaves, leaves_like, map_leaves, with_leaves
-from numbact.autograd.types import Tree, Value
+from numbact.autograd.types import Tree
 from numbact.core.dtypes import is_float
 from numbact.core.operands import checked_integer
 
 # Not a ParamSpec: a derivative also takes lists and numbers where f is annotated to take arrays.
 Function = Callable[..., object]
+# (arguments, keywords) -> (f as a function of those that argnums names, those, all the others)
+Chooser = Callable[[Sequence[object], Tree], tuple[Function, Tree, Tree]]
 
 
 def _record(
@@ -39,7 +42,10 @@ def _record(
         y = f(*map_leaves(lambda leaf: leaf, watched))
         # A list of plain numbers is one array.
         is_tree = is_for_vjp and not isinstance(y, Traced)
-        is_tree = is_tree and (isinstance(y, dict) or any(isinstance(p, Traced) for p in leaves(y)))
+        if isinstance(y, list | tuple):
+            is_tree &= any(isinstance(part, Traced | np.ndarray) for part in leaves(y))
+        else:
+            is_tree &= y is not None and not any(part is y for part in leaves(y))
         outputs: list[tuple[Tree, Node | None]] = [
             (part, None)
             if is_tree and isinstance(part, np.ndarray | np.generic) and not is_float(part.dtype)
@@ -60,18 +66,15 @@ def _record(
     return with_leaves(y, values) if is_tree else values[0], nodes, watched
 
 
-def _differentiator(
-    f: Function, argnums: int | Sequence[int], grad: float | None
-) -> Callable[..., tuple[Value, Tree]]:
+def chosen_arguments(f: Function, argnums: int | Sequence[int]) -> Chooser:
     if not callable(f):
         raise TypeError(f"f must be a function; got {type(f).__name__}")
-    several = isinstance(argnums, Sequence)
     numbers = [
         checked_integer("argnums", n)
         for n in (argnums if isinstance(argnums, Sequence) else [argnums])
     ]
 
-    def value_and_gradient(*arguments: object, **keywords: object) -> tuple[Value, Tree]:
+    def choose(arguments: Sequence[object], keywords: Tree) -> tuple[Function, Tree, Tree]:
         count = len(arguments)
         positions = [number % count for number in numbers if -count <= number < count]
         if len(set(positions)) != len(numbers):
@@ -80,48 +83,90 @@ def _differentiator(
                 f"got {argnums}"
             )
 
-        def with_watched(*watched: object) -> object:
+        def of_chosen(*watched: object) -> object:
             given = dict(enumerate(arguments)) | dict(zip(positions, watched, strict=True))
             return f(*given.values(), **keywords)
 
         others = [keywords, *(each for n, each in enumerate(arguments) if n not in positions)]
-        chosen = tuple([arguments[n] for n in positions])
-        y, (output,), watched = _record(with_watched, chosen, others)
+        return of_chosen, tuple([arguments[n] for n in positions]), others
+
+    return choose
+
+
+def _differentiator(
+    f: Function, argnums: int | Sequence[int], grad: float | None, has_aux: bool = False
+) -> Callable[..., tuple[Tree, Tree]]:
+    choose, several = chosen_arguments(f, argnums), isinstance(argnums, Sequence)
+
+    def value_and_gradient(*arguments: object, **keywords: object) -> tuple[Tree, Tree]:
+        function, chosen, others = choose(arguments, keywords)
+        aux: list[Tree] = []
+        if has_aux:
+            function = partial(_without_aux, function, aux)
+        y, (output,), watched = _record(function, chosen, others)
         if grad is None and y.shape:
             raise ValueError(
                 f"f must return a scalar; got shape {y.shape}: "
                 "sum it, or use elementwise_grad or vjp"
             )
-        gradients = recording.gradients(
-            [(output, recording.seed_for(y, grad))], watched, release=True
-        )
-        return y, gradients if several else gradients[0]
+        seeds = [(output, recording.seed_for(y, grad))]
+        gradients = recording.gradients(seeds, watched, release=True)
+        return (y, map_leaves(_released, *aux)) if aux else y, gradients if several else gradients[
+            0
+        ]
 
     return value_and_gradient
 
 
+def _without_aux(f: Function, aux: list[Tree], *arguments: object) -> object:
+    if not isinstance(result := f(*arguments), tuple | list) or len(result) != 2:
+        raise TypeError(
+            f"with has_aux, f must return a pair, (y, aux); got {type(result).__name__}"
+        )
+    aux.append(result[1])
+    return result[0]
+
+
+def _released(value: Tree) -> Tree:
+    """Without the wrappers of finished tapes. What has no axes becomes a scalar."""
+    if not isinstance(value, Traced):
+        return value
+    value = snapshot(current(value))
+    return value if value.shape or not isinstance(plain(value), np.ndarray) else value[()]
+
+
 def value_and_grad(
-    f: Function, argnums: int | Sequence[int] = 0
+    f: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., tuple[Tree, Tree]]:
     """The function that gives (f's scalar value, its gradient), as SciPy's `jac=True` takes it.
+
+    With `has_aux`, f returns (y, aux), and the function gives ((y, aux), the gradient).
 
     >>> value, gradient = value_and_grad(lambda x: x * x)(3.0)
     >>> print(value, gradient)
     9.0 6.0
     """
-    return _differentiator(f, argnums, None)
+    return _differentiator(f, argnums, None, has_aux)
 
 
-def grad(f: Function, argnums: int | Sequence[int] = 0) -> Callable[..., Tree]:
+def grad(
+    f: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Callable[..., Tree]:
     """The gradient of a scalar function at argument `argnums`, or a tuple of them for several.
 
-    An argument may be a list, tuple or dict of arrays. Its gradient has the same structure.
+    An argument may be a list, tuple, dict or dataclass of arrays. Its gradient has the same
+    structure. With `has_aux`, f returns (y, aux), and the function gives (the gradient, aux).
 
     >>> print(grad(grad(lambda x: x**3))(2.0))
     12.0
     """
-    both = _differentiator(f, argnums, None)
-    return lambda *arguments, **keywords: both(*arguments, **keywords)[1]
+    both = _differentiator(f, argnums, None, has_aux)
+
+    def gradient(*arguments: object, **keywords: object) -> Tree:
+        value, result = both(*arguments, **keywords)
+        return (result, value[1]) if has_aux else result
+
+    return gradient
 
 
 def elementwise_grad(f: Function, argnums: int | Sequence[int] = 0) -> Callable[..., Tree]:
@@ -145,13 +190,15 @@ def vjp(f: Function, *arguments: object) -> tuple[Tree, Callable[..., Tree]]:
     (array([0., 7.]),)
     """
     y, outputs, watched = _record(f, arguments, is_for_vjp=True)
-    values, outline = leaves(y), map_leaves(lambda _: None, y)
+    values, outline = leaves(y), map_leaves(lambda _: ..., y)
 
     def pullback(grad: object = None) -> Tree:
         seeds = [
             (output, recording.seed_for(value, own))
-            for output, value, own in zip(outputs, values, leaves_like(outline, grad), strict=True)
-            if own is not None or outline is None
+            for output, value, own in zip(
+                outputs, values, leaves_like(outline, grad, "grad", "y"), strict=True
+            )
+            if own is not None or outline is ...
         ]
         return recording.gradients(seeds, watched, release=False)
 

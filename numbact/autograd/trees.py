@@ -1,29 +1,53 @@
-"""Lists, tuples and dicts of arrays, nested to any depth."""
+"""Lists, tuples, dicts and dataclasses of arrays, nested to any depth. None is an empty tree."""
 
+import copy
+import dataclasses
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from numbact.autograd.types import Tree
 
-_BRANCHES = dict, list, tuple
+
+def _holds_leaves(kind: type) -> bool:
+    return issubclass(kind, dict | list | tuple | None) or dataclasses.is_dataclass(kind)
+
+
+_is_branch: Callable[[type], bool] = lru_cache(256)(_holds_leaves)
+
+
+def _children(tree: Tree) -> dict[object, Tree]:
+    if isinstance(tree, list | tuple | None):
+        return dict(enumerate(tree or ()))
+    if isinstance(tree, dict):
+        return tree
+    return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
 
 
 def map_leaves(function: Callable[[Tree], object], tree: Tree) -> Tree:
-    if not isinstance(tree, _BRANCHES):
+    if (kind := type(tree)) is tuple:
+        return tuple(
+            [map_leaves(function, t) if _is_branch(type(t)) else function(t) for t in tree]
+        )
+    if not _is_branch(kind):
         return function(tree)
-    if isinstance(tree, dict):
-        return {key: map_leaves(function, item) for key, item in tree.items()}
-    items = [map_leaves(function, t) if isinstance(t, _BRANCHES) else function(t) for t in tree]
-    if type(tree) is tuple:
-        return tuple(items)
-    return items if isinstance(tree, list) else getattr(tree, "_make", tuple)(items)
+    items = {key: map_leaves(function, item) for key, item in _children(tree).items()}
+    if tree is None or isinstance(tree, dict):
+        return None if tree is None else items
+    if isinstance(tree, list | tuple):
+        return getattr(tree, "_make", list if isinstance(tree, list) else tuple)(items.values())
+    # Not `replace`: that would run the class's own checks and conversions on watched values.
+    result = copy.copy(tree)
+    for name, item in items.items():
+        object.__setattr__(result, str(name), item)
+    return result
 
 
 def leaves(tree: Tree) -> list[Tree]:
-    if not isinstance(tree, _BRANCHES):
+    if not _is_branch(kind := type(tree)):
         return [tree]
     found: list[Tree] = []
-    for item in tree.values() if isinstance(tree, dict) else tree:
-        found += leaves(item) if isinstance(item, _BRANCHES) else (item,)
+    for item in tree if kind is tuple else _children(tree).values():
+        found += leaves(item) if _is_branch(type(item)) else (item,)
     return found
 
 
@@ -32,16 +56,13 @@ def with_leaves(tree: Tree, values: Iterable[object]) -> Tree:
     return map_leaves(lambda _: next(remaining), tree)
 
 
-def leaves_like(outline: Tree, tree: Tree) -> list[Tree]:
-    """The parts of a gradient that stand where y has its leaves. Those may be lists themselves."""
-    if not isinstance(outline, _BRANCHES):
+def leaves_like(outline: Tree, tree: Tree, name: str, owner: str) -> list[Tree]:
+    """The parts of `tree` that stand where `outline` has its leaves. They may be lists, or None."""
+    if not _is_branch(type(outline)):
         return [tree]
-    is_dict = isinstance(outline, dict)
-    if not isinstance(tree, dict if is_dict else list | tuple) or (
-        tree.keys() != outline.keys() if is_dict else len(tree) != len(outline)  # type: ignore[union-attr]
-    ):
+    own = _children(outline)
+    if not _is_branch(type(tree)) or own.keys() != (given := _children(tree)).keys():
         raise ValueError(
-            f"grad must have the structure of y, a {type(outline).__name__} of {len(outline)}"
+            f"{name} must have the structure of {owner}, a {type(outline).__name__} of {len(own)}"
         )
-    keys = outline if is_dict else range(len(outline))
-    return [leaf for key in keys for leaf in leaves_like(outline[key], tree[key])]
+    return [leaf for key in own for leaf in leaves_like(own[key], given[key], name, owner)]

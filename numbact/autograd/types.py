@@ -25,6 +25,10 @@ Gradients: TypeAlias = Iterable[Value | None]
 IndexPart: TypeAlias = int | np.integer | slice | EllipsisType | Array | None
 Index: TypeAlias = tuple[IndexPart, ...]
 
+# An argument or a result of a NumPy function, in array code that the tape can follow: watched or
+# not, an array, a list or a number. NumPy's own annotations accept no watched value.
+Like: TypeAlias = Any
+
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 Order: TypeAlias = Literal["C", "F", "A", "K"]
 

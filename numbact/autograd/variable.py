@@ -1,17 +1,20 @@
 """`Variable`: the operators, methods and NumPy protocols of a watched value."""
 
+import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from numbact.autograd.constants import operate, operate_call
 from numbact.autograd.labels import align_weight
+from numbact.autograd.operations import creation
+from numbact.autograd.operations.special import register_special_functions
 from numbact.autograd.trace import Traced, current, plain
-from numbact.autograd.types import Order, ShapeLike, Value
-from numbact.autograd.updates import update
+from numbact.autograd.types import Like, Order, ShapeLike, Value
+from numbact.autograd.updates import set_item, update
 from numbact.autograd.views import is_number
 from numbact.core.call import Call
 from numbact.core.dtypes import Array, Shape
@@ -36,10 +39,6 @@ def _comparison(ufunc: np.ufunc) -> Callable[..., NDArray[np.bool]]:
     return lambda *operands: operate(ufunc, *operands)
 
 
-def _without_rule(ufunc: np.ufunc) -> Callable[..., object]:
-    return lambda *operands: _off_tape(ufunc.__name__, ufunc, operands, {})
-
-
 def _in_place(binary: Callable[[Value, object], "Variable"]) -> Callable[..., Value]:
     # Numbers are immutable. NotImplemented makes Python compute `x = x + y` instead.
     return lambda self, other: NotImplemented if is_number(self) else update(self, binary, other)
@@ -49,14 +48,14 @@ def _method_caller(name: str) -> Callable[..., object]:
     return lambda value, *arguments, **keywords: getattr(value, name)(*arguments, **keywords)
 
 
-def _method(function: Callable[..., object]) -> Callable[..., Value]:
+def _method(function: Like) -> Callable[..., Value]:
     spelling = _method_caller(function.__name__)
     return lambda *arguments, **keywords: _operate(
         function, *arguments, spelling=spelling, **keywords
     )
 
 
-def _reduction(function: Callable[..., object]) -> Callable[..., Value]:
+def _reduction(function: Like) -> Callable[..., Value]:
     method = _method(function)
 
     def reduce(self: "Variable", *arguments: object, **keywords: object) -> Value:
@@ -68,10 +67,24 @@ def _reduction(function: Callable[..., object]) -> Callable[..., Value]:
 
 
 def _unsupported(name: str) -> str:
+    if name.endswith("with out="):
+        return (
+            f"the tape cannot differentiate {name}, which `plain += watched` calls too: write "
+            "y = y + x, or make y with like= a watched value, as in np.zeros(shape, like=x)"
+        )
     return (
         f"the tape cannot differentiate {name}: give it a backward with numbact.primitive, "
         "or use .value to take the array off the tape"
     )
+
+
+_WHAT_TO_WRITE = """Use .value if that is meant. Otherwise write,
+  for np.array([a, b]), np.r_ or np.sum([a, b]): np.stack, np.hstack, or np.array([a, b], like=a)
+  for plain[i] = x: a buffer from np.zeros(shape, like=x)
+  for scipy.linalg: np.linalg; for scipy.special.logsumexp or softmax: numbact's; for math: NumPy
+  for scipy.stats: the density's formula, with the ufuncs of scipy.special
+  for sparse @ x: numbact.primitive(lambda x: sparse @ x, lambda grad, x: sparse.T @ grad)
+  for a pandas or xarray operand: its .to_numpy()"""
 
 
 class Variable(Traced):
@@ -101,16 +114,18 @@ class Variable(Traced):
 
     @property
     def size(self) -> int:
-        return self.value.size
+        return math.prod(self.shape)
 
     __add__, __radd__ = _operator(np.add), _reflected(np.add)
     __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
     __mul__, __rmul__ = _operator(np.multiply), _reflected(np.multiply)
     __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
-    __pow__, __rpow__ = _operator(np.power), _reflected(np.power)
+    __rpow__ = _reflected(np.power)
     __matmul__ = _operator(np.matmul, operator.matmul)  # xarray's @ is not its np.matmul
     __rmatmul__ = _reflected(np.matmul, operator.matmul)
-    __floordiv__, __mod__ = map(_without_rule, (np.floor_divide, np.remainder))
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _reflected(np.floor_divide)
+    __mod__, __rmod__ = _operator(np.remainder), _reflected(np.remainder)
+    __divmod__, __rdivmod__ = _operator(np.divmod), _reflected(np.divmod)
     __iadd__, __isub__, __imul__ = map(_in_place, (operator.add, operator.sub, operator.mul))
     __itruediv__, __ipow__ = map(_in_place, (operator.truediv, operator.pow))
     __imatmul__, __imod__ = map(_in_place, (operator.matmul, operator.mod))
@@ -122,11 +137,32 @@ class Variable(Traced):
     __eq__, __ne__ = map(_comparison, (np.equal, np.not_equal))  # type: ignore[assignment]
     __hash__ = None  # type: ignore[assignment]
 
-    sum, mean = _reduction(np.sum), _reduction(np.mean)
-    max, min = _reduction(np.max), _reduction(np.min)
-    argmax, argmin, dot = _method(np.argmax), _method(np.argmin), _method(np.dot)
-    ravel, swapaxes = _method(np.ravel), _method(np.swapaxes)
-    T = property(np.transpose)
+    sum, mean, prod, var, std = map(_reduction, (np.sum, np.mean, np.prod, np.var, np.std))
+    max, min, any, all = map(_reduction, (np.max, np.min, np.any, np.all))
+    cumsum, cumprod, trace, dot = map(_method, (np.cumsum, np.cumprod, np.trace, np.dot))
+    argmax, argmin, argsort, nonzero = map(_method, (np.argmax, np.argmin, np.argsort, np.nonzero))
+    ravel, swapaxes, squeeze, repeat = map(_method, (np.ravel, np.swapaxes, np.squeeze, np.repeat))
+    take, diagonal, round = map(_method, (np.take, np.diagonal, np.round))
+    searchsorted, argpartition = map(_method, (np.searchsorted, np.argpartition))
+    conj = conjugate = _operator(np.conjugate)
+    T, mT, real = property(np.transpose), property(np.matrix_transpose), property(np.real)
+
+    def __pow__(self, exponent: object) -> Value:
+        # NumPy's arrays take a square here too.
+        is_square = type(exponent) in (int, float) and exponent == 2
+        return _operate(np.square, self) if is_square else _operate(np.power, self, exponent)
+
+    def clip(self, min: object = None, max: object = None, **options: object) -> Value:
+        return _operate(np.clip, self, min, max, **options)
+
+    def flatten(self, order: Order = "C") -> Value:
+        return self.ravel(order).copy()
+
+    def fill(self, value: object) -> None:
+        self[...] = value
+
+    def sort(self, *arguments: object, **options: object) -> None:
+        self[...] = _operate(np.sort, self, *arguments, **options)
 
     def reshape(self, *shape: ShapeLike, order: Order = "C") -> Value:
         return _operate(np.reshape, self, shape[0] if len(shape) == 1 else shape, order)
@@ -134,8 +170,10 @@ class Variable(Traced):
     def transpose(self, *axes: ShapeLike | None) -> Value:
         return _operate(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Value:
-        return _operate("astype", self, dtype, copy=copy, spelling=lambda x, to, copy: x.astype(to))
+    def astype(self, dtype: DTypeLike, order: Order = "K", *, copy: bool = True) -> Value:
+        return _operate(
+            "astype", self, dtype, copy=copy, order=order, spelling=lambda x, to, **_: x.astype(to)
+        )
 
     def copy(self, order: Order = "C") -> Value:
         return _operate("astype", self, self.dtype, order=order, spelling=lambda x, _, order: x)
@@ -143,11 +181,11 @@ class Variable(Traced):
     def __getitem__(self, index: object) -> Value:
         return _operate(operator.getitem, self, index)
 
-    def __setitem__(self, index: object, value: object) -> NoReturn:
-        raise TypeError("the tape cannot differentiate item assignment: use np.where instead")
+    def __setitem__(self, index: object, value: object) -> None:
+        set_item(self, index, value)
 
     def __len__(self) -> int:
-        return len(self.value)
+        return self.shape[0] if self.shape else len(self.value)
 
     def __iter__(self) -> Iterator[Value]:
         return (self[position] for position in range(len(self)))
@@ -169,10 +207,7 @@ class Variable(Traced):
 
     def _detached(self, conversion: str) -> Array:
         if isinstance(current(self), Traced):
-            raise TypeError(
-                f"{conversion} would drop a watched value's gradient: use .value if that is meant, "
-                "np.stack to make one array of several, or .to_numpy() on a pandas operand"
-            )
+            raise TypeError(f"{conversion} would drop a watched value's gradient. {_WHAT_TO_WRITE}")
         return self.value
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
@@ -200,8 +235,12 @@ class Variable(Traced):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *operands: object, **keywords: object
     ) -> object:
-        if method == "__call__" and not keywords and ufunc in self._operations:
-            return _operate(ufunc, *operands)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        if function not in self._operations and "scipy.special" in sys.modules:
+            register_special_functions()
+        takes_options = method in ("reduce", "accumulate") or ufunc is np.vecdot
+        if function in self._operations and (takes_options or not keywords):
+            return _operate(function, *operands, **keywords)
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         if keywords and ufunc in self._operations:
             name += f" with {', '.join(f'{keyword}=' for keyword in keywords)}"
@@ -216,6 +255,8 @@ class Variable(Traced):
     ) -> object:
         if function in self._operations:
             return _operate(function, *arguments, **keywords)
+        if function in creation.FUNCTIONS:
+            return creation.created(self, function, arguments, keywords)
         return _off_tape(function.__name__, function, arguments, keywords)
 
     _align_weight = staticmethod(align_weight)

@@ -1,7 +1,11 @@
 """Track which watched values would share memory in NumPy, so that in-place updates reach them.
 
-The tape never writes to an array. An in-place update gives a `Storage` a new value, and each of its
-views is recomputed from that value when it is next read.
+The tape never writes to an array that it has handed out or been given. An in-place update gives a
+`Storage` a new value, and each of its views is recomputed from that value when it is next read.
+
+A loop that assigns rows would then copy the whole array for each. So a copy that an assignment has
+made is private, and later ones write into it. Views of it are read as copies, which keeps it
+private until it is read whole.
 """
 
 from collections.abc import Callable
@@ -16,17 +20,17 @@ from numbact.core.dtypes import Array
 class Storage:
     """The array that owns the memory."""
 
-    __slots__ = ("aliased_on", "value", "version")
+    __slots__ = ("aliased_on", "is_private", "value", "version")
 
     def __init__(self, value: Value) -> None:
-        self.value, self.version = value, 0
+        self.value, self.version, self.is_private = value, 0, False
         # The tapes on which an array that is not one of the views may share this memory.
         self.aliased_on: set[Trace] = set()
 
-    def write(self, value: Value) -> None:
+    def write(self, value: Value, *, is_private: bool = False) -> None:
         while self.aliased_on:
             self.aliased_on.pop().add_stale(plain(self.value))
-        self.value, self.version = value, self.version + 1
+        self.value, self.version, self.is_private = value, self.version + 1, is_private
 
 
 class View:
@@ -45,14 +49,23 @@ class View:
         self.value, self.version = value, self.storage.version
 
     def read(self) -> Value:
+        if self.origin is None:
+            self.storage.is_private = False
         view, outdated = self, []
         while view.origin is not None and view.version != self.storage.version:
             outdated.append((view, view.origin))
             view = view.origin[0]
         value = self.storage.value if view.origin is None else view.value
-        for view, (_, forward, rule) in reversed(outdated):
-            view.cache(value := apply(forward, rule, value))
+        for view, (parent, forward, rule) in reversed(outdated):
+            view.cache(value := apply(parent.guarded(forward), rule, value))
         return value
+
+    def is_private(self) -> bool:
+        return self.origin is None and self.storage.is_private
+
+    def guarded(self, forward: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        """`forward`, with a result that later assignments in place cannot change."""
+        return (lambda array: forward(array).copy("K")) if self.is_private() else forward
 
     def index(self) -> tuple[Array, ...]:
         """Where its elements are in the storage, as an array of positions for each axis."""
@@ -107,7 +120,10 @@ def apply_view(
     """`apply`, for an operation whose result NumPy may leave in its operand's memory."""
     if is_number(a):
         return apply(lambda x: forward(x[()]), rule, a)
-    result = apply(forward, rule, a)
+    if isinstance(a, Traced) and a._view is not None and a._view.is_private():
+        result = apply(a._view.guarded(forward), rule, a._view.storage.value)
+    else:
+        result = apply(forward, rule, a)
     if not isinstance(result, Traced) or is_number(result):
         return result
     assert isinstance(a, Traced)  # because the result is

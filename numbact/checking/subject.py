@@ -62,7 +62,7 @@ def subject_of(
     given_gradients: set[int] = set()
     if backward is None and (found := built_in(func, inputs)):
         definition, arguments = found
-        fixed = {each.name for each in definition.parameters if each.gradient is None}
+        fixed = {each.name for each in definition.parameters if not each.is_learned}
         positions = [0, *(p for p in positions if p and list(arguments)[p] not in fixed)]
         if positions == [0]:  # the compiled backward itself, not the tape's use of it
             backward = first_only(compiled_backward(func), len(inputs))

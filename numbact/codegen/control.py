@@ -154,7 +154,7 @@ def _annotate(blocks: list[Any], back_edge: Any, simd: Simd | None) -> None:
         hints = [["parallel_accesses", accesses], ["interleave.count", I32(simd.interleave)]]
         hints += [] if simd.unrolls else [["unroll.disable"]]
         # LLVM prints a warning if it cannot give a width, as where a user's code calls a library.
-        if simd.width and not tracer().calls_user_code:
+        if simd.width and not (tracer().calls_user_code or tracer().calls_library):
             hints.append(["vectorize.width", I32(simd.width)])
     loop = _DistinctNode(module)
     loop.operands = (loop, *(module.add_metadata([f"llvm.loop.{k}", *v]) for k, *v in hints))

@@ -28,6 +28,7 @@ class Tracer:
     builder: Any
     context: Any = None  # Numba's target context. A trace that only finds a cache key has none.
     calls_user_code: bool = False
+    calls_library: bool = False  # such a loop cannot be vectorised
     rare_cases: list["Value"] | None = None  # see `control.rarely`
 
 

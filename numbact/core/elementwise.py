@@ -48,10 +48,17 @@ def activation_forward(activation: Activation) -> Map:
     def by_parameter(rule: Callable[..., Array] | None) -> Rule | None:
         return rule and (lambda at, g: rule(g, *(at[n] for n in range(len(operands)))))
 
-    pullback = _each(
+    by_rules = _each(
         lambda at, g: at.run(activation.backward_map.unsummed, g, at[0])[0],
         *(by_parameter(each.gradient) for each in activation.parameters),
     )
+
+    def pullback(at: Point, g: Array, positions: Sequence[int]) -> Sequence[Array | None]:
+        if not (activation.partial and 1 in positions):
+            return by_rules(at, g, positions)
+        both = at.run(activation.backward_map, g, at[0])
+        return [both[position] for position in positions]
+
     return Map(
         activation.name,
         activation.label,
@@ -60,6 +67,7 @@ def activation_forward(activation: Activation) -> Map:
         origin=(activation, "forward_map"),
         cost=activation.cost,
         pullbacks=(pullback,),
+        by_kernel=(0, 1) if activation.partial else (0,),
     )
 
 
@@ -119,6 +127,7 @@ def gate_forward(gate: Gate) -> Map:
         origin=(gate, "forward_map"),
         cost=gate.activation.cost,
         pullbacks=(pullback,),
+        by_kernel=(0, 1),
     )
 
 

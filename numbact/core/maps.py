@@ -62,6 +62,8 @@ class Map(Operation):
     # type on a device, where float64 may be very slow.
     terms: tuple[Format | None, ...] = ()
     pullbacks: tuple[Pullback, ...] = ()  # for each result
+    by_kernel: tuple[int, ...] = ()  # the operands whose gradient is a backward kernel's result
+    spares_zeros: bool = False  # see `sparing`
 
     @property
     def is_elementwise(self) -> bool:
@@ -71,6 +73,17 @@ class Map(Operation):
     def unsummed(self) -> Map:
         """The same without the summed results."""
         return replace(self, summed=(), terms=(), origin=(self, "unsummed"))
+
+    @cached_property
+    def sparing(self) -> Map:
+        """A backward for the tape: it gives 0 where grad is 0, even if the slope is inf or NaN."""
+
+        def compute(grad: Value, *values: Value) -> Sequence[Value]:
+            return [select(grad == 0, 0, each) for each in self.compute(grad, *values)]
+
+        if self.spares_zeros:
+            return self
+        return replace(self, compute=compute, spares_zeros=True, origin=(self, "sparing"))
 
     def apply(self, values: Sequence[Value]) -> list[Value]:
         """`compute`, as every kernel runs it."""
@@ -154,6 +167,10 @@ class Halved(Operation):
     def around(cls, inner: Map, origin: tuple[object, str]) -> Halved:
         operands = (GRAD, X) if inner.is_backward else (X,)
         return cls(inner.name, inner.label, operands, inner, origin=origin, options=("axis",))
+
+    @cached_property
+    def sparing(self) -> Halved:
+        return replace(self, map=self.map.sparing, origin=(self, "sparing"))
 
     def change(self, shape: Shape, options: Options) -> Change:
         (axis,), position = options, checked_axis(options[0], len(shape))

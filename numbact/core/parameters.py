@@ -41,6 +41,8 @@ class Parameter:
     # with respect to this parameter, and the same for the slope, where that is not always 0.
     gradient: Callable[..., Array] | None = None
     slope_gradient: Callable[..., Array] | None = None
+    # Whether gradcheck takes it for an input. Others have jumps, or narrow ranges.
+    is_learned: bool = False
 
     def with_none_as_number(self) -> "Parameter":
         """With a rule that also allows the number that None stands for."""
@@ -48,6 +50,11 @@ class Parameter:
             return self
         rule = replace(self.rule, holds=lambda value: self.rule.holds(value) | (value == number))
         return replace(self, rule=rule)
+
+
+def no_gradient(grad: Array, x: Array, *parameters: Array) -> Array:
+    """For a parameter that only says where a jump is: 0, but NaN where x is."""
+    return np.where(np.isnan(x), x, 0)
 
 
 def are_plain(values: Sequence[object]) -> bool:

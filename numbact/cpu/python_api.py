@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from numbact.codegen import internals
 from numbact.codegen.compiler import c_function
-from numbact.codegen.control import Local, when
+from numbact.codegen.control import Local, each, when
 from numbact.codegen.memory import Pointer
 from numbact.codegen.symbolic import I32, I64, Condition, Integer, Value, as_value, call_symbol
 from numbact.cpu.loop import PERMANENT
@@ -70,3 +70,9 @@ class ArrayObject:
         dtype = Pointer(fields[internals.ARRAY_DTYPE])
         self.dtype_code = dtype[internals.DTYPE_CODE]
         self.itemsize = dtype[internals.DTYPE_ITEMSIZE]
+
+    def size(self) -> Value:
+        size = Local(1)
+        for axis in each(0, self.rank):
+            size.set(size.get() * self.shape[axis])
+        return size.get()

@@ -13,7 +13,7 @@ import numpy as np
 from numbact.codegen.control import Simd
 from numbact.codegen.memory import Pointer
 from numbact.codegen.processor import vector_bytes
-from numbact.codegen.symbolic import F32, I16, I64, Value
+from numbact.codegen.symbolic import F32, I16, I64, Value, select
 from numbact.core.dtypes import FLOAT32, Array, Format, converted
 from numbact.core.maps import Cost, Map
 from numbact.cpu import plans
@@ -46,7 +46,11 @@ def lookup(
         if (table := build(operation, reads, np.array(numbers, fmt.compute), fmt)) is None:
             return None
         TABLES[key] = table
-    loop = _slope_loop(reads[0], fmt) if operation.is_backward else _value_loop()
+    loop = (
+        _slope_loop(reads[0], fmt, operation.spares_zeros)
+        if operation.is_backward
+        else _value_loop()
+    )
     return Loop(loop, arena.address_of(table))
 
 
@@ -90,10 +94,11 @@ def _value_loop() -> int:
 
 
 @cache
-def _slope_loop(grad_fmt: Format, fmt: Format) -> int:
+def _slope_loop(grad_fmt: Format, fmt: Format, spares_zeros: bool) -> int:
     def loop(start: Value, stop: Value, pointers: Pointer, constants: Pointer) -> int:
         def compute(grad: Value, bits: Value) -> list[Value]:
-            return [mul(widen(grad, grad_fmt), constants.view(F32)[bits.to(I64)])]
+            dx = mul(grad := widen(grad, grad_fmt), constants.view(F32)[bits.to(I64)])
+            return [select(grad == 0, 0, dx) if spares_zeros else dx]
 
         formats = fmt, grad_fmt, fmt
         arrays = arrays_at(pointers, start, formats)

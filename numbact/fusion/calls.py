@@ -44,7 +44,8 @@ def _call(call: Call) -> object:
     return results if results[1:] else results[0]
 
 
-def applied(call: Call, *, is_checked: bool = True) -> tuple[Symbol, ...]:
+def applied(call: Call, *, is_gradient: bool = False) -> tuple[Symbol, ...]:
+    """A gradient's parameters have been checked, and it is summed later."""
     operation, data = call.operation, call.named(Role.DATA)
     (lead, fmt), *others = ((n, format_for(format_of(checked(v)).dtype)) for n, v in data.items())
     for name, own in others:
@@ -54,12 +55,12 @@ def applied(call: Call, *, is_checked: bool = True) -> tuple[Symbol, ...]:
         cast(own.parameter.if_none if own.parameter and own.is_left_out(value) else value, fmt)
         for own, value in zip(operation.operands, call.operands, strict=True)
     ]
-    if is_checked:
+    if not is_gradient:
         _note_parameters(call, inputs, fmt)
     results = [node(operation, inputs, fmt, number) for number in range(operation.outs)]
     for number, position in enumerate(operation.summed, operation.outs):
-        weight = inputs[position]
-        total = summed(node(operation, inputs, fmt, number), -1, True, weight)
+        weight, terms = inputs[position], node(operation, inputs, fmt, number)
+        total = terms if is_gradient else summed(terms, -1, True, weight)
         op, _, _, place = uncast(weight)
         trailing = total._graph.trailing.get(int(place), 0) if op is Op.ARGUMENT else 0
         total._rank, total._dropped = weight.ndim, (1 << trailing) - 1

@@ -99,7 +99,7 @@ class UsersFunction(Expression):
                 if type(value) in SELECTORS or (type(value) is int and position in self._fixed)
                 else type(value)
                 if type(value) in (float, int)
-                else _kind_of(value)
+                else (value.dtype, len(value.shape))
                 for position, value in enumerate(values)
             ]
         )

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbact.autograd.derivatives import DERIVATIVES, where_gradient
-from numbact.autograd.maps import refuse_constant_parameters
+from numbact.autograd.operations.derivatives import DERIVATIVES, LINEAR, where_gradient
+from numbact.autograd.operations.maps import refuse_constant_parameters
 from numbact.autograd.rules import each
 from numbact.autograd.summation import PairwiseSum
 from numbact.core.call import Call
@@ -22,13 +22,15 @@ from numbact.core.maps import Map
 from numbact.fusion.builder import argument, building, cast, constant_of, node
 from numbact.fusion.calls import applied
 from numbact.fusion.graph import Axes, Graph, Op, Pattern, Result
+from numbact.fusion.scalars import STEPWISE
 from numbact.fusion.symbols import Symbol
 
 # The rules are typed for arrays, and a Symbol acts as one.
 Array = Any
 
-_RULES = {ufunc: each(*rules).pullback for ufunc, rules in DERIVATIVES.items()}
-_SUMS = np.add, np.subtract, np.positive, np.negative, Op.WHERE, Op.CAST, Op.BROADCAST
+_RULES = {
+    ufunc: each(*rules, is_elementwise=False).pullback for ufunc, rules in DERIVATIVES.items()
+}
 
 
 class Request(NamedTuple):
@@ -49,7 +51,7 @@ class _Point:
     def run(self, operation: Map, *arrays: Array) -> tuple[Array, ...]:
         count = len(self._operands)
         parameters = [self[n] for n in range(count - len(operation.parameters), count)]
-        return applied(Call(operation, (*arrays, *parameters), (), ()), is_checked=False)
+        return applied(Call(operation, (*arrays, *parameters), (), ()), is_gradient=True)
 
 
 def gradient_graph(forward: Graph, pattern: Pattern, request: Request) -> Graph:
@@ -59,7 +61,7 @@ def gradient_graph(forward: Graph, pattern: Pattern, request: Request) -> Graph:
     wanted, is_active = {position for position, _, _ in request.wanted}, list[bool]()
     for op, inputs, fmt, detail in forward.nodes:
         reached = detail in wanted if op is Op.ARGUMENT else any(is_active[n] for n in inputs)
-        is_active.append(reached and fmt.is_float and op not in (Op.SIZE, np.sign))
+        is_active.append(reached and fmt.is_float and op is not Op.SIZE and op not in STEPWISE)
 
     # For each node, its gradient along each set of axes that is still to be summed over.
     pending: dict[int, dict[Axes, PairwiseSum]] = {}
@@ -133,7 +135,7 @@ def _pull_back(graph: Graph, number: int, g: Array, positions: Sequence[int]) ->
             operands[1] = exponent
         assert isinstance(op, np.ufunc)
         parts = [*_RULES[op](g, y, operands, positions)]
-    if op in _SUMS or (op is np.multiply and any(map(_is_finite_constant, operands))):
+    if op in LINEAR or (op is np.multiply and any(map(_is_finite_constant, operands))):
         return parts
     # What does not reach the result gets no gradient, even where its slope is inf or NaN.
     return [p if p is None else node(Op.UNLESS_ZERO, [g, cast(p, g._fmt)], g._fmt) for p in parts]

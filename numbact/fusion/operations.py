@@ -14,6 +14,7 @@ from numbact.core.operation import Operand, Role
 from numbact.core.parameters import Parameter, Rule
 from numbact.cpu.plan_keys import LARGEST_INTEGER
 from numbact.dispatch import run
+from numbact.fusion import rare
 from numbact.fusion.builder import (
     BOOLEAN,
     INTEGER,
@@ -143,6 +144,8 @@ def _ufunc(ufunc: np.ufunc, spelling: Callable[..., object], *operands: object) 
         is_whole = ufunc is not np.divide and float not in kinds
         is_whole &= ufunc is not np.power or (type(n := operands[1]) is int and n >= 0)
         fmt, weak = FLOAT64, int if is_whole else float
+    if ufunc in rare.FUNCTIONS and (not fmt.is_float or (ufunc is np.nextafter and fmt.is_16_bit)):
+        raise refusal(f"{name} of {fmt.name}", "convert its operands to float32 or float64")
     if ufunc is np.power:
         result = _power(operands[0], operands[1], fmt)
     else:

@@ -8,6 +8,7 @@ import numpy as np
 from numbact.codegen.symbolic import F32, I32, Value, as_value, select, type_of
 from numbact.core.dtypes import FLOAT16, Format
 from numbact.core.maps import Cost, Map
+from numbact.fusion import rare
 from numbact.fusion.graph import Graph, Node, Op
 from numbact.maths import conversions, elementary, trigonometry
 from numbact.maths.power import power, whole_power
@@ -63,6 +64,7 @@ _FUNCTIONS: dict[Hashable, Callable[..., Value]] = {
     **PREDICATES,
     **BITWISE,
     **_TRANSCENDENTAL,
+    **rare.FUNCTIONS,
 }
 # These compare, so each gets a function that puts unsigned integers in the order of signed ones.
 _ORDERING: dict[Hashable, Callable[..., Value]] = {
@@ -71,6 +73,7 @@ _ORDERING: dict[Hashable, Callable[..., Value]] = {
     np.absolute: lambda key, x: abs(x) if key(x) is x else x,
     np.sign: lambda key, x: select(x == 0, 0, select(x != x, x, _sign_of(x, key(x) is x))),
 }
+STEPWISE = np.sign, np.rint, np.floor, np.ceil, np.trunc  # they have no gradient
 UFUNCS = {each for each in (*_FUNCTIONS, *_ORDERING, *COMPARISONS) if isinstance(each, np.ufunc)}
 
 

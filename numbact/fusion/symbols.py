@@ -87,6 +87,7 @@ class Symbol:
     __mul__, __rmul__, __imul__ = _binary(np.multiply, operator.mul)
     __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide, operator.truediv)
     __pow__, __rpow__, __ipow__ = _binary(np.power, operator.pow)
+    __mod__, __rmod__, __imod__ = _binary(np.remainder, operator.mod)
     __and__, __rand__, __iand__ = _binary(np.bitwise_and, operator.and_)
     __or__, __ror__, __ior__ = _binary(np.bitwise_or, operator.or_)
     __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor, operator.xor)
@@ -104,7 +105,7 @@ class Symbol:
     __getitem__ = __setitem__ = _refused("indexing")
     __iter__ = _refused("iteration over an array", "pass its parts as arguments of their own")
     __len__ = _refused("len()", "use .shape[0], or a mean")
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __divmod__ = _refused("// or %")
+    __floordiv__ = __rfloordiv__ = __divmod__ = _refused("//", "use np.floor of the quotient")
     __lshift__ = __rshift__ = __rlshift__ = __rrshift__ = _refused("<< or >>")
     __float__ = __int__ = __complex__ = __round__ = _refused(
         "float(), int(), round() or a function of `math`", "use NumPy's functions"

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from numbact.autograd.calls import Results, rule_for
+from numbact.autograd.operations.calls import Results, rule_for
 from numbact.autograd.trace import Traced, apply_jointly, gradient_format, plain
 from numbact.autograd.types import Gradients, Operand, Value
 from numbact.core.call import Call
@@ -77,7 +77,7 @@ def _expression(operation: Expression, operands: Sequence[Operand | None], call:
         seeds = tuple([(index, own_format(given[index].dtype)) for index in indices])
         backward = _gradient(graph, shapes, seeds, tuple(wanted.items()))
         arranged = [_with_dropped_axes(given[n], *graph.results[n][1:]) for n in indices]
-        return cast(Gradients, run(backward, *at, *arranged))
+        return cast("Gradients", run(backward, *at, *arranged))
 
     parts = apply_jointly((results,) if graph.is_single else results, pullback, operands)
     return parts[0] if graph.is_single else parts

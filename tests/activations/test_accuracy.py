@@ -36,6 +36,7 @@ def test_every_activation_has_a_reference():
     assert set(REFERENCES) == set(REGISTRY)
 
 
+@pytest.mark.slow
 @each_pass
 @pytest.mark.parametrize("dtype", [numbact.bfloat16, np.float16])
 @each_activation

@@ -112,12 +112,26 @@ def test_mixed_derivatives_of_prelu_agree():
     assert_all(pullback(1)[0], 2 * (X <= 0))
 
 
-@pytest.mark.parametrize(
-    ("name", "parameter"), [("elu", "alpha"), ("hardshrink", "lambd"), ("hardtanh", "max_val")]
-)
-def test_other_parameters_cannot_be_watched(name, parameter):
-    with pytest.raises(TypeError, match=f"{name} with respect to {parameter}"):
-        numbact.grad(lambda p: getattr(numbact, name)(1.0, **{parameter: p}))(2.0)
+@pytest.mark.parametrize("label", [label for label, each in REGISTRY.items() if each.parameters])
+def test_every_parameter_has_two_derivatives(label):
+    definition = REGISTRY[label]
+    x = definition.within_domain(np.array([-2.1, -0.9, -0.2, 0.1, 0.6, 2.3]))
+    values = np.array([0.3, 0.5][: len(definition.parameters)])
+
+    def f(v):
+        return np.sin(getattr(numbact, definition.name)(v[:6], *v[6:]))
+
+    assert numbact.gradcheck(f, (np.append(x, values),), order=2)
+    gradients = numbact.elementwise_grad(getattr(numbact, definition.name), range(1 + len(values)))
+    assert np.isnan(gradients(np.nan, *values)).all()
+    assert not np.isnan(gradients(np.array([-np.inf, np.inf]), *values)[-1])
+
+
+def test_a_parameter_of_a_users_activation_cannot_be_watched():
+    f, _ = numbact.activation(lambda x, a: a * x, lambda x, a: a)
+    for function in f, numbact.fuse(lambda x, a: f(x, a)):
+        with pytest.raises(TypeError, match="with respect to a"):
+            numbact.grad(function, 1)(1.0, 2.0)
 
 
 def test_parameters_are_still_checked():

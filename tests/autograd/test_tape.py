@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy
 from scipy.optimize import minimize
 
 import numbact
@@ -56,10 +57,6 @@ def test_misuse_is_an_error_that_does_not_spend_the_tape():
         tape.gradient(x, x, 2)
 
 
-def assign(x):
-    x[0] = 1
-
-
 def add_into_plain(x):
     plain = np.ones(2)
     plain += x
@@ -74,21 +71,20 @@ def add_into_plain(x):
         (lambda x: math.exp(x[0]), "drop"),
         (lambda x: numbact.relu([x[0]]), "drop"),
         (pickle.dumps, "drop"),
-        (np.sort, "sort"),
-        (np.arctan, "arctan"),
-        (lambda x: np.vstack([x, x]), "vstack"),
-        (np.add.reduce, r"add\.reduce"),
-        (lambda x: x // 2, "floor_divide"),
+        (np.unique, "unique"),
+        (scipy.special.j0, "j0"),
+        (np.subtract.reduce, r"subtract\.reduce"),
         (lambda x: x.tolist(), "tolist"),
-        (lambda x: x.cumsum(), "cumsum"),
-        (lambda x: x.astype(int), "astype"),
+        (lambda x: np.pad(x, 1, "mean"), "pad with mode="),
+        (lambda x: np.r_[x, 1], r"np\.hstack"),
+        (lambda x: scipy.linalg.norm(x), r"np\.linalg"),
+        (lambda x: scipy.stats.norm.logpdf(x), "formula"),
+        (lambda x: scipy.sparse.eye_array(2) @ x, "primitive"),
         (lambda x: x * 1j, "multiply"),
         (lambda x: x[x], "index"),
-        (lambda x: x.sum(where=[True, False]), "sum with where="),
         (lambda x: np.exp(x, out=np.ones(2)), "exp with out="),
         (lambda x: numbact.relu(x, out=np.ones(2)), "relu with out="),
         (lambda x: numbact.relu(np.ones(2), out=x), "relu with out="),
-        (assign, "assignment"),
         (add_into_plain, "add with out="),
     ],
 )

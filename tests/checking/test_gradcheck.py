@@ -53,6 +53,7 @@ def built_in(label, parameters=None):
     return partial(getattr(numbact, activation.name), **arguments)
 
 
+@pytest.mark.slow
 @each_dtype
 @each_activation
 def test_built_ins_pass_strict(label, dtype):
@@ -329,7 +330,7 @@ def test_the_report_is_seeded_strict_json():
         ({"kinks": ["a"]}, TypeError, "^kinks"),
         ({"inputs": ()}, ValueError, "^inputs"),
         ({"inputs": (np.ones(2, complex),)}, TypeError, "must hold float32"),
-        ({"func": np.arctan}, TypeError, "cannot differentiate arctan"),
+        ({"func": np.i0}, TypeError, "cannot differentiate i0"),
     ],
 )
 def test_bad_arguments(arguments, error, message):

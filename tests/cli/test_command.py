@@ -134,7 +134,7 @@ def test_modules_the_tape_and_inconclusive(run):
         ("'my ops.py:greedy'", "not enough memory to check my ops.py:greedy on input of shape"),
         ("softplus --param beta=0", "beta must be"),
         ("relu --param beta=1", "beta"),
-        ("numpy:arctan", "cannot differentiate arctan"),
+        ("numpy:i0", "cannot differentiate i0"),
     ],
 )
 def test_usage_errors_take_one_line(run, arguments, message):

@@ -33,6 +33,7 @@ def inputs(dtype):
     return np.concatenate([special, normal(1 << 15, dtype), random_bits(1 << 15, dtype)])
 
 
+@pytest.mark.slow
 @each_pass
 @each_dtype
 @each_activation

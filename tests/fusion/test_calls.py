@@ -170,7 +170,7 @@ REFUSED = {
     "np.cumsum": lambda x: np.cumsum(x),
     "ndarray.T": lambda x: x.T,
     "ndarray.max": lambda x: x.max(),
-    "hypot": lambda x: np.hypot(x, x),
+    "signbit": lambda x: np.signbit(x),
     "astype from float32 to int64": lambda x: x.astype(int),
     "float()": lambda x: math.exp(x),
     "an update in place of an argument": lambda x: x.__iadd__(1),

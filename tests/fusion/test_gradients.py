@@ -108,11 +108,6 @@ def test_y_may_be_changed_but_an_operand_may_not():
         pullback(1.0)
 
 
-def test_a_parameter_without_a_gradient_is_refused():
-    with pytest.raises(TypeError, match="hardshrink with respect to lambd"):
-        numbact.grad(fuse(lambda a: numbact.hardshrink(1.0, a)))(0.5)
-
-
 def test_the_weight_of_prelu_along_an_inner_axis():
     def f(x, w):
         return (numbact.prelu(x, w, axis=0) ** 2).sum()

@@ -1,19 +1,22 @@
 """The rules of sum, mean, max and min. 16-bit sums accumulate in float32 and round once."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from numbact.autograd.derivatives import nan_where
+from numbact.autograd.operations.composition import by_formula
+from numbact.autograd.operations.derivatives import nan_where
 from numbact.autograd.rules import cast, linear, refuse, widened
 from numbact.autograd.trace import RESULT, Rule, apply, implements, plain
-from numbact.autograd.types import Gradients, Value
+from numbact.autograd.types import Gradients, Like, Value
 from numbact.core.dtypes import Array, Shape
 
 Axis = int | Sequence[int] | None
+
+_BOUNDS: dict[object, np.ufunc] = {np.max: np.maximum, np.min: np.minimum}
 
 
 def _axes(x: Value, axis: Axis) -> tuple[Shape, Shape]:
@@ -34,6 +37,31 @@ def _wide_sum(x: Value, axes: Shape, kept_shape: Shape, keepdims: bool) -> Value
     )
 
 
+def _with_options(
+    function: Callable[..., Like], a: Value, axis: Axis, keepdims: bool, options: Mapping[str, Like]
+) -> Value:
+    """A reduction with `where=` or `initial=`."""
+
+    def formula(
+        a: Like, axis: Axis, keepdims: bool, where: Like = True, initial: Like = None
+    ) -> Like:
+        where, bound = np.broadcast_to(where, a.shape), _BOUNDS.get(function)
+        if bound is None:
+            total = np.where(where, a, 0).sum(axis)
+            return (
+                total / where.sum(axis)
+                if function is np.mean
+                else total + (0 if initial is None else initial)
+            )
+        if not a.size:
+            return np.broadcast_to(initial, a.sum(axis).shape)
+        extreme = function(np.where(where, a, -np.inf if bound is np.maximum else np.inf), axis)
+        return extreme if initial is None else bound(extreme, initial)
+
+    result: Value = by_formula(function, formula, a, axis, keepdims=keepdims, **options)
+    return result
+
+
 @implements(np.sum)
 def reduce_sum(
     a: Value,
@@ -41,12 +69,13 @@ def reduce_sum(
     dtype: DTypeLike | None = None,
     out: object = None,
     keepdims: bool = False,
-    **rest: object,
+    **rest: Like,
 ) -> Value:
-    refuse("sum", out=out, **rest)
+    refuse("sum", out=out)
     a = a if dtype is None else cast(a, dtype)
-    result: Value = cast(_wide_sum(a, *_axes(a, axis), keepdims), a.dtype)
-    return result
+    if rest:
+        return _with_options(np.sum, a, axis, keepdims, rest)
+    return cast(_wide_sum(a, *_axes(a, axis), keepdims), a.dtype)
 
 
 @implements(np.mean)
@@ -56,11 +85,13 @@ def mean(
     dtype: DTypeLike | None = None,
     out: object = None,
     keepdims: bool = False,
-    **rest: object,
+    **rest: Like,
 ) -> Value:
-    refuse("mean", out=out, **rest)
+    refuse("mean", out=out)
     a = a if dtype is None else cast(a, dtype)
     axes, kept_shape = _axes(a, axis)
+    if rest:
+        return _with_options(np.mean, a, axis, keepdims, rest)
     count = math.prod(a.shape[each] for each in axes)
     result: Value = cast(_wide_sum(a, axes, kept_shape, keepdims) / count, a.dtype)
     return result
@@ -68,9 +99,11 @@ def mean(
 
 def _extremum_rule(function: Callable[..., Array]) -> Callable[..., Value]:
     def extremum(
-        a: Value, axis: Axis = None, out: object = None, keepdims: bool = False, **rest: object
+        a: Value, axis: Axis = None, out: object = None, keepdims: bool = False, **rest: Like
     ) -> Value:
-        refuse(function.__name__, out=out, **rest)
+        refuse(function.__name__, out=out)
+        if rest:
+            return _with_options(function, a, axis, keepdims, rest)
         axes, kept_shape = _axes(a, axis)
 
         def share_among_ties(

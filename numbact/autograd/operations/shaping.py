@@ -10,10 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
 from numbact.autograd.rules import PASS_THROUGH, as_array, linear, reads_nothing, refuse
-from numbact.autograd.trace import Rule, apply, implements
-from numbact.autograd.types import Gradients, Order, ShapeLike, Value
+from numbact.autograd.trace import Rule, apply, implements, plain
+from numbact.autograd.types import Gradients, Like, Order, ShapeLike, Value
 from numbact.autograd.views import apply_view, is_number
-from numbact.core.dtypes import Array, Shape
+from numbact.core.dtypes import Array, Shape, is_float
 
 ReshapeOrder = Literal["C", "F", "A"]
 
@@ -24,6 +24,8 @@ def astype(x: Value, dtype: DTypeLike, *, copy: bool = True, order: Order = "K")
         converted = array.astype(dtype, order=order)
         return converted[()] if is_number(x) else converted
 
+    if not is_float(np.dtype(dtype)) and np.dtype(dtype).kind in "iub":
+        return astype(plain(x))
     return x if not copy and x.dtype == dtype else apply(astype, PASS_THROUGH, x)
 
 
@@ -37,7 +39,7 @@ def _reshaping(name: str, a: Value, order: Order, forward: Callable[[Array], Arr
 
 
 @implements(np.reshape)
-def reshape(a: Value, shape: ShapeLike, order: ReshapeOrder = "C", **rest: object) -> Value:
+def reshape(a: Value, shape: ShapeLike, order: ReshapeOrder = "C", **rest: Like) -> Value:
     refuse("reshape", **rest)
     lengths = _lengths(shape)
     return _reshaping("reshape", a, order, lambda x: x.reshape(lengths, order=order))
@@ -67,6 +69,33 @@ def swapaxes(a: Value, axis1: int, axis2: int) -> Value:
     return transpose(a, order)
 
 
+@implements(np.moveaxis)
+def moveaxis(a: Value, source: Like, destination: Like) -> Value:
+    # An array whose axis n has length n shows where each axis goes.
+    return transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+
+
+def _register_reshaping(function: Callable[..., Like], takes_several: bool = False) -> None:
+    """For a function that only adds or removes axes of length 1."""
+
+    def one(a: Like, *arguments: Like, **options: Like) -> Like:
+        shape = function(np.broadcast_to(0, np.shape(a)), *arguments, **options).shape
+        return np.reshape(a, shape)
+
+    def several(*arrays: Like) -> Like:
+        return tuple(map(one, arrays)) if arrays[1:] else one(*arrays)
+
+    implements(function)(several if takes_several else one)
+
+
+_register_reshaping(np.squeeze)
+_register_reshaping(np.expand_dims)
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    _register_reshaping(_function, takes_several=True)
+implements(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: swapaxes(x, -1, -2))
+implements(np.copy)(lambda a, order="K", subok=False: astype(a, a.dtype, order=order))
+
+
 @implements(np.broadcast_to)
 def broadcast_to(array: Value, shape: ShapeLike) -> Value:
     lengths = _lengths(shape)
@@ -75,9 +104,9 @@ def broadcast_to(array: Value, shape: ShapeLike) -> Value:
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Iterable[ArrayLike], axis: int | None = 0, out: object = None, **rest: object
+    arrays: Iterable[ArrayLike], axis: int | None = 0, out: object = None, **rest: Like
 ) -> Value:
-    refuse("concatenate", out=out, **rest)
+    refuse("concatenate", out=out)
     parts = [as_array(array).ravel() if axis is None else as_array(array) for array in arrays]
 
     shapes = [part.shape for part in parts]
@@ -88,11 +117,11 @@ def concatenate(
         return [g[(slice(None),) * along + (slice(*edges[i : i + 2]),)] for i in positions]
 
     rule = Rule(split, reads_nothing)
-    return apply(lambda *operands: np.concatenate(operands, axis or 0), rule, *parts)
+    return apply(lambda *operands: np.concatenate(operands, axis or 0, **rest), rule, *parts)
 
 
 @implements(np.stack)
-def stack(arrays: Iterable[ArrayLike], axis: int = 0, out: object = None, **rest: object) -> Value:
-    refuse("stack", out=out, **rest)
+def stack(arrays: Iterable[ArrayLike], axis: int = 0, out: object = None, **rest: Like) -> Value:
+    refuse("stack", out=out)
     rule = linear(lambda g, position: g[(slice(None),) * (axis % g.ndim) + (position,)])
-    return apply(lambda *operands: np.stack(operands, axis), rule, *map(as_array, arrays))
+    return apply(lambda *operands: np.stack(operands, axis, **rest), rule, *map(as_array, arrays))

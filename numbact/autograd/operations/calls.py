@@ -1,15 +1,16 @@
 """What the rules of numbact's own operations share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar, cast
 
 import numpy as np
 
 from numbact.autograd.rules import frozen, widened
-from numbact.autograd.trace import Rule, Traced, apply, current, implements, plain
+from numbact.autograd.trace import Traced, apply_jointly, current, implements, plain
 from numbact.autograd.types import Gradients, Operand, Value
 from numbact.core import operation as operations
 from numbact.core.call import Call
+from numbact.core.dtypes import Format
 from numbact.core.operands import as_array
 from numbact.core.operation import Operation, Role
 from numbact.core.parameters import are_plain
@@ -28,9 +29,12 @@ def rule_for(kind: type[Kind]) -> Callable[[CallRule[Kind]], CallRule[Kind]]:
         def record(call: Call) -> Results:
             operation = call.operation
             assert isinstance(operation, kind)
-            operands, outs = [*map(_released, call.operands)], tuple(map(_released, call.outs))
-            if not any(isinstance(each, Traced) for each in (*operands, *outs)):
-                results: Results = execute(Call(operation, tuple(operands), call.options, outs))
+            operands, outs = tuple(map(_released, call.operands)), tuple(map(_released, call.outs))
+            for each in operands + outs:  # a generator would take several times as long
+                if isinstance(each, Traced):
+                    break
+            else:
+                results: Results = execute(Call(operation, operands, call.options, outs))
                 return results
             if outs and call.has_out:
                 raise TypeError(f"the tape cannot differentiate {operation.name} with out=")
@@ -46,13 +50,13 @@ def rule_for(kind: type[Kind]) -> Callable[[CallRule[Kind]], CallRule[Kind]]:
 def _released(value: object) -> object:
     """Without the wrapper of a finished tape or of a container."""
     if isinstance(value, Traced):
-        return current(value)
+        return value if value._view is None and value._trace.is_live else current(value)
     return as_array("an operand beside a watched value", value) if hook_of(value) else value
 
 
 def _as_operand(own: operations.Operand, value: object) -> Operand | None:
     if isinstance(value, Traced):
-        return cast(Value, value)
+        return cast("Value", value)
     if type(value) is np.ndarray and own.role is Role.FREE:
         return frozen(value) if value.dtype == bool else value  # a mask is read when it is used
     if (
@@ -71,11 +75,16 @@ def run_plain(call: Call) -> tuple[Value, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
-def with_backward(backward: Operation, x: Value, call: Call) -> Value:
+def with_backward(
+    backward: Operation, x: Value, call: Call, mended: Callable[[Value, Value], Value] | None = None
+) -> Value:
     """Record a forward of x, whose gradient `backward` gives from the same other arguments."""
-    (result,), rest = run_plain(call), call.arguments[1:]
+    rest = call.arguments[1:]
 
-    def pullback(g: Value, y: Value, operands: Sequence[Value], _: Sequence[int]) -> Gradients:
-        return [run(backward, g, widened(operands[0]), *rest)]
+    def pullback(
+        given: Mapping[int, Value], at: Sequence[Value], wanted: Mapping[int, Format]
+    ) -> Gradients:
+        dx = run(backward, given[0], at[0] if wanted[0].is_16_bit else widened(at[0]), *rest)
+        return [mended(given[0], dx) if mended else dx]
 
-    return apply(lambda _: result, Rule(pullback), x)
+    return apply_jointly(run_plain(call), pullback, [x])[0]

@@ -1,0 +1,97 @@
+"""Elementwise ufuncs and `where` on the tape."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from numbact.autograd.kernels import are_large, fused
+from numbact.autograd.operations.derivatives import DERIVATIVES, LINEAR, where_gradient
+from numbact.autograd.rules import as_operand, each, frozen, linear
+from numbact.autograd.trace import Rule, apply, implements, plain
+from numbact.autograd.types import Gradients, Like, Value
+from numbact.core.dtypes import FLOAT32, FLOAT64
+
+# Their results are correctly rounded, so a kernel gives NumPy's bits.
+_EXACT = np.add, np.subtract, np.multiply, np.divide, np.negative, np.sqrt, np.square
+
+
+def _forward_of(ufunc: np.ufunc) -> Callable[..., Like]:
+    if ufunc not in _EXACT:
+        return ufunc
+    kernel = cache(lambda: fused(lambda *operands: ufunc(*operands)))
+
+    def forward(*operands: Like) -> Like:
+        # NumPy chooses the layout of other results in ways of its own, which views depend on.
+        if are_large(*operands) and all(map(_is_usual, operands)):
+            return kernel()(*operands)
+        return ufunc(*operands)
+
+    forward.__name__ = ufunc.__name__
+    return forward
+
+
+def _is_usual(operand: Like) -> bool:
+    if not isinstance(operand, np.ndarray | np.generic):
+        return True
+    return operand.flags.c_contiguous and operand.dtype in (FLOAT32.dtype, FLOAT64.dtype)
+
+
+def _with_kernels(ufunc: np.ufunc) -> Rule:
+    """On large arrays the whole of the rule is one kernel."""
+    rule = each(*DERIVATIVES[ufunc], is_elementwise=ufunc not in LINEAR)
+    if ufunc not in _FUSED_RULES:
+        return rule
+
+    @cache
+    def kernel(*positions: int) -> Callable[..., Gradients]:
+        return fused(lambda g, y, *operands: tuple(rule.pullback(g, y, operands, positions)))
+
+    def pullback(
+        g: Value, y: Value, operands: Sequence[Value], positions: Sequence[int]
+    ) -> Gradients:
+        if are_large(g, y, *operands):
+            return kernel(*positions)(g, y, *operands)
+        return rule.pullback(g, y, operands, positions)
+
+    return rule._replace(pullback=pullback)
+
+
+# Their rules are arithmetic, or functions that vectorise.
+_FUSED_RULES = {
+    *(np.multiply, np.divide, np.negative, np.sqrt, np.square, np.absolute, np.maximum, np.minimum),
+    *(np.exp, np.expm1, np.log, np.log1p, np.sin, np.cos, np.tanh, np.reciprocal, np.logaddexp),
+}
+
+
+def register_ufunc(ufunc: np.ufunc, rule: Rule) -> None:
+    forward = _forward_of(ufunc)
+    implements(ufunc)(lambda *operands: apply(forward, rule, *map(as_operand, operands)))
+
+
+for _ufunc in DERIVATIVES:
+    register_ufunc(_ufunc, _with_kernels(_ufunc))
+
+
+@implements(np.modf)
+def modf(x: Like) -> tuple[Like, Like]:
+    return np.where(np.isinf(x), 0, np.fmod(np.where(np.isinf(x), 0, x), 1))[()], np.trunc(x)
+
+
+@implements(np.frexp)
+def frexp(x: Like) -> tuple[Like, Like]:
+    _, exponent = np.frexp(plain(x))
+    return np.ldexp(x, -exponent), exponent
+
+
+implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
+implements(np.real)(lambda val: val)
+
+
+@implements(np.where)
+def where(condition: Like, *choices: Like) -> Like:
+    mask = frozen(plain(condition))
+    if not choices:
+        return np.where(mask)
+    rule = linear(partial(where_gradient, mask))
+    return apply(lambda *arrays: np.where(mask, *arrays), rule, *map(as_operand, choices))

@@ -1,0 +1,86 @@
+"""The rule of every Map, read from its pullbacks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import cast as typed
+
+import numpy as np
+
+from numbact.autograd.operations.calls import Results, rule_for, run_plain, with_backward
+from numbact.autograd.rules import as_array, cast
+from numbact.autograd.summation import sum_to
+from numbact.autograd.trace import Traced, apply_jointly
+from numbact.autograd.types import Gradients, Like, Operand, Value
+from numbact.autograd.unused import spared
+from numbact.core.call import Call
+from numbact.core.definition import CATALOGUE
+from numbact.core.dtypes import Array, DType, Format, format_for
+from numbact.core.maps import Halved, Map
+from numbact.dispatch import run, submit_halves
+
+
+class _Point:
+    """See `core.maps.Point`. Its values may be watched, which array code does not notice."""
+
+    def __init__(self, operation: Map, operands: Sequence[Value], dtype: DType) -> None:
+        self._operation, self._operands, self._dtype = operation, operands, dtype
+
+    def __getitem__(self, position: int) -> Array:
+        value, parameter = self._operands[position], self._operation.operands[position].parameter
+        given = as_array(parameter.if_none if parameter and value is None else value)
+        return typed(Array, cast(given, self._dtype))
+
+    def run(self, operation: Map, *arrays: Array) -> tuple[Array, ...]:
+        parameters = self._operands[len(self._operands) - len(operation.parameters) :]
+        operation = operation.sparing if operation.is_backward else operation
+        results = run(operation, *arrays, *parameters, *[None] * operation.outs)
+        return results if isinstance(results, tuple) else (results,)
+
+
+def refuse_constant_parameters(operation: Map, watched: Iterable[int]) -> None:
+    for name, _, parameter, _ in (operation.operands[position] for position in watched):
+        if parameter and parameter.gradient is None:
+            raise TypeError(
+                f"the tape cannot differentiate {operation.name} with respect to "
+                f"{name}: pass a value that is not watched"
+            )
+
+
+@rule_for(Map)
+def _map(operation: Map, operands: Sequence[Operand | None], call: Call) -> Results:
+    if operation.parameters:
+        watched = (n for n, each in enumerate(operands) if isinstance(each, Traced))
+        refuse_constant_parameters(operation, watched)
+
+    def pullback(
+        given: Mapping[int, Like], at: Sequence[Value], wanted: Mapping[int, Format]
+    ) -> Gradients:
+        fmt, positions = format_for(at[operation.lead].dtype), [*wanted]
+        if wanted.keys() <= {*operation.by_kernel}:
+            is_final = all(own is fmt for own in wanted.values())
+            point = _Point(operation, at, fmt.dtype if is_final else fmt.compute)
+            return operation.pullbacks[0](point, given[0], positions)
+        point, totals = _Point(operation, at, fmt.compute), dict[int, Like]()
+        for number in given:
+            g: Like = cast(given[number], fmt.compute)
+            part: Like
+            for n, part in zip(
+                positions, operation.pullbacks[number](point, g, positions), strict=True
+            ):
+                if part is not None:
+                    part = spared(at[0], part) if operation.spares_zeros and n else part
+                    part = sum_to(spared(g, part), np.shape(at[n]))
+                    totals[n] = totals[n] + part if n in totals else part
+        return map(totals.get, positions)
+
+    results = apply_jointly(run_plain(call), pullback, operands)
+    return results if len(results) > 1 else results[0]
+
+
+@rule_for(Halved)
+def _halves(operation: Halved, operands: Sequence[Operand | None], call: Call) -> Results:
+    if operation.is_backward:
+        result: Value = submit_halves(operation, call)
+        return result
+    # One kernel writes both halves of the gradient, where slices would each pad theirs with zeros.
+    backward = typed(Halved, CATALOGUE[operation.label].backward)
+    return with_backward(backward.sparing, as_array(operands[0]), call)

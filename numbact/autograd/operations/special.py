@@ -1,0 +1,69 @@
+"""The derivatives of `scipy.special`'s ufuncs. They are registered when the first one is met.
+
+SciPy is not imported here: whoever calls one of them has done that.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from numbact.activations.sigmoids import logsigmoid_backward, sigmoid_backward
+from numbact.autograd.operations.arithmetic import register_ufunc
+from numbact.autograd.rules import cast, each
+from numbact.autograd.trace import apply
+from numbact.autograd.types import Like
+
+_ERF_PEAK, _ROOT_2_PI = 2 / math.sqrt(math.pi), math.sqrt(2 * math.pi)
+
+
+def _polygamma(order: int, x: Like) -> Like:
+    """SciPy's is no ufunc, so the tape would not see it."""
+
+    def forward(x: Like) -> Like:
+        return cast(sys.modules["scipy.special"].polygamma(order, x), x.dtype)[()]
+
+    return apply(forward, each(lambda g, x: g * _polygamma(order + 1, x)), x)
+
+
+def _ratio(a: Like, b: Like) -> Like:
+    """a/b, which is 0 where both are."""
+    return a / np.where((a == 0) & (b == 0), 1, b)
+
+
+@cache
+def register_special_functions() -> None:
+    sp = sys.modules["scipy.special"]
+    derivatives: dict[np.ufunc, tuple[Callable[..., Like], ...]] = {
+        sp.expit: (lambda g, x: sigmoid_backward(g, x),),
+        sp.log_expit: (lambda g, x: logsigmoid_backward(g, x),),
+        sp.logit: (lambda g, x: g / (x * (1 - x)),),
+        sp.erf: (lambda g, x: g * (_ERF_PEAK * np.exp(-x * x)),),
+        sp.erfc: (lambda g, x: g * (-_ERF_PEAK * np.exp(-x * x)),),
+        sp.erfcx: (lambda g, x, y: g * (2 * x * y - _ERF_PEAK),),
+        sp.erfinv: (lambda g, y: g * (np.exp(y * y) / _ERF_PEAK),),
+        sp.ndtr: (lambda g, x: g * (np.exp(-x * x / 2) / _ROOT_2_PI),),
+        sp.ndtri: (lambda g, y: g * (np.exp(y * y / 2) * _ROOT_2_PI),),
+        # The density over the distribution function, of which both underflow on the left.
+        sp.log_ndtr: (lambda g, x: g * (2 / _ROOT_2_PI / sp.erfcx(-x / math.sqrt(2))),),
+        sp.gamma: (lambda g, x, y: g * (y * sp.digamma(x)),),
+        sp.gammaln: (lambda g, x: g * sp.digamma(x),),
+        sp.loggamma: (lambda g, x: g * sp.digamma(x),),
+        sp.digamma: (lambda g, x: g * _polygamma(1, x),),
+        sp.betaln: (
+            lambda g, a, b: g * (sp.digamma(a) - sp.digamma(a + b)),
+            lambda g, a, b: g * (sp.digamma(b) - sp.digamma(a + b)),
+        ),
+        sp.beta: (
+            lambda g, a, b, y: g * y * (sp.digamma(a) - sp.digamma(a + b)),
+            lambda g, a, b, y: g * y * (sp.digamma(b) - sp.digamma(a + b)),
+        ),
+        sp.xlogy: (lambda g, b: g * np.log(b), lambda g, a, b: g * _ratio(a, b)),
+        sp.xlog1py: (lambda g, b: g * np.log1p(b), lambda g, a, b: g * _ratio(a, 1 + b)),
+        sp.log1p: (lambda g, x: g / (1 + x),),
+        sp.expm1: (lambda g, x: g * np.exp(x),),
+    }
+    for ufunc, rules in derivatives.items():
+        register_ufunc(ufunc, each(*rules))
