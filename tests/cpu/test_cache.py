@@ -132,7 +132,7 @@ def test_an_edited_source_is_never_served_old_code(warm, tmp_path):
     [
         ("maths/primitives.py", "operator.lt", "operator.le"),
         ("cpu/scheduler.py", "_ALIGNMENT = 4096, 256", "_ALIGNMENT = 4096, 512"),
-        ("cpu/map_loops.py", "vector_bytes() if streams else 4", "8 if streams else 4"),
+        ("cpu/map_loops.py", "vector_bytes() if streams else", "8 if streams else"),
     ],
 )
 def test_a_changed_helper_constant_or_hint_is_compiled(warm, tmp_path, path, old, new):

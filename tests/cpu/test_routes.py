@@ -140,7 +140,7 @@ def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tm
         from numbact.cpu.map_loops import computing_loop
         fmt = format_for(np.{dtype})
         for activation in REGISTRY.values():
-            for own in (activation.forward_map, activation.backward_map):
+            for own in (activation.forward_map, activation.backward_map.unsummed):
                 computing_loop(own, tuple(None if e.parameter else fmt for e in own.operands), fmt)
         for name, kernel in compiler.KERNELS.items():
             print("KERNEL", name, kernel.inspect_llvm())
