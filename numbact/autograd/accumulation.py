@@ -17,8 +17,10 @@ from numbact.autograd.types import Index, Operand, Value
 from numbact.core.dtypes import Array, DType, Shape
 from numbact.core.operands import namespace
 
-# A part that covers this share of the array, or an array this small, is made dense at once.
-_DENSE_SHARE, _SMALL = 1 / 8, 4096
+# Parts that cover this share of the array on average are made dense one by one.
+_DENSE_SHARE = 1 / 8
+# Parts are merged once they hold twice the array's elements and this many more, to bound memory.
+_SPARE_ELEMENTS = 4096
 
 
 class Sparse(NamedTuple):
@@ -127,7 +129,7 @@ class Accumulator:
         if isinstance(part, Sparse):
             self._sparse.append(part)
             self._sparse_size += math.prod(part.values.shape)
-            if self._sparse_size > 2 * math.prod(self._shape) + _SMALL:
+            if self._sparse_size > 2 * math.prod(self._shape) + _SPARE_ELEMENTS:
                 self._merge()
         elif isinstance(part, Owned) and self._owned is None:
             self._owned = part.value

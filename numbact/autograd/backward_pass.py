@@ -112,9 +112,8 @@ def _as_output(gradient: Value | None, source: Node, used_ids: set[int]) -> Valu
     result = result if result.dtype is source.fmt.dtype else cast(result, source.fmt.dtype)
     if not source.shape:
         return result[()]
-    if (array := result if type(result) is np.ndarray else plain(result)).base is not None or id(
-        array
-    ) in used_ids:
+    array = result if type(result) is np.ndarray else plain(result)
+    if array.base is not None or id(array) in used_ids:
         return result.copy()
     used_ids.add(id(array))
     return result if result is array else snapshot(result)

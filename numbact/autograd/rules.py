@@ -1,6 +1,8 @@
 """What the modules of rules share."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import cast as typed
 
 import numpy as np
@@ -15,6 +17,9 @@ from numbact.core.operands import namespace
 
 _PLACES = {"x": 0, "a": 0, "b": 1, "y": RESULT}
 _READY = Traced, float, int
+
+# Reading a signature is slow. The cache is bounded because some rules make a function per call.
+signature = lru_cache(maxsize=256)(inspect.signature)
 
 
 def each(*rules: Callable[..., Value | None], is_elementwise: bool = True) -> Rule:

@@ -111,9 +111,8 @@ def _differentiator(
             )
         seeds = [(output, recording.seed_for(y, grad))]
         gradients = recording.gradients(seeds, watched, release=True)
-        return (y, map_leaves(_released, *aux)) if aux else y, gradients if several else gradients[
-            0
-        ]
+        value = (y, map_leaves(_released, *aux)) if aux else y
+        return value, (gradients if several else gradients[0])
 
     return value_and_gradient
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from inspect import Parameter, Signature, signature
+from inspect import Parameter, Signature
 
 import numpy as np
 
-from numbact.autograd.rules import cast, is_16_bit, refuse, widened, with_value
+from numbact.autograd.rules import cast, is_16_bit, refuse, signature, widened, with_value
 from numbact.autograd.trace import current, implements, plain
 from numbact.autograd.trees import leaves, map_leaves, with_leaves
 from numbact.autograd.types import Like

@@ -11,7 +11,7 @@ import numpy as np
 from numbact.autograd.operations.composition import composed
 from numbact.autograd.operations.statistics import root
 from numbact.autograd.rules import as_array, refuse
-from numbact.autograd.trace import Rule, apply, implements, plain
+from numbact.autograd.trace import RESULT, Rule, apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Value
 from numbact.autograd.unused import spared
 from numbact.core.operands import namespace
@@ -25,7 +25,7 @@ def _of_matrix(result: Like, a: Like, gradient: Callable[[Like, Like, Like], Lik
         is_used = (g != 0).reshape(*stack, 1, -1 if g.size else 0).any(-1, keepdims=True)
         return [spared(is_used, gradient(g, y, operands[0]))]
 
-    return apply(lambda _: result, Rule(pullback, lambda _: (0, -1)), a)
+    return apply(lambda _: result, Rule(pullback, lambda _: (0, RESULT)), a)
 
 
 def _eye(a: Like) -> Like:
@@ -45,15 +45,13 @@ def solve(a: Like, b: Like) -> Value:
         return solve(a, b[:, None])[..., 0].copy()
 
     def pullback(g: Like, y: Like, operands: Sequence[Like], positions: Sequence[int]) -> Gradients:
-        of_b = spared((g != 0).any(-2, keepdims=True), np.linalg.solve(operands[0].mT, g))
+        is_used = (g != 0).any(-2, keepdims=True)
+        of_b = spared(is_used, np.linalg.solve(operands[0].mT, g))
         return [
-            of_b
-            if n
-            else -(of_b @ np.where((g != 0).any(-2, keepdims=True) | np.isfinite(y), y, 0).mT)
-            for n in positions
+            of_b if n else -(of_b @ np.where(is_used | np.isfinite(y), y, 0).mT) for n in positions
         ]
 
-    return apply(np.linalg.solve, Rule(pullback, lambda n: (0, -1) if 0 in n else (0,)), a, b)
+    return apply(np.linalg.solve, Rule(pullback, lambda n: (0, RESULT) if 0 in n else (0,)), a, b)
 
 
 @implements(np.linalg.inv)

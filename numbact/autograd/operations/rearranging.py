@@ -8,14 +8,13 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from inspect import signature
 from itertools import accumulate
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numbact.autograd.accumulation import scatter
-from numbact.autograd.rules import as_array, reads_nothing, refuse
+from numbact.autograd.rules import as_array, reads_nothing, refuse, signature
 from numbact.autograd.trace import Rule, Traced, apply, implements, plain
 from numbact.autograd.trees import leaves, with_leaves
 from numbact.autograd.types import Gradients, Like, Value
@@ -55,7 +54,7 @@ def _rearranged(function: Function, names: Sequence[str], *given: Like, **named:
         return function(*bound.args, **bound.kwargs)
 
     def pullback(g: Value, y: object, _: object, watched: Sequence[int]) -> Gradients:
-        # Position 0 stands for constants, and for the zeros that a function adds.
+        # Position 0 stands for the zeros that a function adds, as `np.tril` does.
         arrays, edges = namespace(plain(g)), [*accumulate(map(math.prod, shapes), initial=1)]
         numbers = [
             arrays.arange(start, end).reshape(shape)

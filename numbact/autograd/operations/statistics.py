@@ -68,7 +68,6 @@ def _variance(
     a: Like,
     axis: Like = None,
     dtype: Like = None,
-    out: None = None,
     ddof: float = 0,
     keepdims: bool = False,
     **options: Like,
