@@ -11,7 +11,7 @@ import numpy as np
 from numbact.autograd.recording import as_real
 from numbact.autograd.rules import cast
 from numbact.autograd.trace import plain
-from numbact.autograd.transforms import Function, chosen_arguments, grad, vjp
+from numbact.autograd.transforms import Function, chosen_arguments, grad, vjp, with_pullback
 from numbact.autograd.trees import leaves, leaves_like, map_leaves, with_leaves
 from numbact.autograd.types import Like, Tree
 from numbact.core.dtypes import format_for, is_float
@@ -82,8 +82,8 @@ def jacobian(f: Function, argnums: int | Sequence[int] = 0) -> Callable[..., Tre
     choose = chosen_arguments(f, argnums)
 
     def evaluate(*arguments: object, **keywords: object) -> Tree:
-        function, chosen, _ = choose(arguments, keywords)
-        y, pullback = vjp(function, *chosen)
+        function, chosen, others = choose(arguments, keywords)
+        y, pullback = with_pullback(function, chosen, others)
         if not hasattr(y, "shape"):
             raise TypeError(f"f must return one array; got {type(y).__name__}: join its parts")
         inputs = [as_real("an argument", each) for each in leaves(chosen)]

@@ -188,7 +188,12 @@ def vjp(f: Function, *arguments: object) -> tuple[Tree, Callable[..., Tree]]:
     >>> pullback(np.array([5.0, 7.0]))
     (array([0., 7.]),)
     """
-    y, outputs, watched = _record(f, arguments, is_for_vjp=True)
+    return with_pullback(f, arguments)
+
+
+def with_pullback(f: Function, tree: Tree, others: Tree = ()) -> tuple[Tree, Callable[..., Tree]]:
+    """`vjp`, told of the arguments that f uses without their being watched."""
+    y, outputs, watched = _record(f, tree, others, is_for_vjp=True)
     values, outline = leaves(y), map_leaves(lambda _: ..., y)
 
     def pullback(grad: object = None) -> Tree:

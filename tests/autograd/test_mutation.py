@@ -78,9 +78,14 @@ def test_an_update_that_the_tape_cannot_carry_over_is_refused():
         x += 1
         return (x * np.exp(other)).sum()
 
-    for argnums in (0, (0, 1)):
-        with pytest.raises(TypeError, match="shares memory"):
-            grad(with_the_same_array, argnums)(data, data)
+    for transform in (grad, numbact.jacobian):
+        for argnums in (0, (0, 1)):
+            with pytest.raises(TypeError, match="shares memory"):
+                transform(with_the_same_array, argnums)(data, data)
+    with pytest.raises(TypeError, match="shares memory"):
+        numbact.hessian(with_the_same_array)(data, data)
+    with pytest.raises(TypeError, match="shares memory"):
+        numbact.hvp(with_the_same_array)(data, np.ones(2), data)
 
 
 def test_a_descent_step_on_the_values_of_a_finished_tape():
