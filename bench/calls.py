@@ -16,7 +16,6 @@ from torch.nn import functional
 import numbact
 from bench.timing import race
 from devtools.results import records
-from devtools.results.cells import further_arguments
 from numbact.core.definition import REGISTRY, Activation
 from numbact.core.maps import Cost
 
@@ -36,7 +35,7 @@ def normal(*shape: int) -> np.ndarray:
 
 def calls_of(activation: Activation, x: np.ndarray, **out: np.ndarray) -> dict[str, Any]:
     forward, backward = (getattr(numbact, activation.name + end) for end in ("", "_backward"))
-    given = x, *further_arguments(activation, 0)
+    given = x, *activation.example_arguments().values()
     return {
         "forward": partial(forward, *given, **out),
         "backward": partial(backward, normal(x.size).astype(x.dtype), *given, **out),

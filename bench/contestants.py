@@ -11,7 +11,6 @@ import torch
 import numbact
 from bench.composite_peers import peers_of
 from bench.jax_peers import jax_forward
-from devtools.results.cells import further_arguments
 from numbact.core.definition import Definition
 
 Contestant = Callable[[], Any]
@@ -33,13 +32,13 @@ def _operand(dtype: str, shape: Shape, seed: int, bounded: Definition | None) ->
 
 
 def contestants(
-    definition: Definition, dtype: str, shape: Shape, axis: int, both: bool
+    definition: Definition, dtype: str, shape: Shape, both: bool
 ) -> dict[str, Contestant]:
     """For the forward, or for `both` passes. A function without peers is timed alone."""
     bounded = definition if np.isfinite(definition.domain).any() else None
     inputs = [_operand(dtype, shape, 1 + number, bounded) for number in range(definition.inputs)]
     forward, backward = (getattr(numbact, definition.name + end) for end in ("", "_backward"))
-    given = (*(each["numpy"] for each in inputs), *further_arguments(definition, axis))
+    given = (*(each["numpy"] for each in inputs), *definition.example_arguments().values())
     grad = _operand(dtype, forward(*given).shape, 0, None)
     with_grad = grad["numpy"], *given
 
@@ -49,9 +48,9 @@ def contestants(
     field: dict[str, Contestant] = {"numbact": lambda: forward(*given)}
     if both:
         field["numbact"] = lambda: (forward(*given), backward(*with_grad))
-    if peers := peers_of(definition, axis):
+    if peers := peers_of(definition):
         field["torch"] = _pair(peers.torch_forward, peers.torch_backward, both, *operands("torch"))
-        field["jax"] = _jax(definition, axis, both, *operands("jax"))
+        field["jax"] = _jax(definition, both, *operands("jax"))
         field["numpy"] = _pair(peers.numpy_forward, peers.numpy_backward, both, *operands("numpy"))
     x = given[0]
     field["copy"] = (lambda: (x.copy(), with_grad[0].copy())) if both else x.copy
@@ -73,8 +72,8 @@ def _jitted(forward: Any, both: bool) -> Any:
     return jax.jit(with_gradient if both else forward)
 
 
-def _jax(definition: Definition, axis: int, both: bool, grad: Any, *inputs: Any) -> Contestant:
-    function = _jitted(jax_forward(definition, axis), both)
+def _jax(definition: Definition, both: bool, grad: Any, *inputs: Any) -> Contestant:
+    function = _jitted(jax_forward(definition), both)
     if definition.name == "prelu":
         inputs += (jax.numpy.array(0.25, grad.dtype),)
     if not both:

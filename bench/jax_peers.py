@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.special
 
-from numbact.core.definition import Definition, Gate, RowFunction
+from numbact.core.definition import Definition, Gate
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
@@ -32,6 +32,12 @@ ACTIVATIONS = {
     "logsigmoid": jax.nn.log_sigmoid,
     "tanh": jnp.tanh,
     "tanhshrink": lambda x: x - jnp.tanh(x),
+    "softcap": lambda x: 50 * jnp.tanh(x / 50),
+    # It has no 16-bit version.
+    "log_ndtr": lambda x: jax.scipy.special.log_ndtr(
+        x.astype(jnp.promote_types(x.dtype, "float32"))
+    ).astype(x.dtype),
+    "logaddexp": jnp.logaddexp,
     "softsign": jax.nn.soft_sign,
     "softplus": jax.nn.softplus,
     "squareplus": jax.nn.squareplus,
@@ -48,18 +54,10 @@ ACTIVATIONS = {
     "softplus_inverse": lambda x: jnp.log(jnp.expm1(x)),
     "log1mexp": jax.nn.log1mexp,
 }
-ROW_FUNCTIONS = {
-    "softmax": jax.nn.softmax,
-    "softmin": lambda x, axis: jax.nn.softmax(-x, axis),
-    "log_softmax": jax.nn.log_softmax,
-    "logsumexp": jax.nn.logsumexp,
-}
 
 
 @cache
-def jax_forward(definition: Definition, axis: int) -> Callable[..., Any]:
-    if isinstance(definition, RowFunction):
-        return partial(ROW_FUNCTIONS[definition.name], axis=axis)
+def jax_forward(definition: Definition) -> Callable[..., Any]:
     if not isinstance(definition, Gate):
         return ACTIVATIONS[definition.label]
     activation = ACTIVATIONS[definition.activation.label]

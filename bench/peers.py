@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import expit, log_expit, logit, ndtr
+from scipy.special import expit, log_expit, log_ndtr, logit, ndtr
 from torch.nn import functional
 
 Function = Callable[..., Any]
@@ -17,8 +17,8 @@ Function = Callable[..., Any]
 class Peers(NamedTuple):
     torch_forward: Function
     torch_backward: Function
-    numpy_forward: Function
-    numpy_backward: Function
+    numpy_forward: Function | None = None
+    numpy_backward: Function | None = None
 
 
 class _Aten:
@@ -45,6 +45,11 @@ def _torch_prelu_backward(g: Any, x: Any, _: Any) -> Any:
 
 def _torch_gelu_sigmoid_backward(g: Any, x: Any, _: Any) -> Any:
     return aten.silu_backward(g, 1.702 * x)
+
+
+def _torch_log_ndtr(x: Any) -> Any:
+    """It has no 16-bit version."""
+    return torch.special.log_ndtr(x.to(torch.promote_types(x.dtype, torch.float32))).to(x.dtype)
 
 
 def _numpy_gelu_tanh_gate(x: Any) -> Any:
@@ -228,6 +233,24 @@ PEERS = {
         lambda g, x, y: torch.relu(x).mul_(g).mul_(2),
         lambda x: np.maximum(x, 0) ** 2,
         lambda g, x, y: 2 * g * np.maximum(x, 0),
+    ),
+    "softcap": Peers(
+        lambda x: (inner := (x / 50).tanh_(), inner * 50),
+        lambda g, x, y: aten.tanh_backward(g, y[0]),
+        lambda x: 50 * np.tanh(x / 50),
+        lambda g, x, y: g * (1 - (y / 50) ** 2),
+    ),
+    "log_ndtr": Peers(
+        _torch_log_ndtr,
+        lambda g, x, y: torch.addcmul(-y, x, x, value=-0.5).exp_().mul_(g).mul_(ROOT_2_OVER_PI / 2),
+        log_ndtr,
+        lambda g, x, y: g * (ROOT_2_OVER_PI / 2) * np.exp(-y - x * x / 2),
+    ),
+    "logaddexp": Peers(
+        torch.logaddexp,
+        lambda g, a, b, y: ((a - y).exp_().mul_(g), (b - y).exp_().mul_(g)),
+        np.logaddexp,
+        lambda g, a, b, y: (g * np.exp(a - y), g * np.exp(b - y)),
     ),
     "sparse_plus": Peers(
         lambda x: torch.where(x >= 1, x, (x + 1).relu_().square_().mul_(0.25)),

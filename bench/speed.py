@@ -15,23 +15,14 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench.timing import race
 from devtools.results import records, summary
-from devtools.results.cells import add_selection, size_label
-from numbact.core.definition import CATALOGUE, RowFunction
+from devtools.results.cells import add_selection
+from numbact.core.definition import CATALOGUE, Composite
 
+# `bench/rows.py` has the rest.
+LABELS = [label for label, each in CATALOGUE.items() if not isinstance(each, Composite)]
 RACERS, YARDSTICKS = ("numbact", "torch", "jax"), ("numpy", "copy")
 ROUNDS_AGAIN = 15
 PASSES = {"forward": False, "forward+backward": True}
-# (shape, axis): short rows, usual ones, vocabularies, one long row, and axes that are not the last.
-ROWS = [
-    ((100_000, 10), 1),
-    ((8192, 128), 1),
-    ((1024, 1024), 1),
-    ((1024, 4096), 1),
-    ((64, 50_000), 1),
-    ((10_000_000,), 0),
-    ((1024, 1024), 0),
-    ((32, 21, 4096), 1),
-]
 
 
 def positive(text: str) -> int:
@@ -42,7 +33,7 @@ def positive(text: str) -> int:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_selection(parser, CATALOGUE, Path("speed.csv"))
+    add_selection(parser, LABELS, Path("speed.csv"))
     parser.add_argument("--log2-size", nargs="+", type=positive, default=[10, 16, 20, 24])
     parser.add_argument("--rounds", type=positive, default=5)
     return parser.parse_args()
@@ -59,18 +50,14 @@ def measured(field: Mapping[str, Callable[[], Any]], rounds: int) -> records.Row
 
 
 def results(arguments: argparse.Namespace, contestants: Any) -> Iterator[records.Row]:
-    chosen = [CATALOGUE[label] for label in arguments.functions or CATALOGUE]
-    rows = [each for each in chosen if isinstance(each, RowFunction)]
-    others = [each for each in chosen if each not in rows]
-    grid = [(str(2**power), (2**power,), 0, others) for power in arguments.log2_size]
-    grid += [(size_label(s, axis), s, axis, rows) for s, axis in ROWS]
+    chosen = [CATALOGUE[label] for label in arguments.functions or LABELS]
     console = Console(stderr=True)
-    for dtype, (size, shape, axis, functions) in product(arguments.dtype, grid):
-        cells = list(product(functions, PASSES))
+    for dtype, power in product(arguments.dtype, arguments.log2_size):
+        cells, size = list(product(chosen, PASSES)), str(2**power)
         # Without auto_refresh, no drawing thread runs while the clock does.
         steps = track(cells, f"{dtype:9}{size:22}", auto_refresh=False, console=console)
-        for function, passes in steps if cells else ():
-            field = contestants(function, dtype, shape, axis, PASSES[passes])
+        for function, passes in steps:
+            field = contestants(function, dtype, (2**power,), PASSES[passes])
             cell = {"function": function.label, "dtype": dtype, "size": size, "passes": passes}
             yield cell | measured(field, arguments.rounds)
 

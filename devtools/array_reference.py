@@ -5,7 +5,7 @@ Arguments are held within range only because NumPy is slow beyond.
 """
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import erfcx, log_ndtr, ndtr
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554804934, 1.6732632423543772848
 GELU_SCALE, LEAK = 2 * np.sqrt(2 / np.pi), float(np.float32(0.01))
@@ -94,6 +94,8 @@ FORMULAS = {
     "logsigmoid": (lambda x: -softplus(-x), lambda x: expit(-x)),
     "tanh": (np.tanh, lambda x: 4 * bell(2 * x)),
     "tanhshrink": (tanhshrink, lambda x: np.tanh(x) ** 2),
+    "softcap": (lambda x: 50 * np.tanh(x / 50), lambda x: 4 * bell(x / 25)),
+    "log_ndtr": (log_ndtr, lambda x: GELU_SCALE / 2 / erfcx(np.maximum(-x / np.sqrt(2), -26))),
     "softsign": (lambda x: x / (1 + abs(x)), lambda x: 1 / (1 + abs(x)) ** 2),
     "softplus": (softplus, expit),
     "squareplus": (squareplus, lambda x: squareplus(x) / np.sqrt(x * x + 4)),

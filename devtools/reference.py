@@ -60,6 +60,19 @@ def normal_cdf(z):
     return mp.ncdf(max(-100, min(100, z)))
 
 
+def log_normal_cdf(x):
+    """Far to the left, mpmath's erfc gives up, and the asymptotic series is exact enough."""
+    if x < -1e8:
+        return -x * x / 2 - mp.log(-x * mp.sqrt(2 * mp.pi)) + mp.log1p(-1 / x**2)
+    return mp.log1p(-normal_cdf(-x)) if x > 0 else mp.log(mp.ncdf(x))
+
+
+def log_normal_cdf_slope(x):
+    if x < -1e8:
+        return -x - 1 / x + 2 / x**3
+    return mp.npdf(min(x, 100)) / mp.ncdf(min(x, 100))
+
+
 def tanhshrink(x):
     return x**3 / 3 - 2 * x**5 / 15 if abs(x) < 1e-10 else x - tanh(x)
 
@@ -179,6 +192,14 @@ REFERENCES = {
     "logsigmoid": Reference(lambda x: -softplus(-x), lambda x: sigmoid(-x), limits=(-INF, 0, 1, 0)),
     "tanh": Reference(tanh, sech_squared, limits=(-1, 1, 0, 0)),
     "tanhshrink": Reference(tanhshrink, lambda x: tanh(x) ** 2, limits=(-INF, INF, 1, 1)),
+    "softcap": Reference(
+        lambda x, cap: cap * tanh(x / cap),
+        lambda x, cap: sech_squared(x / cap),
+        {"cap": 50.0},
+        ({"cap": 30.0}, {"cap": 0.7}, {"cap": 3e38}, {"cap": 1e-40}),
+        (-50, 50, 0, 0),
+    ),
+    "log_ndtr": Reference(log_normal_cdf, log_normal_cdf_slope, limits=(-INF, 0, INF, 0)),
     "softsign": Reference(
         lambda x: x / (1 + abs(x)), lambda x: 1 / (1 + abs(x)) ** 2, limits=(-1, 1, 0, 0)
     ),

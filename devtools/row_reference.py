@@ -45,7 +45,7 @@ def exact(name, x, grad, axis, where):
 
 
 @np.errstate(all="ignore")
-def _unit(size, dtype):
+def unit(size, dtype):
     info = ml_dtypes.finfo(dtype)
     return np.ldexp(1.0, np.frexp(np.fmax(size, float(info.smallest_normal)))[1] - 1 - info.nmant)
 
@@ -62,8 +62,8 @@ def row_errors(name, got, x, grad=None, axis=-1, where=True):
     dtype, got = got.dtype, np.asarray(got).astype(np.float64).reshape(expected.shape)
     distance = abs(got - expected)
     if dtype.itemsize == 2:
-        distance -= _unit(np.fmax(abs(got), abs(expected)), dtype) / 2
-    errors = distance / _unit(size, np.float64 if dtype.itemsize == 8 else np.float32)
+        distance -= unit(np.fmax(abs(got), abs(expected)), dtype) / 2
+    errors = distance / unit(size, np.float64 if dtype.itemsize == 8 else np.float32)
     if grad is None and name in ("softmax", "softmin"):
         errors -= np.where(size > 0, np.log(size.max(axis, keepdims=True)) - np.log(size), 0)
     return np.where(got == expected, 0, np.nan_to_num(errors, nan=np.inf))

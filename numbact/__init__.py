@@ -36,7 +36,14 @@ from numbact.activations.hard import (
     hardswish,
     hardswish_backward,
 )
-from numbact.activations.hyperbolic import tanh, tanh_backward, tanhshrink, tanhshrink_backward
+from numbact.activations.hyperbolic import (
+    softcap,
+    softcap_backward,
+    tanh,
+    tanh_backward,
+    tanhshrink,
+    tanhshrink_backward,
+)
 from numbact.activations.leaky import leaky_relu, leaky_relu_backward, prelu, prelu_backward
 from numbact.activations.links import (
     log1mexp,
@@ -48,6 +55,19 @@ from numbact.activations.links import (
     softplus_inverse,
     softplus_inverse_backward,
 )
+from numbact.activations.log_probabilities import (
+    log_ndtr,
+    log_ndtr_backward,
+    logaddexp,
+    logaddexp_backward,
+)
+from numbact.activations.losses import (
+    binary_cross_entropy_with_logits,
+    binary_cross_entropy_with_logits_backward,
+    cross_entropy,
+    cross_entropy_backward,
+)
+from numbact.activations.norms import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from numbact.activations.quadratics import (
     sparse_plus,
     sparse_plus_backward,
@@ -88,6 +108,7 @@ from numbact.activations.softmax import (
     softmin,
     softmin_backward,
 )
+from numbact.activations.sparsemax import sparsemax, sparsemax_backward
 from numbact.autograd.custom import primitive
 from numbact.autograd.jacobians import flatten, hessian, hvp, jacobian, jvp
 from numbact.autograd.tape import Tape
@@ -108,10 +129,14 @@ __all__ = [
     "Tape",
     "activation",
     "bfloat16",
+    "binary_cross_entropy_with_logits",
+    "binary_cross_entropy_with_logits_backward",
     "celu",
     "celu_backward",
     "clamp",
     "clamp_backward",
+    "cross_entropy",
+    "cross_entropy_backward",
     "elementwise_grad",
     "elu",
     "elu_backward",
@@ -138,14 +163,20 @@ __all__ = [
     "hvp",
     "jacobian",
     "jvp",
+    "layer_norm",
+    "layer_norm_backward",
     "leaky_relu",
     "leaky_relu_backward",
     "log1mexp",
     "log1mexp_backward",
+    "log_ndtr",
+    "log_ndtr_backward",
     "log_softmax",
     "log_softmax_backward",
     "log_softplus",
     "log_softplus_backward",
+    "logaddexp",
+    "logaddexp_backward",
     "logit",
     "logit_backward",
     "logsigmoid",
@@ -164,6 +195,8 @@ __all__ = [
     "relu6",
     "relu6_backward",
     "relu_backward",
+    "rms_norm",
+    "rms_norm_backward",
     "selu",
     "selu_backward",
     "set_num_threads",
@@ -171,6 +204,8 @@ __all__ = [
     "sigmoid_backward",
     "silu",
     "silu_backward",
+    "softcap",
+    "softcap_backward",
     "softmax",
     "softmax_backward",
     "softmin",
@@ -187,6 +222,8 @@ __all__ = [
     "sparse_plus_backward",
     "sparse_sigmoid",
     "sparse_sigmoid_backward",
+    "sparsemax",
+    "sparsemax_backward",
     "squared_relu",
     "squared_relu_backward",
     "squareplus",

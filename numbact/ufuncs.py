@@ -14,12 +14,14 @@ from numbact import activations as _activations  # noqa: F401  (it fills the cat
 from numbact.codegen.compilation import compiling as _compiling
 from numbact.core.definition import CATALOGUE as _CATALOGUE
 from numbact.core.definition import Activation as _Activation
+from numbact.core.definition import Binary as _Binary
 from numbact.core.definition import Gate as _Gate
 
 _DEFINITIONS = {
     label + suffix: definition
     for label, definition in _CATALOGUE.items()
-    if isinstance(definition, _Activation | _Gate) and not getattr(definition, "is_split", False)
+    if isinstance(definition, _Activation | _Binary | _Gate)
+    and not getattr(definition, "is_split", False)
     for suffix in ("", "_backward")
 }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from devtools import tape_samples
 from devtools.markdown import table, with_section
-from devtools.results import error_tables, fusion_tables, summary
+from devtools.results import error_tables, fusion_tables, row_tables, summary
 from devtools.results.records import RESULTS
 from numbact.autograd.operations import plain_results
 from numbact.cli.listings import call_of
@@ -54,6 +54,7 @@ def pages() -> dict[Path, str]:
         "performance": {
             "speed": summary.render(speed),
             "losses": summary.losses(speed),
+            "rows": row_tables.render(RESULTS / "rows.csv"),
             "calls": summary.calls(RESULTS / "calls.csv"),
             "fusion": fusion_tables.render(RESULTS / "fusion.csv"),
             "fusion costs": fusion_tables.costs(RESULTS / "fusion_costs.csv"),

@@ -19,7 +19,7 @@ from devtools.cuda.machine import EMULATOR
 from devtools.markdown import table
 from devtools.results import records
 from devtools.results.cells import KINDS, add_selection, further_arguments, size_label
-from numbact.core.definition import CATALOGUE, Activation, RowFunction, of_kind
+from numbact.core.definition import CATALOGUE, Activation, ElementLoss, RowFunction, of_kind
 from numbact.core.dtypes import FORMATS, Shape
 from numbact.cuda import toolkit
 
@@ -30,6 +30,7 @@ HEADLINES = ("gelu", "relu", "softmax", "swiglu", "prelu", "silu", "tanh", "log_
 DTYPES = ("float32", "bfloat16", "float16", "float64")
 # (the length of the last axis, the axis of a row)
 ROWS = [(4096, 1), (10, 1), (128, 1), (50_000, 1), (65_536, 0)]
+LAST_AXIS_ONLY = "cross_entropy", "layer_norm", "rms_norm"
 # The time of a call on so few elements is all Python's and the driver's.
 LAUNCH_SHAPE = (2, 4)
 ROUNDS = 3
@@ -75,7 +76,9 @@ def emulated_device() -> Device:
 
     def as_cupy(tensor: Any) -> Any:
         dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
-        return cupy.asarray(tensor.view(torch.uint8).numpy().view(dtype))
+        return cupy.asarray(
+            tensor.reshape(-1).view(torch.uint8).numpy().view(dtype).reshape(tensor.shape)
+        )
 
     sys.modules["cupy"] = cupy
     return Device("cpu", toolkit.state(), lambda: None, as_cupy, as_cupy)
@@ -88,7 +91,9 @@ def cells(arguments: argparse.Namespace) -> list[Cell]:
     def layouts(label: str) -> list[tuple[Shape, int]]:
         if not isinstance(CATALOGUE[label], RowFunction):
             return [((size,), 0)]
-        return [((size // length, length), axis) for length, axis in ROWS if length <= size]
+        # PyTorch's norms take the last axis alone, and so does the loss of its peer.
+        own = [each for each in ROWS if each[1] or label not in LAST_AXIS_ONLY]
+        return [((size // length, length), axis) for length, axis in own if length <= size]
 
     def rank(cell: Cell) -> tuple[bool, int, int]:
         function, dtype = (*HEADLINES, cell.label).index(cell.label), DTYPES.index(cell.dtype)
@@ -137,15 +142,20 @@ def contestants(cell: Cell, device: Device) -> Field:
     inputs = [2 * normal(cell.shape) for _ in range(definition.inputs)]
     if definition.domain[0] == 0:
         inputs[0].sigmoid_()
+    inputs += [normal(cell.shape[-1:]) for _ in getattr(definition, "learned", ())]
+    if cell.label == "cross_entropy":
+        inputs.append(torch.randint(cell.shape[1], cell.shape[:1], device=device.name))
+    elif isinstance(definition, ElementLoss):
+        inputs.append(normal(cell.shape).sigmoid_())
     further = further_arguments(definition, cell.axis)
     forward = getattr(numbact, definition.name)
-    grad = normal(forward(*map(device.as_ours, inputs), *further).shape)
+    grad = normal(forward(*map(device.as_ours, inputs), **further).shape)
 
     def ours(convert: Callable[[Any], Any]) -> Callable[[], Any]:
         if cell.pass_name == "forward":
-            return partial(forward, *map(convert, inputs), *further)
+            return partial(forward, *map(convert, inputs), **further)
         backward = getattr(numbact, f"{definition.name}_backward")
-        return partial(backward, *map(convert, (grad, *inputs)), *further)
+        return partial(backward, *map(convert, (grad, *inputs)), **further)
 
     def theirs(forward: Any, backward: Any, grad: Any, *inputs: Any) -> Callable[[], Any]:
         call = partial(forward, *inputs)
@@ -160,7 +170,7 @@ def contestants(cell: Cell, device: Device) -> Field:
     try:
         if cell.shape == LAUNCH_SHAPE:
             field["numbact_on_cupy"] = ours(device.as_cupy)
-        if peers:
+        if peers and peers.numpy_forward:
             arrays = map(device.as_cupy, (grad, *inputs))
             field["cupy"] = theirs(peers.numpy_forward, peers.numpy_backward, *arrays)
     except Exception as error:  # CuPy lacks some functions, above all in bfloat16

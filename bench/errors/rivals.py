@@ -21,6 +21,7 @@ _STRIDE = 4099
 def _torch_function(label: str) -> Callable[[Any], Any] | None:
     activation, parameters = REGISTRY[label], REFERENCES[label].parameters
     function = getattr(torch.nn.functional, activation.name, getattr(torch, activation.name, None))
+    function = torch.special.log_ndtr if label == "log_ndtr" else function
     if function is None or label == "gelu_sigmoid":
         return None
     if label == "prelu":
@@ -31,7 +32,7 @@ def _torch_function(label: str) -> Callable[[Any], Any] | None:
 
 
 def _jax_function(label: str) -> Callable[[Any], Any] | None:
-    function = ACTIVATIONS[label]
+    function = jax.scipy.special.log_ndtr if label == "log_ndtr" else ACTIVATIONS[label]
     return function if getattr(function, "func", function).__module__.startswith("jax") else None
 
 

@@ -9,10 +9,16 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
+import numpy as np
+
+from numbact.core.call import Call
+from numbact.core.lowering import lower
 from numbact.core.operation import Role
-from numbact.cuda import maps, rows, toolkit
+from numbact.core.views import View
+from numbact.cuda import maps, toolkit
 from numbact.cuda.access import Access
 from numbact.cuda.compiler import Capability, KernelSpec
+from numbact.cuda.target import DeviceTarget
 
 HOPPER = (9, 0)
 
@@ -26,9 +32,23 @@ def map_kernels(definition, grad_fmt, fmt, *, has_array_parameters=False) -> map
     return maps.kernels_of(operation, fmt, (*[Access(fmt.dtype)] * operation.outs, *inputs))
 
 
-def row_kernel(row_pass, fmt, *, is_masked=False) -> KernelSpec:
-    own = Access(fmt.dtype)
-    return rows.kernel(row_pass.for_data(fmt), (own,) * (1 + row_pass.takes_grad), is_masked, own)
+def kernels_of_call(function, *arguments, **keywords) -> list[KernelSpec]:
+    """Those that a public function would launch, if its NumPy arrays were on a device."""
+
+    def planned(operation, *given):
+        views = [
+            View.of(each, slot)._replace(host_array=None)
+            if isinstance(each, np.ndarray)
+            else View.of(np.array(each), slot, is_constant=True)
+            if type(each) is float
+            else each
+            for slot, each in enumerate(given)
+        ]
+        lower(Call.of(operation, views), target := DeviceTarget(views))
+        return [launch.spec for launch, _, _ in target._launches]
+
+    with mock.patch.dict(function.__globals__, run=planned):
+        return function(*arguments, **keywords)
 
 
 def ptx_of(spec: KernelSpec, capability: Capability = HOPPER) -> str:

@@ -19,6 +19,8 @@ FIRST = [
     "test_interface.py many_threads",
     "test_layouts.py",
     "test_rows.py accuracy float32",
+    "test_norms.py accuracy float32",
+    "test_losses.py accuracy float32",
     "test_kernels.py bits_of_the_cpu float32",
     "test_kernels.py bits_of_the_cpu bfloat16",
     "test_users_code.py",

@@ -5,10 +5,21 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from numbact.core.definition import Activation, Definition, Gate, RowFunction
+from numbact.core.definition import Activation, Binary, Composite, Definition, Gate, RowFunction
 from numbact.core.dtypes import FORMATS
 
-KINDS = {"elementwise": Activation, "gated": Gate, "row": RowFunction}
+KINDS = {"elementwise": Activation, "two-input": Gate | Binary, "row or loss": Composite}
+# (shape, axis): short rows, usual ones, vocabularies, one long row, and axes that are not the last.
+ROW_SHAPES = [
+    ((100_000, 10), 1),
+    ((8192, 128), 1),
+    ((1024, 1024), 1),
+    ((1024, 4096), 1),
+    ((64, 50_000), 1),
+    ((10_000_000,), 0),
+    ((1024, 1024), 0),
+    ((32, 21, 4096), 1),
+]
 
 
 def add_selection(
@@ -28,10 +39,10 @@ def add_selection(
         parser.add_argument("--output", type=Path, default=output, help="default: %(default)s")
 
 
-def further_arguments(definition: Definition, axis: int) -> list[Any]:
-    """What follows the arrays in a call."""
-    examples = [each.example for each in definition.parameters if each.example is not None]
-    return [*examples, *definition.options.values(), *[axis] * isinstance(definition, RowFunction)]
+def further_arguments(definition: Definition, axis: int) -> dict[str, Any]:
+    """The keywords that follow the arrays in a call."""
+    own = {"axis": axis} if isinstance(definition, RowFunction) else {}
+    return definition.example_arguments() | own
 
 
 def size_label(shape: Sequence[int], axis: int) -> str:

@@ -73,8 +73,8 @@ def render(path: Path) -> str:
 
 
 def losses(path: Path) -> str:
-    """Every elementwise and gated cell that numbact lost twice, the worst first."""
-    rows = [row for title in ("elementwise", "gated") for row in raced(records.read(path), title)]
+    """Every cell that numbact lost twice, the worst first."""
+    rows = [row for title in KINDS for row in raced(records.read(path), title)]
     columns = "function", "dtype", "size", "passes"
     lines = [
         [*(row[column] for column in columns), f"{_settled(row):.2f}"]

@@ -10,6 +10,9 @@ from numbact.activations import (  # noqa: F401
     hyperbolic,
     leaky,
     links,
+    log_probabilities,
+    losses,
+    norms,
     quadratics,
     rectifiers,
     self_gated,
@@ -17,4 +20,5 @@ from numbact.activations import (  # noqa: F401
     sigmoids,
     smooth_rectifiers,
     softmax,
+    sparsemax,
 )

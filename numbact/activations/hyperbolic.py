@@ -1,13 +1,22 @@
-"""The hyperbolic tangent, and what it leaves of x."""
+"""The hyperbolic tangent, what it leaves of x, and a soft cap made of it."""
+
+import numpy as np
 
 from numbact.activations import signatures as typed
 from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
 from numbact.core.dtypes import Array
 from numbact.core.maps import Cost
+from numbact.core.parameters import POSITIVE, Parameter
 from numbact.dispatch import run
 from numbact.maths.coefficients import TANHSHRINK_POLYNOMIAL
-from numbact.maths.exponential import SATURATION, expm1, scaled_decay, unscale
+from numbact.maths.exponential import (
+    SATURATION,
+    expm1,
+    scaled_decay,
+    scaled_exp_below_zero,
+    unscale,
+)
 from numbact.maths.logistic import logistic, over_logistic_square
 from numbact.maths.primitives import (
     FOUR,
@@ -22,6 +31,9 @@ from numbact.maths.primitives import (
     polynomial,
     select,
 )
+
+# From here on the slope of tanh is 0 in every dtype.
+_FLAT_FROM = 400
 
 
 def _growth(x: Value) -> Value:
@@ -125,3 +137,71 @@ def tanhshrink_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result
     array([0.58002566, 0.        , 0.92934918])
     """
     return run(_TANHSHRINK.backward, grad, x, out)
+
+
+def _softcap(x: Value, cap: Value) -> Value:
+    """Near 0 it is x less a small term, which holds even where x/cap underflows."""
+    t = abs(x) / cap
+    square = mul(t, t)
+    near = fma(-x, mul(square, polynomial(square, TANHSHRINK_POLYNOMIAL)), x)
+    far = fma(-cap, TWO / (_growth(t) + TWO), cap)
+    return select(t < ONE, near, select(x < ZERO, -far, far))
+
+
+def _softcap_slope(x: Value, cap: Value) -> Value:
+    """The tail would magnify the rounding of x/cap, so the remainder is carried along."""
+    t = abs(x) / cap
+    scaled = scaled_exp_below_zero(mul(t, -TWO), mul(fma(t, cap, -abs(x)) / cap, TWO))
+    return over_logistic_square(mul(FOUR, scaled), unscale(scaled))
+
+
+def _over_cap(x: Array, cap: Array) -> Array:
+    """Held where tanh has long been flat, so that its products with the slope are 0."""
+    is_far = abs(x) / _FLAT_FROM > cap
+    return np.where(is_far, np.sign(x) * _FLAT_FROM, np.where(is_far, 0, x) / cap)
+
+
+def _cap_gradient(grad: Array, x: Array, cap: Array) -> Array:
+    """tanh t − t/cosh² t, which near 0 would cancel."""
+    y = tanh(t := _over_cap(x, cap))
+    return grad * np.where(abs(t) < 1, t * y * y - tanhshrink(t), y - tanh_backward(t, t))
+
+
+_SOFTCAP = define(
+    "softcap",
+    "cap·tanh(x / cap)",
+    value=_softcap,
+    slope=_softcap_slope,
+    second=lambda grad, x, cap: _tanh_second(grad / cap, _over_cap(x, cap)),
+    parameters=(
+        Parameter(
+            "cap",
+            POSITIVE,
+            example=50.0,
+            gradient=_cap_gradient,
+            slope_gradient=lambda g, x, cap: _tanh_second(-g * (t := _over_cap(x, cap)) / cap, t),
+        ),
+    ),
+    cost=Cost.HEAVY,
+    unlike_torch="PyTorch has none.",
+)
+
+
+@typed.forward
+def softcap(x: Operand, cap: Operand, *, out: Out = None) -> Result:
+    """cap·tanh(x / cap): x where that is small, and never beyond ±cap.
+
+    >>> softcap([-1000.0, 1.0, 50.0], 50.0)
+    array([-50.        ,   0.99986669,  38.0797078 ])
+    """
+    return run(_SOFTCAP.forward, x, cap, out)
+
+
+@typed.backward
+def softcap_backward(grad: Operand, x: Operand, cap: Operand, *, out: Out = None) -> Result:
+    """grad / cosh²(x / cap).
+
+    >>> softcap_backward(1.0, [0.0, 50.0], 50.0)
+    array([1.        , 0.41997434])
+    """
+    return run(_SOFTCAP.backward, grad, x, cap, out)

@@ -1,41 +1,96 @@
 """Functions of a whole row."""
 
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Hashable, Sequence
+from functools import partial
 
-from numbact.activations import row_passes
+import numpy as np
+
 from numbact.activations import signatures as typed
+from numbact.activations import softmax_programs as programs
 from numbact.activations.signatures import Operand, Out, Result
+from numbact.core import operation
+from numbact.core.composite import Rows
 from numbact.core.definition import RowFunction, register
 from numbact.core.dtypes import Array
+from numbact.core.parameters import POSITIVE, Parameter
 from numbact.dispatch import run
 
 Axes = int | tuple[int, ...] | None
 Dims = Hashable | Sequence[Hashable]  # xarray's names, in place of an axis
-Total = Callable[[Array], Array]
+
+_OPERANDS = (
+    operation.WHERE,
+    operation.Operand(
+        "temperature", operation.Role.PARAMETER, Parameter("temperature", POSITIVE, neutral=1.0)
+    ),
+)
 
 
-def _softmax_pullback(grad: Array, y: Array, total: Total) -> Array:
-    dx: Array = y * (grad - total(grad * y))
-    return dx
+def _shifted(
+    rows: Rows, x: Array, where: Array | None, temperature: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """(what is subtracted from the row, the rest over the temperature, the sum of its exp).
+
+    A single maximum is subtracted as a variable, so that its own term is a constant. Its
+    derivatives are then sums over the other entries, which keep their tails.
+    """
+    x = x if where is None else np.where(where, x, -np.inf)
+    values = rows.constant(x)
+    top = values.max(rows.axes, keepdims=True)
+    is_max, is_empty = values == top, top == -np.inf
+    is_max &= (is_max.sum(rows.axes, keepdims=True) == 1) & np.isfinite(top)
+    fixed = np.where(is_max.any(rows.axes, keepdims=True) | is_empty, 0, top)
+    shift = rows.sum(np.where(is_max, x, 0)) + fixed
+    z = np.where(is_max, 0, x - shift)
+    z = z if temperature is None else z / temperature
+    return shift, z, rows.sum(np.exp(z)) + is_empty
 
 
-_SOFTMAX_PARTS = row_passes.SOFTMAX, row_passes.SOFTMAX_BACKWARD, _softmax_pullback
+def _softmax(rows: Rows, x: Array, where: Array | None, temperature: Array | None) -> Array:
+    _, z, total = _shifted(rows, x, where, temperature)
+    y: Array = np.exp(z) / total
+    return y if where is None else np.where(where, y, 0)
+
+
+def _log_softmax(rows: Rows, x: Array, where: Array | None, temperature: Array | None) -> Array:
+    _, z, total = _shifted(rows, x, where, temperature)
+    y: Array = z - np.log(total)
+    return y if where is None else np.where(where, y, 0)
+
+
+def _logsumexp(rows: Rows, x: Array, where: Array | None) -> Array:
+    shift, _, total = _shifted(rows, x, where)
+    y: Array = shift + np.log(total)
+    return y
+
+
 _SOFTMAX = register(
     RowFunction(
         "softmax",
-        "exp(x) / Σ exp(x)",
-        *_SOFTMAX_PARTS,
+        "exp(x/temperature) / Σ exp(x/temperature)",
+        operands=_OPERANDS,
+        program=programs.softmax,
+        array_code=_softmax,
         unlike_torch="The backward takes the input, not the output.",
     )
 )
-_SOFTMIN = register(RowFunction("softmin", "softmax(−x)", *_SOFTMAX_PARTS, sign=-1.0))
+_SOFTMIN = register(
+    RowFunction(
+        "softmin",
+        "softmax(−x)",
+        operands=_OPERANDS,
+        program=partial(programs.softmax, sign=-1),
+        array_code=lambda rows, x, **rest: _softmax(rows, -x, **rest),
+    )
+)
 _LOG_SOFTMAX = register(
     RowFunction(
         "log_softmax",
-        "x − logsumexp(x)",
-        row_passes.LOG_SOFTMAX,
-        row_passes.LOG_SOFTMAX_BACKWARD,
-        lambda grad, y, total: grad - y * total(grad),
+        "x/temperature − logsumexp(x/temperature)",
+        operands=_OPERANDS,
+        program=programs.log_softmax,
+        array_code=_log_softmax,
         unlike_torch="The largest entry's result keeps its digits, and so does its gradient.",
     )
 )
@@ -43,9 +98,12 @@ _LOGSUMEXP = register(
     RowFunction(
         "logsumexp",
         "log Σ exp(x)",
-        row_passes.LOGSUMEXP,
-        row_passes.LOGSUMEXP_BACKWARD,
-        lambda grad, y, total: grad * y,
+        operands=(operation.WHERE,),
+        takes=("axis", "dim", "keepdims"),
+        program=programs.logsumexp,
+        array_code=_logsumexp,
+        reduces=True,
+        of_empty_row=-math.inf,
         unlike_torch="Small terms survive. A row of −inf has gradient 0.",
     )
 )
@@ -58,14 +116,17 @@ def softmax(
     *,
     dim: Dims = None,
     where: Operand | None = None,
+    temperature: Operand = 1.0,
     out: Out = None,
 ) -> Result:
     """exp(x) / Σ exp(x) along `axis`. Entries where `where` is false take no part, and give 0.
 
+    x is first divided by `temperature`.
+
     >>> softmax([0.0, 1.0])
     array([0.26894142, 0.73105858])
     """
-    return run(_SOFTMAX.forward, x, where, axis, False, dim, out)
+    return run(_SOFTMAX.forward, x, where, temperature, axis, dim, out)
 
 
 @typed.backward
@@ -76,6 +137,7 @@ def softmax_backward(
     *,
     dim: Dims = None,
     where: Operand | None = None,
+    temperature: Operand = 1.0,
     out: Out = None,
 ) -> Result:
     """y·(grad − Σ grad·y), where y = softmax(x). Entries left out get 0.
@@ -83,7 +145,7 @@ def softmax_backward(
     >>> softmax_backward([1.0, 0.0], [0.0, 1.0])
     array([ 0.19661193, -0.19661193])
     """
-    return run(_SOFTMAX.backward, grad, x, where, axis, False, dim, out)
+    return run(_SOFTMAX.backward, grad, x, where, temperature, axis, dim, out)
 
 
 @typed.forward
@@ -93,6 +155,7 @@ def softmin(
     *,
     dim: Dims = None,
     where: Operand | None = None,
+    temperature: Operand = 1.0,
     out: Out = None,
 ) -> Result:
     """softmax(−x) along `axis`. Entries where `where` is false take no part, and give 0.
@@ -100,7 +163,7 @@ def softmin(
     >>> softmin([0.0, 1.0])
     array([0.73105858, 0.26894142])
     """
-    return run(_SOFTMIN.forward, x, where, axis, False, dim, out)
+    return run(_SOFTMIN.forward, x, where, temperature, axis, dim, out)
 
 
 @typed.backward
@@ -111,6 +174,7 @@ def softmin_backward(
     *,
     dim: Dims = None,
     where: Operand | None = None,
+    temperature: Operand = 1.0,
     out: Out = None,
 ) -> Result:
     """y·(Σ grad·y − grad), where y = softmin(x). Entries left out get 0.
@@ -118,7 +182,7 @@ def softmin_backward(
     >>> softmin_backward([1.0, 0.0], [0.0, 1.0])
     array([-0.19661193,  0.19661193])
     """
-    return run(_SOFTMIN.backward, grad, x, where, axis, False, dim, out)
+    return run(_SOFTMIN.backward, grad, x, where, temperature, axis, dim, out)
 
 
 @typed.forward
@@ -128,6 +192,7 @@ def log_softmax(
     *,
     dim: Dims = None,
     where: Operand | None = None,
+    temperature: Operand = 1.0,
     out: Out = None,
 ) -> Result:
     """x − logsumexp(x) along `axis`. Entries where `where` is false take no part, and give −inf.
@@ -135,7 +200,7 @@ def log_softmax(
     >>> log_softmax([40.0, 0.0])
     array([-4.24835426e-18, -4.00000000e+01])
     """
-    return run(_LOG_SOFTMAX.forward, x, where, axis, False, dim, out)
+    return run(_LOG_SOFTMAX.forward, x, where, temperature, axis, dim, out)
 
 
 @typed.backward
@@ -146,6 +211,7 @@ def log_softmax_backward(
     *,
     dim: Dims = None,
     where: Operand | None = None,
+    temperature: Operand = 1.0,
     out: Out = None,
 ) -> Result:
     """grad − softmax(x)·Σ grad. Entries left out get 0.
@@ -153,7 +219,7 @@ def log_softmax_backward(
     >>> log_softmax_backward([1.0, 0.0], [40.0, 0.0])
     array([ 4.24835426e-18, -4.24835426e-18])
     """
-    return run(_LOG_SOFTMAX.backward, grad, x, where, axis, False, dim, out)
+    return run(_LOG_SOFTMAX.backward, grad, x, where, temperature, axis, dim, out)
 
 
 def logsumexp(
@@ -170,7 +236,7 @@ def logsumexp(
     >>> logsumexp([[0.0, -40.0], [1.0, 1.0]])
     array([4.24835426e-18, 1.69314718e+00])
     """
-    return run(_LOGSUMEXP.forward, x, where, axis, keepdims, dim, out)
+    return run(_LOGSUMEXP.forward, x, where, axis, dim, keepdims, out)
 
 
 @typed.backward
@@ -190,4 +256,4 @@ def logsumexp_backward(
     array([[1.00000000e+00, 4.24835426e-18],
            [5.00000000e-01, 5.00000000e-01]])
     """
-    return run(_LOGSUMEXP.backward, grad, x, where, axis, keepdims, dim, out)
+    return run(_LOGSUMEXP.backward, grad, x, where, axis, dim, keepdims, out)

@@ -133,7 +133,7 @@ def _default_inputs(target: str, seed: int) -> tuple[Array, ...]:
 
 def _pair(target: str, arguments: argparse.Namespace, inputs: tuple[Array, ...]) -> _Pair:
     inputs = inputs or _default_inputs(target, arguments.seed)
-    function, defaults = targets.load(target)
+    function, defaults = targets.load(target, inputs[0])
     if defaults:  # a further input takes the place of a parameter's example
         taken = list(inspect.signature(function).parameters)[: len(inputs)]
         defaults = {name: value for name, value in defaults.items() if name not in taken}

@@ -1,6 +1,7 @@
 """`numbact compile`."""
 
 import argparse
+import inspect
 from collections.abc import Iterator
 from itertools import combinations, product
 
@@ -11,7 +12,7 @@ from numbact.cli import UsageError, targets
 from numbact.cli.display import print_lines, progress
 from numbact.cli.options import dtype_names
 from numbact.codegen import cache
-from numbact.core.definition import CATALOGUE, Definition, RowFunction
+from numbact.core.definition import CATALOGUE, Composite, Definition, RowFunction
 from numbact.core.dtypes import FORMATS, Array, Format
 from numbact.cpu import scheduler
 
@@ -33,18 +34,23 @@ def _routes(definition: Definition, fmt: Format) -> Iterator[tuple[list[Array], 
     dense = np.full((128, 128), 0.5, fmt.dtype)
     for x in (dense, dense[:, ::2]):
         yield [x] * definition.inputs, {}
+    if isinstance(definition, Composite):
+        learned = dict.fromkeys(definition.learned, dense[0])
+        yield [dense], learned
+        if isinstance(definition, RowFunction):
+            takes_mask = "where" in inspect.signature(getattr(numbact, definition.name)).parameters
+            yield [dense], {"axis": 0, **learned, **({"where": dense[0] > 0} if takes_mask else {})}
+        return
     names = [parameter.name for parameter in definition.parameters]
     for chosen in (each for n in range(len(names)) for each in combinations(names, n + 1)):
         for dtype in (fmt.dtype, fmt.compute, np.dtype(np.float64)):
             yield [dense], dict.fromkeys(chosen, np.full((128, 1), 0.25, dtype))
-    if isinstance(definition, RowFunction):
-        yield [dense], {"axis": 0, "where": np.ones(128, bool)}
 
 
 def _compile(label: str, fmt: Format) -> None:
-    forward, examples = targets.load(label)
-    backward = getattr(numbact, f"{forward.__name__}_backward")
     for inputs, arguments in _routes(CATALOGUE[label], fmt):
+        forward, examples = targets.load(label, inputs[0])
+        backward = getattr(numbact, f"{forward.__name__}_backward")
         y = forward(*inputs, **examples | arguments)
         forward(*inputs, **examples | arguments, out=np.stack([y, y], -1)[..., 0])
         for grad in (y, y.astype(fmt.compute), 1.0):

@@ -12,13 +12,13 @@ import numbact
 from numbact.autograd.types import Tree
 from numbact.cli import UsageError
 from numbact.core.definition import CATALOGUE
+from numbact.core.dtypes import Array
 
 
-def load(target: str) -> tuple[Callable[..., Tree], dict[str, object]]:
-    """The function, and for a built-in, values for the parameters that need one."""
+def load(target: str, x: Array | None = None) -> tuple[Callable[..., Tree], dict[str, object]]:
+    """The function, and for a built-in, values for the arguments that it needs beside x."""
     if activation := CATALOGUE.get(target):
-        examples = {p.name: p.example for p in activation.parameters if p.example is not None}
-        return getattr(numbact, activation.name), {**examples, **activation.options}
+        return getattr(numbact, activation.name), activation.example_arguments(x)
     source, _, name = target.rpartition(":")
     if not source or not name:
         raise UsageError(

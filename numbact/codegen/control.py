@@ -29,14 +29,14 @@ class Local:
 
     def __init__(self, initial: Real) -> None:
         value = as_value(initial)
-        self._place, self._type = cgutils.alloca_once(builder(), value.type), value.type
+        self._place, self._first = cgutils.alloca_once(builder(), value.ir.type), value
         self.set(value)
 
     def get(self) -> Value:
         return Value(builder().load(self._place))
 
     def set(self, value: Real) -> None:
-        builder().store(as_value(value, self._type).ir, self._place)
+        builder().store(as_value(value, self._first.type).splat(self._first.lanes).ir, self._place)
 
     def add(self, amount: Real) -> None:
         self.set(self.get() + amount)
@@ -115,6 +115,13 @@ def as_long_as(condition: Callable[[], Condition], simd: Simd | None = None) -> 
         back_edge = builder().branch(head)
         _annotate(builder().function.blocks[first:], back_edge, simd)
         builder().position_at_end(builder().append_basic_block())
+
+
+def do_while(body: Callable[[], Condition]) -> None:
+    """Run `body` once, and then again as long as it returns true."""
+    goes_on = Local(True)
+    for _ in as_long_as(goes_on.get):
+        goes_on.set(body())
 
 
 def each(

@@ -103,11 +103,11 @@ def call_address(address: Value, *arguments: Integer | Pointer) -> Value:
     return Value(builder().call(builder().inttoptr(address.ir, kind.as_pointer()), words))
 
 
-def prefetch(address: Value, size: Integer) -> None:
+def prefetch(address: Value, size: int) -> None:
     """Ask for memory to be brought into the L2 cache. Any address is harmless."""
     options = [as_value(option, I32) for option in (0, 2, 1)]  # a read, locality, data
-    for line in each(address, address + size, CACHE_LINE):
-        call_symbol("llvm.prefetch.p0", VOID, Value(Pointer(line, I8).ir), *options)
+    for offset in range(0, size, CACHE_LINE):
+        call_symbol("llvm.prefetch.p0", VOID, Value(Pointer(address + offset, I8).ir), *options)
 
 
 def allocate(size: Value) -> Value:

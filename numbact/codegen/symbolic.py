@@ -60,12 +60,18 @@ def type_of(dtype: DType) -> Type:
     return ir.IntType(8 * dtype.itemsize)
 
 
+def vector_of(kind: Type, lanes: int) -> Type:
+    return ir.VectorType(kind, lanes) if lanes else kind
+
+
 def _bits(kind: Type) -> int:
     return int(getattr(kind, "width", 0)) or {"half": 16, "float": 32, "double": 64}[str(kind)]
 
 
 class Value:
-    """A number in the code being traced. A constant that meets one takes its type.
+    """A number in the code being traced, or a vector of them.
+
+    A constant that meets one takes its type, and a number that meets a vector fills every lane.
 
     Integers compare as signed, but `//`, `%` and `>>` are for those that are not negative.
     """
@@ -78,11 +84,17 @@ class Value:
 
     @property
     def type(self) -> Type:
-        return self.ir.type
+        """That of a lane, if it is a vector."""
+        return self.ir.type.element if self.lanes else self.ir.type
+
+    @property
+    def lanes(self) -> int:
+        """0 unless it is a vector."""
+        return int(self.ir.type.count) if type(self.ir.type) is ir.VectorType else 0
 
     @property
     def is_float(self) -> bool:
-        return not isinstance(self.ir.type, ir.IntType)
+        return not isinstance(self.type, ir.IntType)
 
     @property
     def bits(self) -> int:
@@ -93,18 +105,26 @@ class Value:
         if kind == self.type:
             return self
         if self.is_float and isinstance(kind, ir.IntType):
-            return Value(builder().fptosi(self.ir, I64)).to(kind)
+            return Value(builder().fptosi(self.ir, vector_of(I64, self.lanes))).to(kind)
         if self.is_float:
             name = "fpext" if _bits(kind) > self.bits else "fptrunc"
         elif not isinstance(kind, ir.IntType):
             name = "sitofp" if is_signed else "uitofp"
         else:
             name = "trunc" if kind.width < self.bits else "sext" if is_signed else "zext"
-        return Value(getattr(builder(), name)(self.ir, kind))
+        return Value(getattr(builder(), name)(self.ir, vector_of(kind, self.lanes)))
 
     def view(self, kind: Type) -> "Value":
         """The same bits as another type."""
-        return Value(builder().bitcast(self.ir, kind))
+        return Value(builder().bitcast(self.ir, vector_of(kind, self.lanes)))
+
+    def splat(self, lanes: int) -> "Value":
+        """A number in each of so many lanes."""
+        if self.lanes == lanes:
+            return self
+        vector = vector_of(self.type, lanes)(ir.Undefined)
+        first = builder().insert_element(vector, self.ir, I32(0))
+        return Value(builder().shuffle_vector(first, vector, vector_of(I32, lanes)(None)))
 
     def _compare(self, operator: str, other: "Real") -> "Value":
         a, b = unified(self, other)
@@ -217,7 +237,8 @@ def unified(*numbers: Real) -> list[Value]:
     """In the widest of the types that are known."""
     known = [each for each in numbers if isinstance(each, Value)] or [as_value(numbers[0])]
     kind = max(known, key=lambda each: (each.is_float, each.bits)).type
-    return [as_value(each, kind) for each in numbers]
+    lanes = max(each.lanes for each in known)
+    return [as_value(each, kind).splat(lanes) for each in numbers]
 
 
 def _arithmetic(for_integers: str | None, for_floats: str | None, a: Real, b: Real) -> Value:
@@ -229,8 +250,9 @@ def _arithmetic(for_integers: str | None, for_floats: str | None, a: Real, b: Re
 
 def select(condition: Condition, if_true: Real, if_false: Real) -> Value:
     """One of two values, both already computed."""
-    a, b = unified(if_true, if_false)
-    return Value(builder().select(as_value(condition).ir, a.ir, b.ir))
+    condition, (a, b) = as_value(condition), unified(if_true, if_false)
+    lanes = a.lanes or condition.lanes
+    return Value(builder().select(condition.ir, a.splat(lanes).ir, b.splat(lanes).ir))
 
 
 def minimum(a: Value, b: Integer) -> Value:
@@ -243,7 +265,7 @@ def maximum(a: Value, b: Integer) -> Value:
 
 def call_symbol(name: str, result: Type, *arguments: Value) -> Value:
     """Call one of LLVM's intrinsics, or a C function that the process has."""
-    kind = ir.FunctionType(result, [each.type for each in arguments])
+    kind = ir.FunctionType(result, [each.ir.type for each in arguments])
     function = cgutils.get_or_insert_function(builder().module, kind, name)
     return Value(builder().call(function, [each.ir for each in arguments]))
 
@@ -251,7 +273,12 @@ def call_symbol(name: str, result: Type, *arguments: Value) -> Value:
 def llvm_function(name: str, *arguments: Real) -> Value:
     """An intrinsic whose arguments and result have one type."""
     values = unified(*arguments)
-    return call_symbol(f"llvm.{name}.{values[0].type.intrinsic_name}", values[0].type, *values)
+    return call_symbol(f"llvm.{name}.{mangled(values[0])}", values[0].ir.type, *values)
+
+
+def mangled(value: Value) -> str:
+    """Its type, as the names of LLVM's intrinsics spell it."""
+    return f"v{value.lanes}" * bool(value.lanes) + str(value.type.intrinsic_name)
 
 
 def unpacked(aggregate: Any) -> Sequence[Value]:

@@ -1,7 +1,7 @@
 """What a function is, and the registries that feed every kernel, test, benchmark and table."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Literal, ParamSpec, TypeVar
@@ -10,11 +10,14 @@ import numpy as np
 
 from numbact.codegen.symbolic import Value
 from numbact.core import elementwise
+from numbact.core.composite import CompositeOp
 from numbact.core.dtypes import Array
+from numbact.core.losses import ElementLossOp
 from numbact.core.maps import Aligned, Cost, Halved, Map
 from numbact.core.operation import GRAD, Operand, Operation, Role, X
 from numbact.core.parameters import Parameter
-from numbact.core.rows import RowOp, RowPass
+from numbact.core.row_program import RowProgram
+from numbact.core.rows import RowOp, Variant
 
 Approximation = Literal["none", "tanh", "sigmoid"]
 
@@ -57,6 +60,11 @@ class Definition:
 
     def _operation(self, is_backward: bool, origin: tuple[object, str]) -> Operation:
         raise NotImplementedError
+
+    def example_arguments(self, x: Array | None = None) -> dict[str, object]:
+        """The keywords for a call of the public function, for tests and benchmarks."""
+        examples = {each.name: each.example for each in self.parameters if each.example is not None}
+        return {**examples, **self.options}
 
     def within_domain(self, x: Array) -> Array:
         """Numbers drawn from all the reals, moved into the domain."""
@@ -127,25 +135,87 @@ class Gate(Definition):
 
 
 @dataclass(frozen=True, eq=False)
-class RowFunction(Definition):
-    forward_pass: RowPass
-    backward_pass: RowPass
-    # For the tape: the backward as array code of (grad, y, total), where y is the softmax of
-    # sign·x, and `total` sums each row.
-    pullback: Callable[..., Array]
-    sign: float = 1.0  # x and grad are multiplied by it first
+class Binary(Definition):
+    """A function of a and b, which broadcast against each other."""
+
+    value: Callable[[Value, Value], Value]
+    slopes: Callable[[Value, Value], tuple[Value, Value]]
+    # Array code of (grad, a, b), for the higher orders: grad times each slope, and grad times the
+    # derivatives by a and a, by a and b, and by b and b.
+    first: Callable[[Array, Array, Array], tuple[Array, Array]]
+    second: Callable[[Array, Array, Array], tuple[Array, Array, Array]]
+    cost: Cost = Cost.SLIGHT
+
+    @cached_property
+    def forward_map(self) -> Map:
+        return elementwise.binary_forward(self)
+
+    @cached_property
+    def backward_map(self) -> Map:
+        return elementwise.binary_backward(self)
 
     def _operation(self, is_backward: bool, origin: tuple[object, str]) -> Operation:
-        return RowOp(
-            self.name,
-            self.label + "_backward" * is_backward,
-            (*[GRAD] * is_backward, X, Operand("where", Role.MASK)),
-            self.backward_pass if is_backward else self.forward_pass,
+        return self.backward_map if is_backward else self.forward_map
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Composite(Definition):
+    """A row function or a loss. The tape has its two kernels, and array code for all else."""
+
+    kind: type[CompositeOp]
+    operands: tuple[Operand, ...]  # those after x, of which the parameters come last
+    takes: tuple[str, ...]  # the names of its options
+    # `array_code(rows, x, *operands)` is the forward in operations that the tape has. It gives the
+    # higher orders, and the gradients that the backward does not. See `composite.Rows`.
+    array_code: Callable[..., Array]
+    learned: tuple[str, ...] = ()  # the operands whose gradient the backward gives after x's
+    of_empty_row: float = 0.0
+    # From an x to a target for it, for tests and benchmarks.
+    example_target: Callable[[Array], Array] | None = None
+
+    def __post_init__(self) -> None:
+        own = tuple(each.parameter for each in self.operands if each.parameter)
+        object.__setattr__(self, "parameters", own)
+
+    def example_arguments(self, x: Array | None = None) -> dict[str, object]:
+        target = {} if x is None or not self.example_target else {"target": self.example_target(x)}
+        return super().example_arguments() | target
+
+    def _operation(self, is_backward: bool, origin: tuple[object, str]) -> Operation:
+        operands = *[GRAD] * is_backward, X, *self.operands
+        summed = tuple(n for n, each in enumerate(operands) if each.name in self.learned)
+        names = self.name, self.label + "_backward" * is_backward
+        return self.kind(
+            *names,
+            operands,
             self,
             origin=origin,
-            options=("axis", "keepdims", "dim"),
-            empty_result=-math.inf,
+            options=self.takes,
+            summed=summed * is_backward,
+            empty_result=0.0 if is_backward else self.of_empty_row,
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowFunction(Composite):
+    """Its programs give y, or dx and a d before the name of each learned operand."""
+
+    program: Callable[[Variant], RowProgram]
+    kind: type[CompositeOp] = RowOp
+    takes: tuple[str, ...] = ("axis", "dim")
+    reduces: bool = False  # a row has one result
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ElementLoss(Composite):
+    """Its scalar functions take x and the other operands."""
+
+    value: Callable[..., Value]
+    backward_value: Callable[..., Value]  # takes grad first
+    # For `fuse`, as array code of the same: grad times the derivative by each operand.
+    gradients: Callable[..., Sequence[Array]]
+    kind: type[CompositeOp] = ElementLossOp
+    takes: tuple[str, ...] = ("reduction",)
 
 
 Fields = ParamSpec("Fields")

@@ -72,6 +72,9 @@ def _whole_format(name: str) -> Format:
     return Format(name, np.dtype(name), np.dtype(name))
 
 
+BOOLEAN, INT32 = _whole_format("bool"), _whole_format("int32")
+
+
 def dtype_like(given: Any) -> DType:
     """`np.dtype`, which knows the name bfloat16 only once ml_dtypes is imported."""
     return FORMATS[given].dtype if isinstance(given, str) and given in FORMATS else np.dtype(given)

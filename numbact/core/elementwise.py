@@ -1,4 +1,4 @@
-"""The Maps of an activation and of a gate: their arithmetic, and their derivatives for the tape."""
+"""The Maps of the elementwise definitions: their arithmetic, and their derivatives for the tape."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from numbact.codegen.symbolic import Condition, Value, is_device_code, select
+from numbact.core.broadcasting import BroadcastMap
 from numbact.core.dtypes import Array
 from numbact.core.maps import Map, Point, Pullback, wide
 from numbact.core.operation import GRAD, Operand, Role, X
 from numbact.maths.primitives import ZERO, mul
 
 if TYPE_CHECKING:
-    from numbact.core.definition import Activation, Gate
+    from numbact.core.definition import Activation, Binary, Gate
 
 # (point, the gradient of a result) -> the gradient of one operand.
 Rule = Callable[[Point, Array], Array]
@@ -156,4 +157,40 @@ def gate_backward(gate: Gate) -> Map:
         outs=2,
         cost=activation.cost,
         pullbacks=(of_da, of_db),
+    )
+
+
+def binary_forward(binary: Binary) -> Map:
+    def pullback(at: Point, g: Array, positions: Sequence[int]) -> Sequence[Array]:
+        both = at.run(binary.backward_map, g, at[0], at[1])
+        return [both[position] for position in positions]
+
+    return BroadcastMap(
+        binary.name,
+        binary.label,
+        _PAIR,
+        lambda a, b: [binary.value(a, b)],
+        origin=(binary, "forward_map"),
+        cost=binary.cost,
+        pullbacks=(pullback,),
+    )
+
+
+def binary_backward(binary: Binary) -> Map:
+    def of_result(number: int) -> Pullback:
+        return _each(
+            lambda at, g: binary.first(g, at[1], at[2])[number],
+            lambda at, g: binary.second(g * at[0], at[1], at[2])[number],
+            lambda at, g: binary.second(g * at[0], at[1], at[2])[number + 1],
+        )
+
+    return BroadcastMap(
+        binary.name,
+        f"{binary.label}_backward",
+        (GRAD, *_PAIR),
+        lambda grad, a, b: [mul(grad, slope) for slope in binary.slopes(a, b)],
+        origin=(binary, "backward_map"),
+        outs=2,
+        cost=binary.cost,
+        pullbacks=(of_result(0), of_result(1)),
     )

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from numbact.codegen.symbolic import F64, Value, as_value, is_device_code, select
 from numbact.core.dtypes import Array, Format, Shape
-from numbact.core.operands import along_axis, checked_axis, checked_integer
-from numbact.core.operation import GRAD, Change, Operation, Options, X
+from numbact.core.operands import Shaped, along_axis, check_broadcast, checked_axis, checked_integer
+from numbact.core.operation import GRAD, Change, Operand, Operation, Options, X
 from numbact.core.parameters import requirements
 from numbact.core.views import Input, View
 
@@ -67,7 +67,10 @@ class Map(Operation):
 
     @property
     def is_elementwise(self) -> bool:
-        return not self.summed
+        return not self.owners
+
+    def check_shape(self, operand: Operand, value: Shaped, shape: Shape, options: Options) -> None:
+        check_broadcast(operand.name, value, shape, self.operands[self.lead].name)
 
     @cached_property
     def unsummed(self) -> Map:
@@ -136,6 +139,9 @@ class Aligned(Operation):
     @property
     def is_elementwise(self) -> bool:
         return self.map.is_elementwise
+
+    def check_shape(self, operand: Operand, value: Shaped, shape: Shape, options: Options) -> None:
+        self.map.check_shape(operand, value, shape, options)
 
     def arranged(self, operands: list[View | None], options: Options) -> list[View | None]:
         x, weight, axis = operands[self.lead], operands[-1], checked_integer("axis", options[0])

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from numbact.core.dtypes import Array, DType, Format, Shape
-from numbact.core.operands import as_array, real_array
+from numbact.core.dtypes import BOOLEAN, Array, DType, Format, Shape
+from numbact.core.operands import Shaped, as_array, check_broadcast, format_of, real_array
 from numbact.core.parameters import Parameter
 from numbact.core.views import Input, View
 
@@ -28,6 +28,9 @@ class Role(Enum):
     DATA = auto()  # all have one shape and dtype; the first is called x here, whatever its name
     GRAD = auto()  # broadcasts to the forward's result
     PARAMETER = auto()  # broadcasts to x, and meets a rule
+    COLUMN = auto()  # has the shape of a row, or is a number or None
+    TARGET = auto()  # of a loss
+    SAVED = auto()  # what the forward has kept for the tape, or None
     MASK = auto()  # booleans that broadcast to x, or None
     # Of a fused function: arrays that broadcast against each other, numbers, or selectors.
     FREE = auto()
@@ -47,7 +50,7 @@ class Operand(NamedTuple):
     def is_left_out(self, value: object) -> bool:
         """Whether `value` is None, and that is allowed here."""
         has_default = self.parameter is not None and self.parameter.if_none is not None
-        return value is None and (has_default or self.role is Role.MASK)
+        return value is None and (has_default or self.role in (Role.MASK, Role.COLUMN, Role.SAVED))
 
     def keeps(self, value: object) -> bool:
         """Whether `value` is taken as it is. Python's numbers widen no dtype, as arrays would."""
@@ -67,11 +70,13 @@ class Operand(NamedTuple):
 
     def read_as(self, fmt: Format, dtype: DType) -> Format:
         """The format in which a kernel takes an array of `dtype`, beside an x of `fmt`."""
-        is_kept = self.role is Role.DATA or (self.role is Role.GRAD and dtype == fmt.dtype)
+        is_like_x = dtype == fmt.dtype and self.role in (Role.GRAD, Role.COLUMN, Role.TARGET)
+        is_kept = self.role is Role.DATA or is_like_x
         return self.fmt or (fmt if is_kept else fmt.computing)
 
 
 X, GRAD = Operand("x", Role.DATA), Operand("grad", Role.GRAD)
+WHERE = Operand("where", Role.MASK, fmt=BOOLEAN)
 
 
 class Change(NamedTuple):
@@ -128,6 +133,11 @@ class Operation:
         return tuple(each.parameter for each in self.operands if each.parameter)
 
     @property
+    def owners(self) -> dict[int, int]:
+        """For each result that is summed to an operand's shape, the position of that operand."""
+        return dict(enumerate(self.summed, self.outs))
+
+    @property
     def is_elementwise(self) -> bool:
         """Whether arrays of one shape give results of that shape, element by element."""
         return False
@@ -147,6 +157,55 @@ class Operation:
         """Given x's shape. This checks the options."""
         return Change()
 
+    def domain_shape(self, operands: Sequence[Shaped | None]) -> Shape:
+        """x's shape."""
+        x = operands[self.lead]
+        assert x is not None
+        return x.shape
+
+    def domain(self, operands: Sequence[View | None]) -> View:
+        """x, whose order in memory the results take."""
+        x = operands[self.lead]
+        assert x is not None
+        return x
+
+    def format_of(self, operands: Sequence[Shaped | None]) -> Format:
+        """That of x. This checks that the other inputs have its shape and dtype."""
+        x, lead = operands[self.lead], self.operands[self.lead].name
+        assert x is not None
+        for (name, role, *_), value in zip(self.operands, operands, strict=True):
+            if role is not Role.DATA or value is None:
+                continue
+            if format_of(value) is not format_of(x):
+                raise TypeError(f"{name} must have {lead}'s dtype, {x.dtype}; got {value.dtype}")
+            if value.shape != x.shape:
+                raise ValueError(
+                    f"{name} must have {lead}'s shape, {x.shape}; got shape {value.shape}"
+                )
+        return format_of(x)
+
+    def lacking(self, operand: Operand, ndim: int, shape: Shape, options: Options) -> Shape:
+        """The axes of x, of that shape, that an operand of `ndim` axes skips as it broadcasts."""
+        return self.change(shape, options).dropped if operand.role is Role.GRAD else ()
+
+    def check_shape(self, operand: Operand, value: Shaped, shape: Shape, options: Options) -> None:
+        """For an operand beside an x of that shape."""
+        if operand.role is Role.GRAD:
+            check_broadcast(
+                operand.name, value, self.change(shape, options).of(shape), "the result"
+            )
+        else:
+            check_broadcast(operand.name, value, shape, self.operands[self.lead].name)
+
+    def out_shapes(
+        self, shape: Shape, given: Sequence[View | None], options: Options
+    ) -> list[Shape]:
+        """Given x's shape, and the operands before they are arranged."""
+        return [shape if self.is_backward else self.change(shape, options).of(shape)] * self.outs
+
+    def result_format(self, fmt: Format, number: int, options: Options) -> Format:
+        return fmt
+
     def arranged(self, operands: list[View | None], options: Options) -> list[View | None]:
         """The operands, shaped so that broadcasting puts each where it belongs."""
         return operands
@@ -158,6 +217,6 @@ class Operation:
         inputs: Sequence[Input | None],
         results: Sequence[View],
         options: Options,
-    ) -> None:
-        """Give the target the work of a call whose arguments have been checked."""
+    ) -> Sequence[View] | None:
+        """Give the target the work of a call that has been checked. It may add further results."""
         raise NotImplementedError

@@ -9,7 +9,7 @@ import numpy as np
 
 from numbact.codegen.symbolic import Value
 from numbact.core.dtypes import Array, Format, Shape, converted, is_float
-from numbact.maths.primitives import HALF, INFINITY, ZERO
+from numbact.maths.primitives import HALF, INFINITY, ONE, ZERO
 
 _BLOCK = 1 << 14
 _PLAIN = {float, int, bool, type(None), *(np.dtype(c).type for c in "efdbBhHiIlLqQ")}
@@ -26,6 +26,8 @@ NOT_NAN = Rule("a number other than NaN", lambda value: value == value)
 FINITE = Rule("finite", lambda value: abs(value) < INFINITY)
 NONZERO = Rule("finite and not 0", lambda value: FINITE.holds(value) & (value != ZERO))
 NONNEGATIVE = Rule("finite and at least 0", lambda value: FINITE.holds(value) & (value >= ZERO))
+POSITIVE = Rule("finite and above 0", lambda value: FINITE.holds(value) & (value > ZERO))
+UP_TO_ONE = Rule("from 0 to 1", lambda value: (value >= ZERO) & (value <= ONE))
 UP_TO_HALF = Rule("from 0 to 0.5", lambda value: (value >= ZERO) & (value <= HALF))
 
 
@@ -35,6 +37,7 @@ class Parameter:
     rule: Rule
     if_none: float | None = None  # what None stands for, if it is allowed; it may break the rule
     not_below_previous: bool = False
+    neutral: float | None = None  # the value for which a row function has a simpler program
     # For tests and benchmarks, where the default is missing or does nothing.
     example: float | None = None
     # For the tape, as array code of (grad, x, *parameters): grad times the derivative of the value

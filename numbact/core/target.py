@@ -2,16 +2,36 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache
 
-from numbact.core.dtypes import FLOAT16, DType, Format, Shape
-from numbact.core.layout import dense_strides
+from numbact.codegen.symbolic import Value
+from numbact.core.dtypes import DType, Format, Shape, own_format
+from numbact.core.layout import by_stride, dense_strides
 from numbact.core.maps import Map
-from numbact.core.operation import GRAD, Operand
-from numbact.core.rows import RowPass
+from numbact.core.operation import GRAD, Operand, Role
+from numbact.core.parameters import requirements
+from numbact.core.row_program import Binding, Extent, Pass, Port, RowProgram, sum_of
 from numbact.core.views import Input, View
 
 # Its operand is read as a grad is, which takes any dtype.
 COPY = Map("copy", "copy", (GRAD,), lambda value: [value])
+_SUM = RowProgram("sum", (Pass({"y": sum_of(lambda at: at.x)}),), {})
+
+
+@cache
+def _rules(operands: tuple[Operand, ...], to_check: tuple[bool, ...]) -> Map:
+    def are_met(*values: Value) -> list[Value]:
+        parameters = [each.parameter for each in operands if each.parameter]
+        return [is_met for is_met, _ in requirements(parameters, values, to_check)]
+
+    return Map("check", "check_parameters", operands, are_met)
+
+
+@cache
+def summing(fmt: Format) -> Map:
+    """Its one result is the sum of its operand, which it reads in `fmt`."""
+    terms = Operand("terms", Role.FREE, fmt=fmt)
+    return Map("sum", "sum", (terms,), lambda value: [value], outs=0, terms=(fmt,))
 
 
 class Target(ABC):
@@ -43,14 +63,15 @@ class Target(ABC):
         self.map(COPY, fmt, [view], [copy])
         return copy
 
-    def copied_mask(self, mask: View, shape: Shape, order: Shape | None) -> View:
-        # Maps write floats, and the high byte of a float16 0 or 1 serves as a boolean.
-        copy = self.copied(mask, FLOAT16, shape, order)
-        return copy._replace(address=copy.address + 1, dtype=mask.dtype)
-
     @abstractmethod
+    def require(self, test: Map, fmt: Format, inputs: Sequence[Input]) -> None:
+        """If the target can, it stops a run here unless all the test's results are true."""
+
     def check(self, parameters: Sequence[Operand], fmt: Format, inputs: Sequence[Input]) -> None:
-        """If the target can, it stops a run here when an array breaks its parameter's rule."""
+        """The same for the rules of the parameters that are arrays."""
+        to_check = tuple(isinstance(each, View) for each in inputs)
+        if any(to_check):
+            self.require(_rules(tuple(parameters), to_check), fmt, inputs)
 
     @abstractmethod
     def map(
@@ -70,14 +91,34 @@ class Target(ABC):
 
     @abstractmethod
     def rows(
-        self,
-        row_pass: RowPass,
-        sign: float,
-        fmt: Format,
-        axes: Shape,
-        x: View,
-        grad: Input | None,
-        mask: View | None,
-        out: View,
+        self, program: RowProgram, real: Format, x: View, axes: Shape, bindings: Sequence[Binding]
     ) -> None:
-        """`out` has as many axes as x, and grad and the mask broadcast to x."""
+        """Run a program in the compute type `real`, on rows along `axes`.
+
+        x stands for the entries, by its shape and strides. The operands broadcast to it.
+        """
+
+    def with_partial_sums(
+        self, bindings: Sequence[Binding], real: Format, x: View, axes: Shape, parts: int
+    ) -> list[Binding]:
+        """Each result for the columns is replaced by an array with a row for each of its parts."""
+        shape = parts, *(length if axis in axes else 1 for axis, length in enumerate(x.shape))
+        order = 0, *(axis + 1 for axis in by_stride(range(x.ndim), x.strides_in(x.ndim)))
+        return [
+            Binding(port, self.empty(shape, real.dtype, order) if port.sums_columns else value)
+            for port, value in bindings
+        ]
+
+    def add_up(
+        self, partials: Sequence[Binding], bindings: Sequence[Binding], real: Format
+    ) -> None:
+        """From the arrays of `with_partial_sums` to the results that they stand for."""
+        for parts, total in zip(partials, bindings, strict=True):
+            if total.port.sums_columns:
+                terms, out = parts.view, total.view.with_axes((), parts.view.ndim)
+                axes = tuple(axis for axis, length in enumerate(out.shape) if length == 1)
+                ports = (
+                    Port("x", Extent.ENTRY, real),
+                    Port("y", Extent.ROW, own_format(out.dtype), True),
+                )
+                self.rows(_SUM, real, terms, axes, [*map(Binding, ports, (terms, out))])

@@ -27,6 +27,15 @@ class View(NamedTuple):
         layout = array.ctypes.data, array.shape, array.strides, array.dtype
         return cls(*layout, slot, array.flags.writeable, array, is_constant)
 
+    @classmethod
+    def of_none(cls, slot: int) -> "View":
+        """A result that is the None which the caller passed as that argument."""
+        return cls(0, (), (), np.dtype(object), slot)
+
+    @property
+    def is_none(self) -> bool:
+        return self.dtype.hasobject
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -53,6 +62,15 @@ class View(NamedTuple):
     def with_axes(self, axes: Shape, ndim: int) -> "View":
         """With length 1 at each of `axes`, and in front."""
         return self.reshape(with_ones(self.shape, axes, ndim))
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        return self._replace(shape=shape, strides=self.strides_in(len(shape)), host_array=None)
+
+    def unstacked(self) -> list["View"]:
+        """Its parts along the first axis."""
+        first = self._replace(shape=self.shape[1:], strides=self.strides[1:], host_array=None)
+        steps = (number * self.strides[0] for number in range(self.shape[0]))
+        return [first._replace(address=self.address + step) for step in steps]
 
     def halves(self, axis: int) -> tuple["View", "View"]:
         half = self.shape[axis] // 2

@@ -78,8 +78,11 @@ def _plan_and_run(call: Call) -> object:
 
 def _without_elements(results: Results, value: float) -> object:
     """x is empty, so only a sum can have elements. This compiles nothing."""
-    returned = []
+    returned: list[object] = []
     for view in [results] if isinstance(results, View) else results:
+        if view.is_none:
+            returned.append(None)
+            continue
         array = np.empty(view.shape, view.dtype) if view.host_array is None else view.host_array
         array[...] = value
         returned.append(array[()] if view.host_array is None and not view.ndim else array)

@@ -25,7 +25,7 @@ _ENDLESS = 1 << 62
 
 
 class _Iteration(NamedTuple, Generic[Word]):
-    """The iterator's constants, which a `_Stream` for each operand follows."""
+    """The iterator's constants, which a `Stream` for each operand follows."""
 
     loop: Word
     constants: Word
@@ -34,7 +34,7 @@ class _Iteration(NamedTuple, Generic[Word]):
     operands: Word
 
 
-class _Stream(NamedTuple, Generic[Word]):
+class Stream(NamedTuple, Generic[Word]):
     transfer: Word  # the function that fills or empties its buffer; 0 if it is used where it lies
     rank: Word  # at least 2
     axes: Word  # the address of a length and a stride for each, innermost first
@@ -65,8 +65,8 @@ def iterated(
             is_needed |= len(axes) > 1 or not is_direct
             if not is_direct:
                 chunk = min(chunk, _BUFFER_BYTES // fmt.dtype.itemsize)
-                transfer = _transfer(view.dtype, fmt, number < outs)
-        streams += _Stream(transfer, *stored_axes(arena, axes))
+                transfer = transfer_function(view.dtype, fmt, number < outs)
+        streams += Stream(transfer, *stored_axes(arena, axes))
     if not is_needed:
         return loop
     return Loop(
@@ -89,7 +89,7 @@ def stored_axes(arena: Arena, axes: Sequence[Axis]) -> tuple[int, int]:
     return len(axes), arena.words(word for length, (step,) in axes for word in (length, step))
 
 
-def _divided(index: Value, length: Value) -> tuple[Value, Value]:
+def divided(index: Value, length: Value) -> tuple[Value, Value]:
     """`divmod`. A division is slow, and an index along an open axis needs none."""
     quotient = Local(0)
     with when(index >= length):
@@ -105,13 +105,13 @@ def runs(
     It gives (the elements before this run, its address, its stride, its length).
     """
     length, step, rows, pitch = (axes[word] for word in range(4))
-    row, column = map(Local, _divided(start, length))
+    row, column = map(Local, divided(start, length))
     done, rows_left, address = Local(0), Local(0), Local(0)
     for _ in as_long_as(lambda: done.get() < count):
         # Divisions are slow, so the second axis is followed by addition.
         with when(rows_left.get() == 0):
             address.set(base + offset_of(axes + 2, rank - 1, row.get()))
-            rows_left.set(rows - _divided(row.get(), rows)[1])
+            rows_left.set(rows - divided(row.get(), rows)[1])
         run = minimum(length - column.get(), count - done.get())
         yield done.get(), address.get() + column.get() * step, step, run
         done.add(run)
@@ -122,11 +122,11 @@ def runs(
 
 
 @cache
-def _transfer(dtype: DType, fmt: Format, is_out: bool) -> int:
-    """Copies `count` elements, from number `start`, between an operand and its buffer."""
+def transfer_function(dtype: DType, fmt: Format, is_out: bool) -> int:
+    """`transfer(buffer, operand, stream, start, count)` copies elements from number `start`."""
 
     def transfer(room: Value, base: Value, stream_at: Value, start: Value, count: Value) -> int:
-        stream: _Stream[Value] = Pointer(stream_at).read(_Stream)
+        stream: Stream[Value] = Pointer(stream_at).read(Stream)
         for done, address, step, run in runs(base, stream.rank, Pointer(stream.axes), start, count):
             buffer = Pointer(room, type_of(fmt.storage)) + done
 
@@ -149,22 +149,22 @@ def _iterate(start: Value, stop: Value, pointers: Pointer, constants: Pointer) -
     position, count, status = Local(start), Local(0), Local(OK)
 
     def stream_at(number: Value) -> Pointer:
-        return constants + size_of(_Iteration) + number * size_of(_Stream)
+        return constants + size_of(_Iteration) + number * size_of(Stream)
 
     def transfer(first: Value | int, end: Value) -> None:
         for n in each(first, end):
-            stream: _Stream[Value] = stream_at(n).read(_Stream)
+            stream: Stream[Value] = stream_at(n).read(Stream)
             with when(stream.transfer != 0):
                 arguments = places[n], pointers[n], stream_at(n), position.get(), count.get()
                 call_address(stream.transfer, *arguments)
 
     for n in each(0, own.operands):
         places[n] = (buffers + n * _BUFFER_BYTES).address
-        rows[n], _ = _divided(start, Pointer(stream_at(n).read(_Stream).axes)[0])
+        rows[n], _ = divided(start, Pointer(stream_at(n).read(Stream).axes)[0])
     for _ in as_long_as(lambda: position.get() < stop):
         count.set(minimum(stop - position.get(), own.chunk))
         for n in each(0, own.operands):
-            stream: _Stream[Value] = stream_at(n).read(_Stream)
+            stream: Stream[Value] = stream_at(n).read(Stream)
             with when(stream.transfer == 0):
                 # No chunk passes the end of such a row, so rows are counted without a division.
                 axes = Pointer(stream.axes)

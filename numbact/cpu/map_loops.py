@@ -12,7 +12,6 @@ from numbact.codegen.symbolic import I16, I32, Value, select, type_of
 from numbact.core.dtypes import BFLOAT16, FLOAT64, Format
 from numbact.core.maps import Cost, Map
 from numbact.core.operation import Operand, Role
-from numbact.core.parameters import requirements
 from numbact.cpu.casts import narrow, widen
 from numbact.cpu.loop import BAD_PARAMETER, OK, compile_loop
 from numbact.maths.conversions import narrow_bfloat16_unguarded
@@ -166,16 +165,17 @@ def computing_loop(
 
 
 @cache
-def checking_loop(operands: tuple[Operand, ...], reads: Reads, fmt: Format) -> int:
-    """Its inputs are parameters, and its status says whether the arrays meet their rules."""
-    parameters = [each.parameter for each in operands if each.parameter]
+def checking_loop(test: Map, reads: Reads, fmt: Format) -> int:
+    """Its status says whether all of the test's results are true."""
 
     def loop(start: Value, stop: Value, pointers: Pointer, constants: Pointer) -> Value:
-        inputs, is_valid = _Reader(operands, reads, fmt, pointers, start, constants), Local(True)
+        inputs, is_valid = (
+            _Reader(test.operands, reads, fmt, pointers, start, constants),
+            Local(True),
+        )
         for i in each(0, stop - start, simd=Simd()):
-            values = inputs.values(*(array[i] for array in inputs.arrays))
-            for condition, _ in requirements(parameters, values, [*map(bool, reads)]):
+            for condition in test.compute(*inputs.values(*(array[i] for array in inputs.arrays))):
                 is_valid.set(is_valid.get() & condition)
         return select(is_valid.get(), OK, BAD_PARAMETER)
 
-    return compile_loop("check_parameters", loop)
+    return compile_loop(test.label, loop)

@@ -9,7 +9,7 @@ from numbact.core.dtypes import FLOAT64, Format, Shape, own_format
 from numbact.core.layout import by_stride, dense_strides
 from numbact.core.maps import Cost, Map
 from numbact.core.operation import Operand, Role
-from numbact.core.rows import RowPass
+from numbact.core.row_program import Binding, RowProgram
 from numbact.core.target import COPY, Target
 from numbact.core.views import Input, Results, View
 from numbact.cpu import plans, sums, tables
@@ -63,13 +63,13 @@ class HostTarget(Target):
         constants = given.numbers and self._arena.address_of(np.array(given.numbers, fmt.compute))
         return Loop(function, constants or 0)
 
-    def check(self, parameters: Sequence[Operand], fmt: Format, inputs: Sequence[Input]) -> None:
+    def require(self, test: Map, fmt: Format, inputs: Sequence[Input]) -> None:
         """Arrays may hold other values when the plan runs again, so each run checks them."""
-        given, real = _Inputs(parameters, inputs, fmt), fmt.computing
+        given, real = _Inputs(test.operands, inputs, fmt), fmt.computing
         if not given.views or 0 in (shape := np.broadcast_shapes(*(v.shape for v in given.views))):
             return
         order = by_stride(range(len(shape)), given.views[0].strides_in(len(shape)))
-        loop = self._with_numbers(checking_loop(tuple(parameters), given.reads, real), given, fmt)
+        loop = self._with_numbers(checking_loop(test, given.reads, real), given, fmt)
         loop = iterated(self._arena, loop, given.arrays, 0, shape, order)
         grain = _GRAIN_BYTES[Cost.SLIGHT] // real.dtype.itemsize
         self._launch(loop, given.views, math.prod(shape), grain)
@@ -139,21 +139,12 @@ class HostTarget(Target):
             self._launch(loop, [out, total], out.size, sums.SHORTEST_PIECE)
 
     def rows(
-        self,
-        row_pass: RowPass,
-        sign: float,
-        fmt: Format,
-        axes: Shape,
-        x: View,
-        grad: Input | None,
-        mask: View | None,
-        out: View,
+        self, program: RowProgram, real: Format, x: View, axes: Shape, bindings: Sequence[Binding]
     ) -> None:
-        assert not isinstance(grad, float)  # only parameters become numbers here
-        if not x.size:
-            return
-        job = row_job(self._arena, row_pass, sign, axes, x, grad, mask, out)
-        partials = self.empty((job.partials,), FLOAT64.dtype) if job.partials else x
+        job = row_job(self._arena, program, real, x, axes, bindings)
+        partials = self.with_partial_sums(bindings, real, x, axes, job.parts)
+        views = [each.view for each in partials if each.port.fmt]
+        views.append(self.empty((job.statistics,), real.dtype) if job.statistics else views[0])
         for loop in job.phases:
-            views = [out, x, grad or x, mask or x, partials]
             self._launch(loop, views, job.tasks, job.grain, job.unit)
+        self.add_up(partials, bindings, real)

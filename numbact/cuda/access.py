@@ -39,7 +39,7 @@ def _load(address: Value, kind: Type, alignment: int) -> Value:
 
 
 def _store(address: Value, value: Value, alignment: int) -> None:
-    pointer = builder().inttoptr(address.ir, value.type.as_pointer(_GLOBAL_MEMORY))
+    pointer = builder().inttoptr(address.ir, value.ir.type.as_pointer(_GLOBAL_MEMORY))
     builder().store(value.ir, pointer, align=alignment)
 
 
@@ -74,11 +74,6 @@ def load(address: Value, access: Access, fmt: Format) -> Value:
     number = _widened(bits, format_for(dtype)) if is_float(dtype) else bits
     number = number != 0 if dtype.kind == "b" else number
     return number.to(type_of(fmt.compute), is_signed=dtype.kind == "i")
-
-
-def is_set(address: Value) -> Value:
-    """A boolean element."""
-    return _load(address, I8, 1) != 0
 
 
 def store(address: Value, access: Access, value: Value) -> None:

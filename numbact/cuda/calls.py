@@ -1,9 +1,10 @@
 """A call with device arrays: find or make its plan, and queue the work."""
 
+from numbact.core.broadcasting import BroadcastMap
 from numbact.core.call import Call
 from numbact.core.lowering import lower
 from numbact.core.operands import is_on_device
-from numbact.core.operation import SELECTORS, Operand, Role
+from numbact.core.operation import SELECTORS, Operand, Operation, Role
 from numbact.core.views import Results, View
 from numbact.cuda.access import VECTOR_BYTES
 from numbact.cuda.libraries import DeviceArray, device_array, mark_written
@@ -21,7 +22,7 @@ def execute(call: Call) -> object:
     views: list[object] = [None] * len(arguments)
     for slot in (operation.lead, *range(len(call.operands))):
         if views[slot] is None:
-            views[slot] = _operand(operation.operands[slot], arguments[slot], arrays)
+            views[slot] = _operand(operation, operation.operands[slot], arguments[slot], arrays)
     if call.has_out:
         first = len(arguments) - operation.outs
         for slot, (name, out) in enumerate(zip(operation.out_names, call.outs, strict=True), first):
@@ -56,14 +57,17 @@ def _array(name: str, value: object, arrays: dict[str, DeviceArray]) -> View:
     return array.view
 
 
-def _operand(operand: Operand, value: object, arrays: dict[str, DeviceArray]) -> object:
+def _operand(
+    operation: Operation, operand: Operand, value: object, arrays: dict[str, DeviceArray]
+) -> object:
     """A View, None or a selector. x and a mask cannot be numbers on the host."""
     if operand.keeps(value) and isinstance(value, SELECTORS):
         return value
     # A bare True is NumPy's way to ask for no mask.
     if operand.is_left_out(value) or (operand.role is Role.MASK and value is True):
         return None
-    if operand.role in (Role.DATA, Role.MASK) or is_on_device(value):
+    gives_shape = operand.role is Role.DATA and not isinstance(operation, BroadcastMap)
+    if gives_shape or operand.role is Role.MASK or is_on_device(value):
         return _array(operand.name, value, arrays)
     number = operand.on_host(value)
     if number is None or number.ndim:

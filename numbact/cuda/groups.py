@@ -40,7 +40,7 @@ def _shuffle(value: Value, distance: Value) -> Value:
             "llvm.nvvm.shfl.sync.i32", ir.LiteralStructType([I32, BOOL]), *arguments
         )
         words = builder().insert_element(words, builder().extract_value(moved.ir, 0), place)
-    return Value(words).view(value.type)
+    return Value(builder().bitcast(words, value.type))
 
 
 def _shared_cell(like: Value, index: Value) -> object:

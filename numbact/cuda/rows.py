@@ -1,49 +1,152 @@
-"""Row functions: a group of threads to each row, which reads it for its maximum, sums and results.
+"""Row programs: a group of threads to each row, which reads it once for each pass.
 
-Neighbouring threads take whichever of entries and rows are neighbours in memory. There are no
-atomics, and the order of a sum depends on the layout alone.
+Neighbouring threads take whichever of entries and rows are neighbours in memory. Where columns are
+summed, a group takes several rows in turn, and adds their terms into a part of the sums that is its
+own. There are no atomics, and the order of a sum depends on the layout alone.
 """
 
 import math
-from collections.abc import Sequence
-from functools import cache
-from operator import add
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from typing import NamedTuple
 
-from numbact.codegen.control import Local, each, when
-from numbact.codegen.symbolic import Value, as_value, select, type_of
-from numbact.core.dtypes import Shape, format_for
+from numbact.codegen.control import Local, do_while, each, when
+from numbact.codegen.symbolic import I32, Value, as_value, select, type_of
+from numbact.core.dtypes import Format, Shape
 from numbact.core.layout import by_stride, merged_axes
-from numbact.core.operation import GRAD, X
-from numbact.core.rows import RowPass
-from numbact.core.views import Input, View
-from numbact.cuda.access import Access, Accesses, accesses_of, is_set, load_all, store
+from numbact.core.row_program import (
+    MOST_ROWS_IN_A_PART,
+    RUN,
+    Binding,
+    Extent,
+    Pass,
+    Port,
+    RowProgram,
+    Scope,
+    carried,
+)
+from numbact.core.views import View
+from numbact.cuda.access import Access, Accesses, accesses_of, load, store
 from numbact.cuda.compiler import Capability, KernelSpec, traced_kernel
 from numbact.cuda.driver import BLOCK
 from numbact.cuda.groups import BLOCK_BITS, WARP_BITS, Group
 from numbact.cuda.indexing import RANK, axes_words, element_addresses, packed_axes, thread_number
-from numbact.cuda.launches import Launch, arrays_among
-from numbact.maths.primitives import larger, mul, two_sum
+from numbact.cuda.launches import Launch
+from numbact.maths.primitives import larger
 
-# A thread adds so many terms plainly, before they join its compensated totals.
-_RUN = 16
 # A row of up to so many entries has a warp at most, and a longer one a block.
 _LONGEST_FOR_A_WARP = 1024
 _FEWEST_ENTRIES_A_THREAD = 4
+# Sums of columns have at least so many parts, where each then has a few rows.
+_FEWEST_PARTS, _FEWEST_ROWS_IN_A_PART = 1024, 4
 
 Values = Sequence[Value]
 
 
-@cache
-def kernel(row_pass: RowPass, inputs: Accesses, is_masked: bool, out: Access) -> KernelSpec:
-    """The operands are the `inputs`, x and any grad, then any mask, the result and the sign."""
-    fmt = format_for(out.dtype)
+class _Row:
+    """Emits one thread's share of a row."""
 
-    def entry(addresses: Values, numbers: Values) -> tuple[Value, Value, Value]:
-        """(whether it takes part, x, grad)."""
-        is_present = is_set(addresses[-2]) if is_masked else as_value(True)
-        values = load_all((X, GRAD)[: len(inputs)], addresses, numbers, inputs, fmt)
-        x, *grad = (mul(value, numbers[-1]) for value in values)
-        return is_present, select(is_present, x, -math.inf), select(is_present, (*grad, x)[0], 0)
+    def __init__(
+        self,
+        program: RowProgram,
+        arrays: dict[Port, Access],
+        real: Format,
+        group: Group,
+        length: Value,
+        entry_axes: Values,
+        starts: Values,
+        numbers: dict[str, Value],
+    ) -> None:
+        """`length` is 0 for a thread without a row. It stays, as shuffles and barriers need all."""
+        self.program, self.arrays, self.group, self.kind = (
+            program,
+            arrays,
+            group,
+            type_of(real.dtype),
+        )
+        self.length, self.entry_axes, self.starts = length, entry_axes, starts
+        self.statistics = {name: Local(value) for name, value in numbers.items()}
+        self.size = 1 << group.high - group.low
+        self.member = group.thread >> group.low & self.size - 1
+        self.is_masked = any(port.name == "where" for port in arrays)
+        for (port, access), start in zip(arrays.items(), starts, strict=True):
+            if port.extent is Extent.ROW and port.fmt and not port.is_result:
+                self.statistics[port.name] = Local(load(start, access, port.fmt))
+
+    def scope(self, column: Value | None = None, places: Values = ()) -> Scope:
+        operands = {p.name: (p, at) for p, at in zip(self.arrays, places, strict=False)}
+
+        def read(name: str) -> Value | None:
+            if name in self.statistics:
+                return self.statistics[name].get()
+            if name == "column" and column is not None:
+                return column.to(I32)
+            port, address = operands.get(name, (None, None))
+            if port is None or address is None or port.fmt is None or port.is_result:
+                return None
+            return load(address, self.arrays[port], port.fmt)
+
+        return Scope(self.program.formulas, read)
+
+    def entries(self) -> Iterator[tuple[Value, Values, Scope]]:
+        for column in each(self.member, self.length, self.size):
+            places = element_addresses(column, self.entry_axes, self.starts)
+            yield column, places, self.scope(column, places)
+
+    def put(self, values: dict[str, Value]) -> None:
+        for name, value in values.items():
+            self.statistics.setdefault(name, Local(value)).set(value)
+
+    def run(self, own: Pass) -> Value | bool:
+        """Gives whether any row of the block needs it again."""
+        reductions, found = own.reductions, {}
+        runs = {name: Local(as_value(r.identity, self.kind)) for name, r in reductions.items()}
+        totals = {name: Local(as_value(0, self.kind)) for name, r in reductions.items() if r.is_sum}
+        for column, _, at in self.entries() if reductions else ():
+            takes_part = at.where != 0 if self.is_masked else None
+            for name, reduction in reductions.items():
+                runs[name].set(reduction.step(runs[name].get(), at, takes_part))
+            with when((column + self.size >> self.group.high - self.group.low) & RUN - 1 == 0):
+                for name, total in totals.items():
+                    rounded, lost = carried(total.get(), runs[name].get())
+                    total.set(rounded)
+                    runs[name].set(lost)
+        for name, reduction in reductions.items():
+            part = runs[name].get() + totals[name].get() if name in totals else runs[name].get()
+            found[name] = self.group.combined(part, reduction.join)
+        self.put(found)
+        self.put({**own.derive(self.scope())})
+        if not own.repeats:
+            return False
+        block = Group(self.group.thread, as_value(0), as_value(BLOCK_BITS))
+        return block.combined(self.scope().again.to(self.kind), larger) > 0
+
+    def write(self, has_row: Value, part: Value, is_first_turn: Value) -> None:
+        every = [(n, port) for n, port in enumerate(self.arrays) if port.is_result]
+        results = [(n, port) for n, port in every if port.extent is not Extent.ROW]
+        with when(has_row & (self.member == 0)):
+            for n, port in (pair for pair in every if pair not in results):
+                store(self.starts[n], self.arrays[port], getattr(self.scope(), port.name))
+        for column, places, at in self.entries() if results else ():
+            # All are computed before any is stored, as one may overwrite an operand.
+            values = [getattr(at, port.name) for _, port in results]
+            takes_part = at.where != 0 if self.is_masked else as_value(True)
+            for (n, port), value in zip(results, values, strict=True):
+                access, place = self.arrays[port], places[n]
+                value = select(takes_part, value, 0 if port.sums_columns else self.program.masked)
+                if port.fmt and port.sums_columns:
+                    place += (part * self.length + column) * access.dtype.itemsize
+                    value += select(is_first_turn, 0, load(place, access, port.fmt))
+                store(place, access, value)
+
+
+@cache
+def kernel(
+    program: RowProgram, ports: tuple[Port, ...], accesses: Accesses, real: Format
+) -> KernelSpec:
+    arrays = {port: access for port, access in zip(ports, accesses, strict=True) if access}
+    names = [port.name for port in ports if port not in arrays]
+    takes_turns = any(port.sums_columns for port in ports)
 
     def rows(
         capability: Capability,
@@ -53,99 +156,71 @@ def kernel(row_pass: RowPass, inputs: Accesses, is_masked: bool, out: Access) ->
         addresses: Values,
         numbers: Values,
     ) -> None:
-        (count, length, low, high), thread = sizes, thread_number()
-        group, size = Group(thread & BLOCK - 1, low, high), 1 << high - low
-        member, row = thread >> low & size - 1, thread >> high << low | thread & (1 << low) - 1
-        # A thread without a row stays, because shuffles and barriers need all.
-        length = select(row < count, length, 0)
-        starts, zero = (
-            element_addresses(row, row_axes, addresses),
-            as_value(0, type_of(fmt.compute)),
-        )
+        (count, parts, length, low, high), thread = sizes, thread_number()
+        group = Group(thread & BLOCK - 1, low, high)
+        part = thread >> high << low | thread & (1 << low) - 1
+        known = dict(zip(names, numbers, strict=True))
+        known["length"] = length.to(type_of(real.dtype), is_signed=True)
+        for first in each(0, count, parts) if takes_turns else [as_value(0)]:
+            has_row = (part < parts) & (first + part < count)
+            starts = element_addresses(select(has_row, first + part, 0), row_axes, addresses)
+            own_length = select(has_row, length, 0)
+            row = _Row(program, arrays, real, group, own_length, entry_axes, starts, known)
+            for own in program.passes:
+                do_while(partial(row.run, own))
+            row.write(has_row, part, first == 0)
 
-        own_max = Local(zero - math.inf)
-        for i in each(member, length, size):
-            _, x, _ = entry(element_addresses(i, entry_axes, starts), numbers)
-            own_max.set(larger(own_max.get(), x))
-        row_max = group.combined(own_max.get(), larger)
-
-        sums = [(Local(zero), Local(zero)) for _ in range(row_pass.sums)]
-        for i in each(member, length, size):
-            _, x, grad = entry(element_addresses(i, entry_axes, starts), numbers)
-            terms = row_pass.terms(row_pass.exp_term(x, row_max), grad)
-            for (_, run), term in zip(sums, terms, strict=True):
-                run.add(term)
-            with when((i + size >> high - low) & _RUN - 1 == 0):
-                for total, run in sums:
-                    _carry(total, run)
-        totals = tuple(group.combined(total.get() + run.get(), add) for total, run in sums)
-        summary = row_pass.summarise(row_max, totals)
-
-        if row_pass.reduces:
-            with when((member == 0) & (row < count)):
-                store(starts[-1], out, as_value(row_pass.finish(zero, zero, summary)))
-            return
-        for i in each(member, length, size):
-            places = element_addresses(i, entry_axes, starts)
-            is_present, x, grad = entry(places, numbers)
-            first: Value = row_pass.exp_term(x, row_max) if row_pass.finishes_exp else x
-            result = select(is_present, row_pass.finish(first, grad, summary), row_pass.masked)
-            store(places[-1], out, result)
-
-    arrays = len(inputs) - inputs.count(None) + is_masked + 1
-    words = 4, axes_words(arrays), axes_words(arrays), arrays
-    return traced_kernel(
-        f"{row_pass.name}_{fmt.name}_rows", rows, words, inputs.count(None) + 1, fmt
-    )
-
-
-def _carry(total: Local, run: Local) -> None:
-    """Add a run to the total. What the rounding loses is the start of the next run."""
-    rounded, lost = two_sum(total.get(), run.get())
-    total.set(rounded)
-    run.set(select(lost == lost, lost, 0))
+    words = 5, axes_words(len(arrays)), axes_words(len(arrays)), len(arrays)
+    return traced_kernel(f"{program.name}_{real.name}_rows", rows, words, len(names), real)
 
 
 def _bits_for(count: int) -> int:
     return max(count - 1, 0).bit_length()
 
 
-def arrangement(shape: Shape, axes: Shape, *strides: Shape) -> tuple[int, Shape] | None:
-    """(threads, the kernel's words), or None if there are too many axes. x's strides come first."""
-    order = by_stride(range(len(shape)), strides[0])
-    entries = merged_axes(shape, strides, [axis for axis in order if axis in axes])
-    rows = merged_axes(shape, strides, [axis for axis in order if axis not in axes])
+class Arrangement(NamedTuple):
+    threads: int
+    words: Shape
+    parts: int  # the groups of threads that have rows
+
+
+def arrangement(x: View, axes: Shape, bindings: Sequence[Binding]) -> Arrangement | None:
+    """None if there are too many axes."""
+    shape, lead = x.shape, x.strides_in(x.ndim)
+    strides = [
+        (0,) * x.ndim if each.port.sums_columns else each.view.strides_in(x.ndim)
+        for each in bindings
+        if each.port.fmt
+    ]
+    order = by_stride(range(len(shape)), lead)
+    entries, rows = (
+        merged_axes(shape, [*strides, lead], [a for a in order if (a in axes) == is_entry])
+        for is_entry in (True, False)
+    )
     if max(len(entries), len(rows)) > RANK:
         return None
     length = math.prod(shape[axis] for axis in axes)
-    count = math.prod(n for axis, n in enumerate(shape) if axis not in axes)
-    if rows and entries and 0 < abs(rows[0].strides[0]) < abs(entries[0].strides[0]):
+    parts = count = math.prod(n for axis, n in enumerate(shape) if axis not in axes)
+    if any(each.port.sums_columns for each in bindings):
+        turns = min(max(count // _FEWEST_PARTS, _FEWEST_ROWS_IN_A_PART), MOST_ROWS_IN_A_PART)
+        parts = -(-count // turns)
+    if rows and entries and 0 < abs(rows[0].strides[-1]) < abs(entries[0].strides[-1]):
         low = min(_bits_for(rows[0].length), WARP_BITS)
         high = min(low + _bits_for(length // _FEWEST_ENTRIES_A_THREAD), BLOCK_BITS)
     else:
         low = 0
         high = min(_bits_for(length), WARP_BITS) if length <= _LONGEST_FOR_A_WARP else BLOCK_BITS
-    blocks = -(-count // (BLOCK >> high - low))
-    tables = *packed_axes(rows, len(strides)), *packed_axes(entries, len(strides))
-    return blocks * BLOCK, (count, length, low, high, *tables)
+    tables = (
+        word
+        for own in (rows, entries)
+        for word in packed_axes([a._replace(strides=a.strides[:-1]) for a in own], len(strides))
+    )
+    blocks = -(-parts // (BLOCK >> high - low))
+    return Arrangement(blocks * BLOCK, (count, parts, length, low, high, *tables), parts)
 
 
 def launch(
-    row_pass: RowPass,
-    sign: float,
-    axes: Shape,
-    x: View,
-    grad: Input | None,
-    mask: View | None,
-    out: View,
-) -> Launch | None:
-    """None if the operands have too many axes."""
-    inputs = [x] if grad is None else [x, grad]
-    operands = [*inputs, *([] if mask is None else [mask]), out, sign]
-    found = arrangement(
-        x.shape, axes, *(view.strides_in(x.ndim) for view in arrays_among(operands))
-    )
-    spec = kernel(
-        row_pass, accesses_of(inputs), mask is not None, Access(out.dtype, out.is_aligned)
-    )
-    return found and Launch(spec, *found, operands)
+    program: RowProgram, real: Format, found: Arrangement, bindings: Sequence[Binding]
+) -> Launch:
+    ports, values = zip(*bindings, strict=True)
+    return Launch(kernel(program, ports, accesses_of(values), real), *found[:2], values)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from numbact.core.dtypes import Format, Shape
+from numbact.core.dtypes import Format, Shape, own_format
+from numbact.core.layout import dense_strides
 from numbact.core.maps import Map
-from numbact.core.operation import GRAD, Operand
-from numbact.core.rows import RowPass
+from numbact.core.row_program import Binding, Extent, Port, RowProgram
 from numbact.core.target import COPY, Target
 from numbact.core.views import Input, View
 from numbact.cuda import maps, rows
@@ -32,7 +32,7 @@ class DeviceTarget(Target):
             queue.launch(spec, threads, (*words, *pointers, *numbers))
         return [array for array, _ in fresh]
 
-    def check(self, parameters: Sequence[Operand], fmt: Format, inputs: Sequence[Input]) -> None:
+    def require(self, test: Map, fmt: Format, inputs: Sequence[Input]) -> None:
         """The host cannot look without waiting, so the kernels give NaN instead."""
 
     def map(
@@ -54,26 +54,33 @@ class DeviceTarget(Target):
             self._add(maps.launches(operation, fmt, inputs, outs))
 
     def rows(
-        self,
-        row_pass: RowPass,
-        sign: float,
-        fmt: Format,
-        axes: Shape,
-        x: View,
-        grad: Input | None,
-        mask: View | None,
-        out: View,
+        self, program: RowProgram, real: Format, x: View, axes: Shape, bindings: Sequence[Binding]
     ) -> None:
-        if not out.size:
+        if (found := rows.arrangement(x, axes, bindings)) is None:
+            self._rows_of_copies(program, real, x, axes, bindings)
             return
-        if launch := rows.launch(row_pass, sign, axes, x, grad, mask, out):
-            self._add([launch])
-            return
-        # Contiguous copies, with a row's axes innermost, leave two axes in all.
-        shape, order = x.shape, (*(axis for axis in range(x.ndim) if axis not in axes), *axes)
-        if isinstance(grad, View):
-            grad = self.copied(grad, GRAD.read_as(fmt, grad.dtype), shape, order)
-        mask = mask and self.copied_mask(mask, shape, order)
-        x, result = self.copied(x, fmt, shape, order), self.empty(out.shape, out.dtype, order)
-        self.rows(row_pass, sign, fmt, axes, x, grad, mask, result)
-        self.map(COPY, fmt, [result], [out])
+        partials = self.with_partial_sums(bindings, real, x, axes, found.parts)
+        self._add([rows.launch(program, real, found, partials)])
+        self.add_up(partials, bindings, real)
+
+    def _rows_of_copies(
+        self, program: RowProgram, real: Format, x: View, axes: Shape, bindings: Sequence[Binding]
+    ) -> None:
+        """For too many axes. Contiguous copies, with a row's axes innermost, leave two in all."""
+        others = tuple(axis for axis in range(x.ndim) if axis not in axes)
+        order, lacking = others + axes, {Extent.ENTRY: (), Extent.ROW: axes, Extent.COLUMN: others}
+
+        def contiguous(port: Port, value: Input) -> Input:
+            if port.fmt is None or not isinstance(value, View) or port.sums_columns:
+                return value
+            shape = tuple(1 if a in lacking[port.extent] else n for a, n in enumerate(x.shape))
+            if port.is_result:
+                return self.empty(shape, value.dtype, order)
+            return self.copied(value, port.fmt, shape, order)
+
+        copies = [Binding(port, contiguous(port, value)) for port, value in bindings]
+        model = x._replace(strides=dense_strides(x.shape, 1, order))
+        self.rows(program, real, model, axes, copies)
+        for copy, own in zip(copies, bindings, strict=True):
+            if own.port.is_result and copy.value is not own.value:
+                self.map(COPY, own_format(own.view.dtype), [copy.view], [own.view])

@@ -16,7 +16,7 @@ from numbact.fusion.symbols import Symbol
 # What the user's code hands to an operation: a Symbol, a number, or something to refuse.
 Given = Any
 
-BOOLEAN, INTEGER = own_format(np.dtype(bool)), own_format(np.dtype(np.int64))
+INTEGER = own_format(np.dtype(np.int64))
 TWO_USES = "a vector both as prelu's weight along an inner axis and in another way"
 
 # The graph, and the most nodes that it may have.

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from numbact.core.broadcasting import BroadcastMap, promoted
 from numbact.core.call import Call
 from numbact.core.dtypes import Format, format_for
+from numbact.core.losses import MEAN, NONE, ElementLossOp
 from numbact.core.maps import Aligned, Map
 from numbact.core.operands import checked_integer
 from numbact.core.operation import Operand, Role
@@ -33,21 +35,36 @@ def _call(call: Call) -> object:
     operation = call.operation
     if isinstance(operation, UsersFunction):
         return operation.call_plainly(call.operands)
-    if not isinstance(operation, Map | Aligned):
+    if isinstance(operation, ElementLossOp) and operation.is_backward:
+        raise refusal(f"{operation.name}_backward", "call it outside, or differentiate the loss")
+    if not isinstance(operation, Map | Aligned | ElementLossOp):
         raise refusal(f"{operation.name}, which works along an axis")
     if call.has_out:
         raise refusal(f"{operation.name} with out=")
     refuse_summed(operation.name, call.operands)
+    if isinstance(operation, ElementLossOp):
+        return _loss(operation, call)
     if isinstance(operation, Aligned):
         call = Call(operation.map, (*call.operands[:-1], _aligned(call)), (), ())
     results = applied(call)
     return results if results[1:] else results[0]
 
 
+def _loss(operation: ElementLossOp, call: Call) -> object:
+    (terms,) = applied(Call(operation.map, call.operands, (), ()))
+    if call.options[-1] == NONE:
+        return terms
+    total = cast(terms, terms._fmt.computing).sum()
+    return total / (terms.size + (terms.size == 0)) if call.options[-1] == MEAN else total
+
+
 def applied(call: Call, *, is_gradient: bool = False) -> tuple[Symbol, ...]:
     """A gradient's parameters have been checked, and it is summed later."""
     operation, data = call.operation, call.named(Role.DATA)
     (lead, fmt), *others = ((n, format_for(format_of(checked(v)).dtype)) for n, v in data.items())
+    if isinstance(operation, BroadcastMap):
+        ranks = [getattr(each, "ndim", 0) for each in data.values()]
+        fmt, others = promoted([fmt, *(own for _, own in others)], ranks), []
     for name, own in others:
         if own is not fmt:
             raise refusal(f"this call of {operation.name}", f"{name} must have {lead}'s dtype")
@@ -57,14 +74,14 @@ def applied(call: Call, *, is_gradient: bool = False) -> tuple[Symbol, ...]:
     ]
     if not is_gradient:
         _note_parameters(call, inputs, fmt)
-    results = [node(operation, inputs, fmt, number) for number in range(operation.outs)]
-    for number, position in enumerate(operation.summed, operation.outs):
-        weight, terms = inputs[position], node(operation, inputs, fmt, number)
-        total = terms if is_gradient else summed(terms, -1, True, weight)
+    count = operation.outs + len(operation.summed)
+    results = [node(operation, inputs, fmt, number) for number in range(count)]
+    for number, position in () if is_gradient else operation.owners.items():
+        weight = inputs[position]
+        results[number] = total = summed(results[number], -1, True, weight)
         op, _, _, place = uncast(weight)
         trailing = total._graph.trailing.get(int(place), 0) if op is Op.ARGUMENT else 0
         total._rank, total._dropped = weight.ndim, (1 << trailing) - 1
-        results.append(total)
     return tuple(results)
 
 

@@ -9,14 +9,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from numbact.core.definition import CATALOGUE
-from numbact.core.dtypes import FLOAT64, Format, dtype_like
+from numbact.core.dtypes import BOOLEAN, FLOAT64, Format, dtype_like
 from numbact.core.operation import Operand, Role
 from numbact.core.parameters import Parameter, Rule
 from numbact.cpu.plan_keys import LARGEST_INTEGER
 from numbact.dispatch import run
 from numbact.fusion import rare
 from numbact.fusion.builder import (
-    BOOLEAN,
     INTEGER,
     Given,
     cast,

@@ -14,7 +14,9 @@ from numbact.dispatch.hooks import align_by_position
 from numbact.fusion.expression import Expression
 from numbact.interop.results import (
     Foreign,
+    check_fit,
     each_result,
+    lacking,
     model_of,
     places_of,
     refuse_unlabelled,
@@ -41,17 +43,19 @@ def handle(_: object, call: Call) -> object:
             forward_axes.append(labels[: len(labels) // 2])
         elif axis not in change.dropped:
             forward_axes.append(pd.RangeIndex(1) if axis in change.reduced else labels)
-    arrays = {
-        name: _values(call, name, _matched(name, value, forward_axes if name == "grad" else x.axes))
-        for name, value in given.items()
-    }
+
+    def axes_of(name: str) -> list[pd.Index]:
+        skipped = lacking(call, name, x.shape)
+        own = [labels for axis, labels in enumerate(x.axes) if axis not in skipped]
+        return forward_axes if name == "grad" else own
+
+    def wrap_summed(total: Array, name: str) -> object:
+        return _parameter_gradient(total, given[name], axes_of(name)) if name in given else total
+
+    arrays = {n: _values(call, n, _matched(n, value, axes_of(n))) for n, value in given.items()}
     axes = x.axes if call.operation.is_backward else forward_axes
-    return wrapped(
-        call,
-        submit(call.with_operands(arrays)),
-        lambda result: _labelled(result, axes, x),
-        lambda total, own: _parameter_gradient(total, own, x) if isinstance(own, _KINDS) else total,
-    )
+    results = submit(call.with_operands(arrays))
+    return wrapped(call, results, lambda result: _labelled(result, axes, x), wrap_summed)
 
 
 def _fused(call: Call, given: dict[str, Labelled]) -> object:
@@ -65,8 +69,7 @@ def _fused(call: Call, given: dict[str, Labelled]) -> object:
     def wrap(result: Array, sources: list[str]) -> object:
         if not (own := [given[name] for name in sources if name in given]):
             return result
-        if result.shape != tuple(map(len, axes[-result.ndim :])):
-            raise ValueError(f"a result of shape {result.shape} does not fit its operands' labels")
+        check_fit(result, map(len, axes[-result.ndim :]))
         if result.ndim == 2:
             return pd.DataFrame(result, *axes, copy=False)
         name = own[0].name if all(each.name == own[0].name for each in own) else None
@@ -86,9 +89,9 @@ def align_weight(weight: object, x: Labelled, axis: int) -> object:
     return align_by_position(weight, x, axis)
 
 
-def _parameter_gradient(total: Array, weight: Labelled, x: Labelled) -> Labelled:
-    """`total` is in the order of x's labels, and the result in that of the weight's."""
-    result = type(weight)(total, *x.axes[-weight.ndim :])
+def _parameter_gradient(total: Array, weight: Labelled, axes: list[pd.Index]) -> Labelled:
+    """`total` is in the order of the labels in `axes`, and the result in that of the weight's."""
+    result = type(weight)(total, *axes[-weight.ndim :])
     for axis, labels in enumerate(weight.axes):
         result = result.reindex(labels, axis=axis, fill_value=0)
     return result.rename(weight.name) if weight.ndim == 1 else result
@@ -121,16 +124,22 @@ def _plain(dtype: Foreign) -> DType:
     return dtype if isinstance(dtype, np.dtype) else np.dtype(object)
 
 
+def _is_uniform(dtypes: list[Foreign]) -> bool:
+    return all(isinstance(dtype, np.dtype) for dtype in dtypes) and len(set(dtypes)) < 2
+
+
 def _values(call: Call, name: str, value: Labelled) -> object:
     """Missing values become NaN, or in a mask, False."""
     dtypes = _dtypes(value)
-    if all(isinstance(dtype, np.dtype) for dtype in dtypes) and len(set(dtypes)) < 2:
+    if _is_uniform(dtypes):
         return value.to_numpy()
     plain = [_plain(dtype) for dtype in dtypes]
     for dtype in plain:
         check_real(name, dtype, value)
     if name in call.named(Role.MASK) and set(plain) == {np.dtype(bool)}:
         return value.to_numpy(bool, na_value=False)
+    if name in call.named(Role.TARGET) and value.ndim == 1 and not value.hasnans:
+        return value.to_numpy(plain[0])  # classes stay integers
     common = np.result_type(*(format_for(dtype).dtype for dtype in plain))
     return value.to_numpy(common, na_value=np.nan)
 
@@ -138,11 +147,13 @@ def _values(call: Call, name: str, value: Labelled) -> object:
 def _labelled(array: Array, axes: list[pd.Index], x: Labelled) -> object:
     if not axes:
         return array
+    check_fit(array, map(len, axes))
     if len(axes) == 1:
         result = pd.Series(array, axes[0], name=x.name if x.ndim == 1 else None, copy=False)
     else:
         result = pd.DataFrame(array, *axes, copy=False)
-    if result.shape == x.shape:  # each column of floats gets its own type back
+    if result.shape == x.shape and not _is_uniform(_dtypes(x)):
+        # Each column of floats gets its own type back.
         wanted = {n: d for n, d in enumerate(_dtypes(x)) if d.kind == "f" and d != array.dtype}
         if wanted and x.ndim == 1:
             result = result.astype(wanted[0])

@@ -1,10 +1,13 @@
 """What the adapters share."""
 
-from collections.abc import Callable, Container
-from typing import Any
+from collections.abc import Callable, Container, Iterable
+from itertools import zip_longest
+from typing import Any, cast
+
+import numpy as np
 
 from numbact.core.call import Call
-from numbact.core.dtypes import Array
+from numbact.core.dtypes import Array, Shape
 from numbact.core.operation import Role
 from numbact.dispatch import operand, submit
 from numbact.fusion.expression import Expression
@@ -16,7 +19,20 @@ Foreign = Any
 
 def model_of(call: Call, kinds: tuple[type, ...]) -> Foreign | None:
     """The operand whose labels the results take, if there is one."""
-    return next((each for each in call.named(Role.DATA).values() if isinstance(each, kinds)), None)
+    labelled = [each for each in call.named(Role.DATA).values() if isinstance(each, kinds)]
+    return max(labelled, key=lambda each: getattr(each, "ndim", np.inf), default=None)
+
+
+def lacking(call: Call, name: str, shape: Shape) -> Shape:
+    """The axes of an x of that shape which the operand of this name skips."""
+    operation, position = call.operation, [*call.named()].index(name)
+    ndim = np.ndim(cast(Foreign, call.operands[position]))
+    return operation.lacking(operation.operands[position], ndim, shape, call.options)
+
+
+def check_fit(result: Array, lengths: Iterable[int]) -> None:
+    if np.shape(result) != tuple(lengths):
+        raise ValueError(f"a result of shape {result.shape} does not fit its operands' labels")
 
 
 def graph_of(call: Call) -> Graph:
@@ -67,11 +83,18 @@ def wrapped(
     call: Call,
     results: Foreign,
     wrap: Callable[[Foreign], object],
-    wrap_summed: Callable[[Foreign, object], object] = lambda total, _: total,
+    wrap_summed: Callable[[Foreign, str], object],
 ) -> object:
-    """Each result as the caller's own out, or else wrapped. A summed one comes with its operand."""
+    """Each result as the caller's own out, or else wrapped. A summed one comes with the name of
+    its operand.
+    """
     parts, operation = results if isinstance(results, tuple) else (results,), call.operation
-    own = [wrap(part) if out is None else out for part, out in zip(parts, call.outs, strict=False)]
-    summed = (call.operands[position] for position in operation.summed)
-    own += map(wrap_summed, parts[operation.outs :], summed)
+    own = []
+    for number, (part, out) in enumerate(zip_longest(parts, call.outs)):
+        if part is None or out is not None:
+            own.append(out)
+        elif number in operation.owners:
+            own.append(wrap_summed(part, operation.operands[operation.owners[number]].name))
+        else:
+            own.append(wrap(part))
     return tuple(own) if isinstance(results, tuple) else own[0]

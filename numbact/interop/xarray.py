@@ -5,14 +5,17 @@ from typing import TypeAlias
 
 import xarray as xr
 
+from numbact.core.broadcasting import BroadcastMap
 from numbact.core.call import Call
-from numbact.core.operation import Change
+from numbact.core.operation import Change, Role
 from numbact.dispatch import execute, submit
 from numbact.dispatch.hooks import align_by_position
 from numbact.fusion.expression import Expression
 from numbact.interop.results import (
     Foreign,
+    check_fit,
     each_result,
+    lacking,
     model_of,
     places_of,
     refuse_unlabelled,
@@ -43,22 +46,39 @@ def handle(_: object, call: Call) -> object:
         plain = call.with_operands({name: each.data for name, each in given.items()})
         return submit(plain) if given else execute(plain)  # which refuses such an `out`
 
+    if isinstance(call.operation, BroadcastMap):
+        x = _joint(call, {name: given[name] for name in call.named(Role.DATA) if name in given})
     call = _with_axis(call, x)
     forward = _changed(x, call.change(x.shape))
     like = x if call.operation.is_backward else forward
-    arrays = {n: _matched(n, v, forward if n == "grad" else x) for n, v in given.items()}
+
+    def model(name: str) -> Named:
+        skipped = lacking(call, name, x.shape)
+        return forward if name == "grad" else _changed(x, Change(skipped, skipped))
+
+    def wrap_summed(total: Foreign, name: str) -> object:
+        return _parameter_gradient(total, given[name], model(name)) if name in given else total
+
+    arrays = {n: _matched(n, v, model(n)) if v.ndim else v.data for n, v in given.items()}
     outs = tuple(_place(out, like) if isinstance(out, _KINDS) else out for out in call.outs)
-    return wrapped(
-        call,
-        submit(call.with_operands(arrays)._replace(outs=outs)),
-        lambda result: _named(result, like),
-        lambda total, own: _parameter_gradient(total, own, x) if isinstance(own, _KINDS) else total,
-    )
+    results = submit(call.with_operands(arrays)._replace(outs=outs))
+    return wrapped(call, results, lambda result: _named(result, like), wrap_summed)
 
 
-def _fused(call: Call, given: dict[str, Named]) -> object:
-    """Dimensions and labels are in the order of the first operand, of those with the most axes."""
+def _joint(call: Call, given: dict[str, Named]) -> Named:
+    """Something with the dimensions and labels of operands that broadcast against each other.
+
+    Their order is that of the first operand, of those with the most axes.
+    """
     ranked = sorted(given.values(), key=lambda each: -each.ndim)
+    dims = {dim for each in ranked for dim in each.dims}
+    # A selection leaves its label behind, which must not hide another operand's dimension.
+    ranked = [
+        each.drop_vars(dims - set(each.dims), errors="ignore")
+        if isinstance(each, xr.DataArray)
+        else each
+        for each in ranked
+    ]
     sizes: dict[Hashable, int] = {}
     coords: dict[Hashable, xr.Variable] = {}
     for each in ranked:
@@ -68,13 +88,21 @@ def _fused(call: Call, given: dict[str, Named]) -> object:
         if all(own.equals(coords[dim].to_index()) for dim, own in indexes.items() if dim in coords):
             coords = {n: own.variable for n, own in getattr(each, "coords", {}).items()} | coords
         coords = {dim: each[dim].variable for dim in indexes} | coords
-    like = xr.DataArray(xr.Variable((), 0).set_dims(sizes), coords)
+    outline = xr.Variable((), 0).set_dims(sizes)
+    like = xr.DataArray(outline, coords, name=getattr(ranked[0], "name", None))
     for each in ranked:
         is_in_order = all(
             i.equals(like.indexes[d]) for d, i in getattr(each, "indexes", {}).items()
         )
         if each.dims not in ((), like.dims) or not is_in_order:
-            refuse_unlabelled(call, given)
+            refuse_unlabelled(call, [n for n, v in call.named().items() if isinstance(v, _KINDS)])
+    like = outline if all(isinstance(each, xr.Variable) for each in ranked) else like
+    like.attrs = dict(ranked[0].attrs)
+    return like
+
+
+def _fused(call: Call, given: dict[str, Named]) -> object:
+    like = _joint(call, given)
 
     def wrap(result: Foreign, sources: list[str]) -> object:
         if not (own := [given[name] for name in sources if name in given]):
@@ -83,7 +111,7 @@ def _fused(call: Call, given: dict[str, Named]) -> object:
         unused = {dim: 0 for dim in like.dims if dim not in used and whole.sizes[dim] == 1}
         if all(isinstance(each, xr.Variable) for each in own):
             return whole.isel(unused)
-        kept = {name: each for name, each in coords.items() if not unused.keys() & each.dims}
+        kept = {n: c.variable for n, c in like.coords.items() if not unused.keys() & c.dims}
         labelled = xr.DataArray(whole.isel(unused), kept)
         names = {getattr(each, "name", None) for each in own}
         labelled.name = names.pop() if len(names) == 1 else None
@@ -103,8 +131,9 @@ def align_weight(weight: object, x: Named | xr.Dataset, axis: int) -> object:
 
 
 def _each_variable(call: Call, x: xr.Dataset) -> object:
-    if call.has_out or call.operation.summed:
-        raise TypeError("a Dataset cannot be used with out=, or in prelu_backward")
+    if call.has_out or call.operation.owners:
+        name = f"{call.operation.name}_backward"
+        raise TypeError(f"a Dataset cannot be used {'with out=' if call.has_out else 'in ' + name}")
     sets = {n: v for n, v in call.named().items() if isinstance(v, xr.Dataset | _ByVariable)}
     for name, value in sets.items():
         if missing := [key for key in x.data_vars if key not in set(value)]:
@@ -193,6 +222,7 @@ def _place(out: Named | xr.Dataset, like: Named) -> Foreign:
 
 def _named(array: Foreign, like: Named) -> Named:
     """Without `like`'s encoding, whose packing of values on disk would not suit these."""
+    check_fit(array, like.shape)
     if isinstance(like, xr.Variable):
         return xr.Variable(like.dims, array, dict(like.attrs))
     result = xr.DataArray(array, like.coords, like.dims, attrs=dict(like.attrs))
@@ -202,6 +232,8 @@ def _named(array: Foreign, like: Named) -> Named:
 
 def _parameter_gradient(total: Foreign, weight: Named, x: Named) -> Named:
     """`total` has x's axes and order of labels, and the result has the weight's."""
+    if not weight.ndim:
+        return _named(total, weight)
     summed = {dim: 0 for dim in x.dims if dim not in weight.dims}
     own = xr.Variable(x.dims, total).isel(summed).transpose(*weight.dims)
     if isinstance(x, xr.DataArray) and isinstance(weight, xr.DataArray):

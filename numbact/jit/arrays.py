@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import zip_longest
 from operator import and_
 
 from numbact.codegen.bridge import TracedArray
@@ -25,6 +26,12 @@ def size_of_shape(shape: Sequence[Value]) -> Value:
 def broadcasts_to(array: TracedArray, shape: Sequence[Value]) -> Value:
     pairs = zip(reversed(array.shape), reversed(shape), strict=False)
     return every((own == 1) | (own == wanted) for own, wanted in pairs)
+
+
+def joint_shape(shapes: Sequence[Sequence[Value]]) -> list[Value]:
+    """The one that they broadcast to, if there is one."""
+    axes = zip_longest(*map(reversed, shapes), fillvalue=as_value(1))
+    return [reduce(lambda a, b: select(a == 1, b, a), lengths) for lengths in axes][::-1]
 
 
 def indices(shape: Sequence[Value]) -> Iterator[list[Value]]:

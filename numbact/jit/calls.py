@@ -1,6 +1,7 @@
 """A call of a Map inside users' compiled code, written for the types of its arguments."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import cast
 
@@ -10,6 +11,7 @@ from numba import types
 from numba.core.errors import TypingError
 
 from numbact.codegen.bridge import as_intrinsic, jitable
+from numbact.core.broadcasting import BroadcastMap, promoted
 from numbact.core.dtypes import FLOAT32, FLOAT64, Format
 from numbact.core.maps import Halved
 from numbact.core.operation import Operation, Role
@@ -32,7 +34,9 @@ def compiled_call(operation: Operation, kinds: Mapping[str, types.Type]) -> Call
 def _compiled_call(operation: Operation, *argument_types: types.Type) -> Callable[..., object]:
     *given, out = argument_types
     fmt = _checked(operation, given, out)
-    real, x = numba.from_dtype(fmt.compute), given[operation.lead]
+    real, x = numba.from_dtype(fmt.compute), _widest(operation, given)
+    if operation.owners and not operation.summed and isinstance(x, types.Array):
+        operation = _summing_all(operation, out)
     # What the kernels take: the operands that are not None, and any axis.
     passed = {n: kind for n, kind in enumerate(given) if kind != types.none}
     kinds = [
@@ -67,11 +71,27 @@ def _compiled_call(operation: Operation, *argument_types: types.Type) -> Callabl
     return jitable(f"{operation.label}_call", cast(Callable[..., object], scope["call"]))
 
 
+def _widest(operation: Operation, given: Sequence[types.Type]) -> types.Type:
+    """The type of x, or of the input with the most axes if the inputs broadcast."""
+    inputs = [given[n] for n in operation.positions(Role.DATA)]
+    inputs = inputs if isinstance(operation, BroadcastMap) else inputs[:1]
+    return max(inputs, key=lambda kind: getattr(kind, "ndim", -1))
+
+
+def _summing_all(operation: Operation, out: types.Type) -> Operation:
+    """Whether a result is a sum is known only at run time, so all are treated as sums."""
+    assert isinstance(operation, BroadcastMap)
+    if out != types.none:
+        raise TypingError(f"{operation.label} takes no out in compiled code")
+    summed = tuple(operation.owners.values())
+    return replace(operation, outs=0, summed=summed, terms=(None,) * len(summed))
+
+
 def _on_arrays(
     operation: Operation, given: Sequence[types.Type], arguments: str, has_out: bool
 ) -> list[str]:
     """The source of the part that allocates, which traced code cannot."""
-    keeps_shape = operation.is_backward or not isinstance(operation, Halved)
+    keeps_shape = operation.is_backward or not isinstance(operation, Halved | BroadcastMap)
     fresh = f"np.empty_like(a{operation.lead}, real)" if keeps_shape else "np.empty(shape, real)"
     results = [f"r{number}" for number in range(operation.outs)]
     lines, returned = [f"shape = check(({arguments}))"], operation.out_names if has_out else results
@@ -95,7 +115,7 @@ def _on_arrays(
     return [*lines, f"return {', '.join([*returned, *totals])}"]
 
 
-def _format_of(name: str, kind: types.Type) -> Format:
+def format_of(name: str, kind: types.Type) -> Format:
     kind = kind.dtype if isinstance(kind, types.Array) else kind
     if kind not in (types.float32, types.float64) and not isinstance(kind, _NUMBERS):
         raise TypingError(
@@ -106,17 +126,22 @@ def _format_of(name: str, kind: types.Type) -> Format:
 
 def _checked(operation: Operation, given: Sequence[types.Type], out: types.Type) -> Format:
     """The result's format, if the types are right."""
-    lead, x = operation.operands[operation.lead].name, given[operation.lead]
-    fmt, rank = _format_of(lead, x), getattr(x, "ndim", None)
+    lead, x = operation.operands[operation.lead].name, _widest(operation, given)
+    fmt, rank = format_of(lead, x), getattr(x, "ndim", None)
+    if is_broadcast := isinstance(operation, BroadcastMap):
+        inputs = given[operation.lead :]
+        fmt = promoted(
+            [format_of(lead, e) for e in inputs], [getattr(e, "ndim", 0) for e in inputs]
+        )
     for operand, kind in zip(operation.operands, given, strict=False):
         if kind == types.none and operand.is_left_out(None):
             continue
         name, own_rank, is_data = (
             operand.name,
             getattr(kind, "ndim", None),
-            operand.role is Role.DATA,
+            operand.role is Role.DATA and not is_broadcast,
         )
-        if _format_of(name, kind) is not fmt and is_data:
+        if format_of(name, kind) is not fmt and is_data:
             raise TypingError(f"{name} must have {lead}'s dtype; got {x} and {kind}")
         if own_rank is not None and (rank is None or own_rank > rank):
             raise TypingError(f"{name} must broadcast to {lead}'s shape; got {kind}")

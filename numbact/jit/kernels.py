@@ -6,6 +6,7 @@ from numbact.codegen.bridge import TracedArray, require
 from numbact.codegen.control import Simd, each, when
 from numbact.codegen.memory import Pointer
 from numbact.codegen.symbolic import F64, Value, as_value, is_device_code, type_of
+from numbact.core.broadcasting import BroadcastMap
 from numbact.core.dtypes import Format
 from numbact.core.maps import Aligned, Halved, Map
 from numbact.core.operation import Operation, Role
@@ -78,6 +79,14 @@ class Kernels:
             for each in inputs
         ]
 
+    def _data(self, inputs: Sequence[Argument]) -> list[TracedArray]:
+        return _arrays([inputs[n] for n in self._map.positions(Role.DATA)])
+
+    def _shape(self, inputs: Sequence[Argument]) -> Sequence[Value]:
+        """That of the Map's results."""
+        shapes = [each.shape for each in self._data(inputs)]
+        return arrays.joint_shape(shapes) if isinstance(self._map, BroadcastMap) else shapes[0]
+
     def _require_rules(self, parameters: Sequence[Value]) -> None:
         for is_met, message in requirements(self._map.parameters, parameters, self._is_given):
             require(is_met, message)
@@ -92,26 +101,26 @@ class Kernels:
     def check(self, *arguments: Argument) -> Sequence[Value]:
         """Raises unless the operands are right. Gives the shape of the Map's results."""
         inputs, _ = self._unpacked(arguments, is_checked=False)
-        x, *others = _arrays([inputs[n] for n in self._map.positions(Role.DATA)])
-        require(every(are_equal(x.shape, each.shape) for each in others), "b must have a's shape")
-        fits = every(arrays.broadcasts_to(each, x.shape) for each in _arrays(inputs))
+        data, shape = self._data(inputs), self._shape(inputs)
+        if isinstance(self._map, BroadcastMap):
+            fits = every(arrays.broadcasts_to(each, shape) for each in data)
+            require(fits, "a and b must broadcast against each other")
+        else:
+            require(every(are_equal(shape, each.shape) for each in data), "b must have a's shape")
+        fits = every(arrays.broadcasts_to(each, shape) for each in _arrays(inputs))
         require(fits, "grad and the parameters must broadcast to the result's shape")
         parameters = inputs[len(inputs) - len(self._is_given) :]
-        for index in indices(x.shape if _arrays(parameters) else []):
+        for index in indices(shape if _arrays(parameters) else []):
             self._require_rules(self._values(parameters, index))
-        return x.shape
+        return shape
 
     def check_outs(self, *arguments: Argument) -> Value:
         """Raises unless the outs are right. Gives whether they must be written by way of a copy."""
         inputs, places = self._unpacked(arguments)
-        x = (
-            arguments[self._operation.lead]
-            if self._operation.is_backward
-            else inputs[-1 - len(self._is_given)]
-        )
-        assert isinstance(x, TracedArray)
+        x = _arrays(arguments[self._operation.lead :])[0]
+        shape = x.shape if self._operation.is_backward else self._shape(inputs)
         for out in _arrays(arguments[len(self._positions) :]):
-            require(are_equal(out.shape, x.shape), "out must have the result's shape")
+            require(are_equal(out.shape, shape), "out must have the result's shape")
             is_spread = every(
                 (n < 2) | (step != 0) for n, step in zip(out.shape, out.strides, strict=True)
             )
@@ -123,11 +132,13 @@ class Kernels:
         """After the outs come each summed result, and float64 zeros of twice its size."""
         inputs, results = self._unpacked(arguments)
         outs, rest = results[: self._map.outs], results[self._map.outs :]
-        shape = outs[0].shape
+        shape = self._shape(inputs)
         # The sums come first, because a result may overwrite an operand.
         sums = zip(self._map.summed, rest[::2], rest[1::2], strict=True)
         for number, (position, total, scratch) in enumerate(sums, self._map.outs):
             self._sum(number, inputs, inputs[position], shape, total, scratch)
+        if not outs:
+            return
 
         every_array, is_flat = [*outs, *_arrays(inputs)], as_value(False)
         if all(len(each.shape) == len(shape) for each in every_array):
@@ -171,7 +182,7 @@ class Kernels:
         for index in indices(shape):
             pair = element(sums, index)
             term = self._map.apply(self._values(inputs, index))[number]
-            pair[0], lost = two_sum(pair[0], term)
+            pair[0], lost = two_sum(pair[0], term.to(F64))
             pair[1] += lost
         pairs, result = Pointer(scratch.address, F64), Pointer(total.address, type_of(total.dtype))
         for place in each(0, arrays.size_of_shape(lengths)):

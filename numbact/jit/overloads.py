@@ -9,23 +9,21 @@ from numba.core.errors import TypingError
 from numba.extending import overload
 
 from numbact.codegen.bridge import JIT_OPTIONS
-from numbact.core.definition import CATALOGUE, Activation, Gate
-
-Kind = Activation | Gate
+from numbact.core.composite import CompositeOp
+from numbact.core.definition import CATALOGUE, Definition
 
 
 def register_built_ins(functions: Mapping[str, Callable[..., object]]) -> None:
-    families: dict[str, list[Kind]] = {}
+    families: dict[str, list[Definition]] = {}
     for definition in CATALOGUE.values():
-        if isinstance(definition, Kind):
-            families.setdefault(definition.name, []).append(definition)
+        families.setdefault(definition.name, []).append(definition)
     for name, variants in families.items():
         register_overload(functions[name], variants, False)
         register_overload(functions[f"{name}_backward"], variants, True)
 
 
 def register_overload(
-    function: Callable[..., object], variants: Sequence[Kind], is_backward: bool
+    function: Callable[..., object], variants: Sequence[Definition], is_backward: bool
 ) -> None:
     """Let compiled code call `function`, behind which are the definitions in `variants`."""
 
@@ -43,18 +41,22 @@ def register_overload(
 
 def _implementation(
     signature: inspect.Signature,
-    variants: Sequence[Kind],
+    variants: Sequence[Definition],
     is_backward: bool,
     given: dict[str, object],
 ) -> object:
-    from numbact.jit import calls  # only where it is used, to keep importing numbact quick
+    from numbact.jit import calls, rows  # only where it is used, to keep importing numbact quick
 
     kinds = {name: _kind_of(value) for name, value in given.items()}
     scope: dict[str, object] = {"__name__": __name__}
     lines, chosen = [], _chosen(variants, given.get("approximate"))
     for number, definition in enumerate(chosen):
         operation = definition.backward if is_backward else definition.forward
-        scope[f"_call{number}"] = calls.compiled_call(operation, kinds)
+        if isinstance(operation, CompositeOp):
+            omitted = {name for name, value in given.items() if _is_omitted(value)}
+            scope[f"_call{number}"] = rows.compiled_call(operation, kinds, omitted)
+        else:
+            scope[f"_call{number}"] = calls.compiled_call(operation, kinds)
         arguments = ", ".join(calls.argument_names(operation))
         option = definition.options.get("approximate", "none")
         condition = f"if approximate == {option!r}: " if len(chosen) > 1 else ""
@@ -72,6 +74,10 @@ def _implementation(
     return function
 
 
+def _is_omitted(value: object) -> bool:
+    return isinstance(value, types.Omitted) or not isinstance(value, types.Type)
+
+
 def _kind_of(value: object) -> types.Type:
     """The type of an argument, or of a default."""
     value = value.value if isinstance(value, types.Omitted) else value
@@ -80,7 +86,7 @@ def _kind_of(value: object) -> types.Type:
     return types.none if value is None else types.int64 if type(value) is int else types.float64
 
 
-def _chosen(variants: Sequence[Kind], option: object) -> Sequence[Kind]:
+def _chosen(variants: Sequence[Definition], option: object) -> Sequence[Definition]:
     """One, unless the option is known only at run time."""
     option = getattr(option, "literal_value", getattr(option, "value", option))
     if len(variants) == 1 or isinstance(option, types.UnicodeType):
@@ -92,6 +98,6 @@ def _chosen(variants: Sequence[Kind], option: object) -> Sequence[Kind]:
     raise TypingError(f"{_allowed(variants)}; got {option}")
 
 
-def _allowed(variants: Sequence[Kind]) -> str:
+def _allowed(variants: Sequence[Definition]) -> str:
     options = (repr(each.options.get("approximate", "none")) for each in variants)
     return f"approximate must be one of {', '.join(options)}"

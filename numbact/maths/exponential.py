@@ -67,16 +67,19 @@ def scaled_decay(a: Value) -> Value:
     return scaled_exp(-at_most(a, constant(a, DECAY_CUTOFF)), NO_LO)
 
 
+def scaled_exp_below_zero(z: Value, lo: Value) -> Value:
+    """exp(z + lo), scaled, for any z ≤ 0."""
+    return select(z < -constant(z, DECAY_CUTOFF), ZERO, scaled_exp(z, lo))
+
+
 def scaled_exp_difference(x: Value, row_max: Value) -> Value:
     """exp(x − row_max), scaled, for any x ≤ row_max. The difference is rounded."""
-    z = x - row_max
-    return select(z < -constant(z, DECAY_CUTOFF), ZERO, scaled_exp(z, NO_LO))
+    return scaled_exp_below_zero(x - row_max, NO_LO)
 
 
 def exact_scaled_exp_difference(x: Value, row_max: Value) -> Value:
     """The same, without that rounding."""
-    z, lo = two_sum(x, -row_max)
-    return select(z < -constant(z, DECAY_CUTOFF), ZERO, scaled_exp(z, lo))
+    return scaled_exp_below_zero(*two_sum(x, -row_max))
 
 
 def times_exp(factor: Value, z: Value, lo: Value) -> Value:

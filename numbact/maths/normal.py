@@ -4,15 +4,34 @@
 """
 
 from numbact.maths.coefficients import NORMAL_CUTOFF, NORMAL_OFFSET, NORMAL_PEAK, NORMAL_POLYNOMIAL
-from numbact.maths.exponential import times_exp
-from numbact.maths.primitives import HALF, ONE, Value, at_most, constant, fma, mul, polynomial
+from numbact.maths.exponential import NO_LO, times_exp
+from numbact.maths.logarithm import normal_log
+from numbact.maths.primitives import (
+    HALF,
+    ONE,
+    ZERO,
+    Value,
+    at_most,
+    constant,
+    fma,
+    mul,
+    polynomial,
+    select,
+    two_sum,
+)
+
+# Beyond NORMAL_CUTOFF, a·Φ(−a)/φ(a) is this series in 1/a², to the last place.
+_TERMS = 1, -1, 3, -15, 105, -945, 10395, -135135
+_ASYMPTOTIC_SERIES = _TERMS[:5], _TERMS
+# Here a²/2 has overflowed, and 1/a is still a normal number.
+_OVERFLOWED = (2.0**66, 2.0**514)
 
 
-def _times_bell(factor: Value, a: Value) -> Value:
-    """factor·exp(−a²/2). A rounded a² would cost a² ULP, so its residual is carried along."""
+def _times_bell(factor: Value, a: Value, lo: Value = NO_LO) -> Value:
+    """factor·exp(lo − a²/2). A rounded a² would cost a² ULP, so its residual is carried along."""
     half = mul(a, -HALF)
     z = mul(half, a)
-    return times_exp(factor, z, fma(half, a, -z))
+    return times_exp(factor, z, fma(half, a, -z) + lo)
 
 
 def tail_moment(a: Value) -> Value:
@@ -28,3 +47,42 @@ def tail_moment_slope(a: Value) -> Value:
     inverse = ONE / (a + constant(a, NORMAL_OFFSET))
     shape = polynomial(fma(a, inverse, -HALF), NORMAL_POLYNOMIAL)
     return _times_bell(fma(shape, inverse, mul(a, -constant(a, NORMAL_PEAK))), a)
+
+
+def _tail_ratio(a: Value) -> tuple[Value, Value, Value, Value]:
+    """Φ(−a)·exp(a²/2) as (a numerator, a denominator, and what the last rounding of each lost)."""
+    is_far = a > constant(a, NORMAL_CUTOFF)
+    denominator, lost = two_sum(a, select(is_far, ZERO, constant(a, NORMAL_OFFSET)))
+    inverse = ONE / denominator
+    # a/(a + K) − ½, with the roundings of the inverse and of the sum made good.
+    w = fma(a, inverse, -HALF)
+    w = fma(w + HALF, fma(-lost, inverse, fma(-denominator, inverse, ONE)), w)
+    far = mul(polynomial(mul(inverse, inverse), _ASYMPTOTIC_SERIES), constant(a, NORMAL_PEAK))
+    first = constant(a, tuple(each[0] for each in NORMAL_POLYNOMIAL))
+    rest = polynomial(w, [each[1:] for each in NORMAL_POLYNOMIAL])
+    near = fma(rest, w, first)
+    missing = select(is_far, ZERO, fma(rest, w, first - near))
+    return select(is_far, far, near), denominator, missing, lost
+
+
+def log_cdf(x: Value) -> Value:
+    """log Φ(x). On the left it is log of the ratio, less x²/2. On the right it is log1p(−Φ(−x))."""
+    a = at_most(abs(x), constant(x, _OVERFLOWED))
+    numerator, denominator, missing, lost = _tail_ratio(a)
+    ratio = numerator / denominator
+    # What the quotient lacks, relative to it.
+    error = fma(-ratio, lost, fma(-ratio, denominator, numerator) + missing) / numerator
+    tail = _times_bell(ratio, at_most(a, constant(a, NORMAL_CUTOFF)), error)
+    is_left = x < ZERO
+    log = normal_log(select(is_left, ratio, ONE - tail), select(is_left, ratio - ONE, -tail))
+    return select(x >= ZERO, log, fma(mul(a, -HALF), a, log + error))
+
+
+def log_cdf_slope(x: Value) -> Value:
+    """φ(x)/Φ(x)."""
+    a, peak = abs(x), constant(x, NORMAL_PEAK)
+    numerator, denominator, *_ = _tail_ratio(at_most(a, constant(x, _OVERFLOWED)))
+    near = at_most(a, constant(a, NORMAL_CUTOFF))
+    right = _times_bell(peak / (ONE - _times_bell(numerator / denominator, near)), near)
+    left = select(a > denominator, a, mul(peak / numerator, denominator))
+    return select(x < ZERO, left, right)

@@ -26,6 +26,8 @@ from numbact.codegen.symbolic import (
     call_symbol,
     is_device_code,
     llvm_function,
+    maximum,
+    minimum,
     select,
     unified,
 )
@@ -59,6 +61,11 @@ def mul(a: Real, b: Real) -> Value:
     if is_device_code():
         return call_symbol(f"llvm.nvvm.mul.rn.{_member_for(a, ('f', 'd'))}", a.type, a, b)
     return Value(builder().fmul(a.ir, b.ir))
+
+
+def unless_zero(factor: Value, value: Value) -> Value:
+    """factor·value, but 0 where the factor is, whatever the value."""
+    return select(factor == ZERO, ZERO, mul(factor, value))
 
 
 def sqrt(x: Real) -> Value:
@@ -106,6 +113,14 @@ def low_bits_as_exponent(x: Real) -> Value:
     """The power of two whose exponent field is the lowest bits of x."""
     x = as_value(x)
     return (x.view(ir.IntType(x.bits)) << np.finfo(f"float{x.bits}").nmant).view(x.type)
+
+
+def inverse_binade(x: Value) -> Value:
+    """The normal power of two that brings a positive x nearest to between 2 and 4."""
+    info = np.finfo(f"float{x.bits}")
+    exponent = x.view(ir.IntType(x.bits)) >> info.nmant
+    largest = 2 * info.maxexp - 2  # of a finite number's exponent field
+    return (maximum(minimum(largest + 1 - exponent, largest), 1) << info.nmant).view(x.type)
 
 
 def split_binade(x: Real) -> tuple[Value, Value]:

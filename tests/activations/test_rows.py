@@ -1,4 +1,4 @@
-"""The row functions, on both targets."""
+"""Softmax and its kin, on both targets."""
 
 import tracemalloc
 
@@ -44,7 +44,8 @@ def check(name, x, is_backward, axis=-1, **mask):
 
 
 def test_every_row_function_has_a_reference():
-    assert set(NAMES) == set(of_kind(RowFunction))
+    in_mpmath = {"cross_entropy", "layer_norm", "rms_norm", "sparsemax"}
+    assert {*NAMES, *in_mpmath} == set(of_kind(RowFunction))
 
 
 @each_row_function

@@ -18,6 +18,13 @@ def log_total(x, axis=-1):
     return np.log(np.exp(x).sum(axis, keepdims=True))
 
 
+def binary(x, target, weight, pos_weight):
+    terms = pos_weight * target * np.log1p(np.exp(-x)) + (1 - target) * np.log1p(np.exp(x))
+    return (weight * terms).mean()
+
+
+BINARY = numbact.binary_cross_entropy_with_logits
+fused_binary = numbact.fuse(lambda x, t, w, p: BINARY(x, t, weight=w, pos_weight=p))
 PAIRS = {
     "swiglu": (lambda x: numbact.swiglu(x, x[::-1]), lambda x: numbact.silu(x) * x[::-1]),
     "reglu": (lambda x: numbact.reglu(X, x), lambda x: numbact.relu(X) * x),
@@ -30,6 +37,42 @@ PAIRS = {
         lambda x: x[:, MASK] - log_total(x[:, MASK]),
     ),
     "logsumexp": (partial(numbact.logsumexp, where=MASK), lambda x: log_total(x[:, MASK])[:, 0]),
+    "temperature": (
+        lambda x: numbact.softmax(x, temperature=1 + x[:, :1] ** 2),
+        lambda x: np.exp((z := x / (1 + x[:, :1] ** 2)) - log_total(z)),
+    ),
+    "layer_norm": (
+        lambda x: numbact.layer_norm(x, x[0], x[1]),
+        lambda x: (x - x.mean(1)[:, None]) / np.sqrt(x.var(1)[:, None] + 1e-5) * x[0] + x[1],
+    ),
+    "rms_norm": (
+        lambda x: numbact.rms_norm(X, x[:, 0], axis=0),
+        lambda x: X / np.sqrt((X * X).mean(0) + 1e-6) * x[:, :1],
+    ),
+    "classes": (
+        lambda x: numbact.cross_entropy(x, [5, -100, 0, 5], weight=np.arange(1, 7)),
+        lambda x: (log_total(x) - x)[[0, 2, 3], [5, 0, 5]] @ np.array([6, 1, 6]) / 13,
+    ),
+    "probabilities": (
+        lambda x: numbact.cross_entropy(x, numbact.softmax(x[::-1]), label_smoothing=0.3),
+        lambda x: ((0.7 * numbact.softmax(x[::-1]) + 0.05) * (log_total(x) - x)).sum() / 4,
+    ),
+    "binary": (
+        lambda x: BINARY(x, np.cos(x[0]) ** 2, weight=x[1], pos_weight=x[2]),
+        lambda x: binary(x, np.cos(x[0]) ** 2, x[1], x[2]),
+    ),
+    "fused binary": (
+        lambda x: fused_binary(x, np.cos(x[0]) ** 2, x[1], x[2]),
+        lambda x: binary(x, np.cos(x[0]) ** 2, x[1], x[2]),
+    ),
+    "sparsemax": (
+        lambda x: numbact.sparsemax(x / 100),
+        lambda x: x / 100 - (x.sum(1, keepdims=True) / 100 - 1) / 6,
+    ),
+    "logaddexp": (
+        lambda x: numbact.logaddexp(x[:, :1], x[0]),
+        lambda x: np.log(np.exp(x[:, :1]) + np.exp(x[0])),
+    ),
     "keepdims": (partial(numbact.logsumexp, axis=0, keepdims=True), partial(log_total, axis=0)),
 }
 
@@ -81,6 +124,22 @@ def test_what_is_left_out_stays_out_of_the_second_order(name):
     assert_all(second[~where], 0)
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        numbact.layer_norm,
+        numbact.sparsemax,
+        partial(numbact.cross_entropy, target=[0, 1], reduction="none"),
+    ],
+)
+def test_a_row_that_does_not_reach_the_result_gets_no_gradient(f):
+    x = np.array([[np.nan, 1, 2], [1, 1.5, 1.2]])
+    first = numbact.grad(lambda x: (f(x)[1] ** 3).sum())
+    for gradient in (first(x), derivative(lambda x: first(x)[1], 1)(x)):
+        assert_all(gradient[0], 0)
+        assert np.isfinite(gradient[1]).all()
+
+
 def test_a_row_of_minus_infinity_has_no_second_derivative_either():
     x = np.array([[-np.inf, -np.inf], [0, -np.inf]])
     assert_all(derivative(numbact.elementwise_grad(numbact.logsumexp), 1)(x), 0)
@@ -99,6 +158,8 @@ def test_out_is_refused(f):
 @pytest.mark.parametrize("label", [label for label in CATALOGUE if label not in REGISTRY])
 def test_gradcheck_passes_to_the_second_order(label, dtype):
     definition = CATALOGUE[label]
-    function = partial(getattr(numbact, definition.name), **definition.options)
-    inputs = (X, X[::-1] + 1)[: definition.inputs]
+    function = partial(getattr(numbact, definition.name), **definition.example_arguments(X))
+    inputs = (X, X[::-1] + 1)[: definition.inputs] + (X[0], X[1])[
+        : len(getattr(definition, "learned", ()))
+    ]
     assert numbact.gradcheck(function, inputs, dtype=dtype, order=2, strict=True)

@@ -10,11 +10,12 @@ import numbact
 from devtools import ulps
 from devtools.calls import call
 from devtools.cuda import device_code
-from devtools.cuda.device_code import map_kernels, row_kernel
+from devtools.cuda.device_code import kernels_of_call, map_kernels
 from devtools.cuda.machine import EMULATOR
-from numbact.core.definition import CATALOGUE, REGISTRY, Gate, of_kind
+from numbact.core.definition import CATALOGUE, REGISTRY, Gate, RowFunction, of_kind
 from numbact.core.dtypes import FLOAT64, format_for
 from numbact.core.target import COPY
+from numbact.core.views import View
 from numbact.cuda import maps, rows, sums
 from numbact.cuda.access import Access
 from numbact.cuda.compiler import LAUNCHERS
@@ -62,7 +63,8 @@ def test_each_architecture_gets_128_bit_accesses(capability, dtype):
     ):
         assert_sound(spec, fmt, capability)
     if not fmt.is_16_bit:
-        assert_sound(row_kernel(CATALOGUE["softmax"].forward_pass, fmt), fmt, capability, 80)
+        (spec,) = kernels_of_call(numbact.softmax, np.ones((2, 3), dtype))
+        assert_sound(spec, fmt, capability, 80)
 
 
 @pytest.mark.parametrize(
@@ -128,12 +130,19 @@ def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype)
 
 
 @each_dtype
-@pytest.mark.parametrize("label", ["softmax", "log_softmax", "logsumexp"])
+@pytest.mark.slow
+@pytest.mark.parametrize("label", [label for label in of_kind(RowFunction) if label != "softmin"])
 @pytest.mark.sweep
 def test_every_row_kernel_is_sound(label, dtype):
-    for own in (CATALOGUE[label].forward_pass, CATALOGUE[label].backward_pass):
-        fmt = format_for(dtype)
-        assert_sound(row_kernel(own, fmt, is_masked=True), fmt, most_registers=80)
+    x, definition = np.ones((2, 3), dtype), CATALOGUE[label]
+    given = definition.example_arguments(x) | dict.fromkeys(definition.learned, x[0])
+    grad = np.ones(np.shape(getattr(numbact, label)(x, **given)), dtype)
+    specs = kernels_of_call(getattr(numbact, label), x, **given)
+    specs += kernels_of_call(getattr(numbact, f"{label}_backward"), grad, x, **given)
+    row_kernels = [spec for spec in specs if spec.name.endswith("_rows")]
+    assert len(row_kernels) == 2
+    for spec in row_kernels:
+        assert_sound(spec, format_for(dtype), most_registers=80)
 
 
 @pytest.mark.emulated
@@ -145,8 +154,8 @@ def test_the_halves_of_an_array_take_the_128_bit_kernel(emulator):
 
 @pytest.mark.parametrize(("shape", "axis"), [((64, 500), 1), ((64, 5000), 1), ((500, 64), 0)])
 def test_a_warp_reads_a_row_kernels_neighbours(shape, axis):
-    strides = (4 * shape[1], 4)
-    _, (_, _, low, high, *_) = rows.arrangement(shape, (axis,), *[strides] * 4)
+    x = View.of(np.empty(shape, np.float32), 0)
+    _, _, _, low, high, *_ = rows.arrangement(x, (axis,), []).words
     lanes = np.arange(32)
     index = [lanes >> high << low | lanes % (1 << low), (lanes >> low) % (1 << high - low)]
     assert np.ravel_multi_index(index[:: 1 if axis else -1], shape).tolist() == lanes.tolist()

@@ -5,10 +5,14 @@ import re
 import numpy as np
 import pytest
 
-from devtools.cuda.device_code import map_kernels, ptx_of, row_kernel
+import numbact
+from devtools.cuda.device_code import kernels_of_call, map_kernels, ptx_of
 from devtools.cuda.emulator.runner import Kernel
-from numbact.core.definition import CATALOGUE, REGISTRY
+from numbact.core.definition import REGISTRY
 from numbact.core.dtypes import FLOAT32
+from numbact.core.row_program import Extent
+from numbact.core.rows import result
+from numbact.core.views import View
 from numbact.cuda import rows
 
 pytestmark = pytest.mark.emulated
@@ -66,16 +70,16 @@ def test_what_it_does_not_know_is_refused(ptx, right, planted):
 
 @pytest.fixture(scope="module")
 def row_ptx():
-    return ptx_of(row_kernel(CATALOGUE["softmax"].forward_pass, FLOAT32))
+    return ptx_of(*kernels_of_call(numbact.softmax, np.ones(3, np.float32)))
 
 
 def is_softmax_right(ptx):
     """In place, on a row that takes a whole block."""
     x = np.linspace(-3, 3, 2000, dtype=np.float32)
     expected = np.exp(x) / np.exp(x).sum()
-    _, layout = rows.arrangement(x.shape, (0,), (4,), (4,))
-    start, one = x.ctypes.data, 0x3F80_0000
-    arguments = [*(word % 2**64 for word in layout), start, start, one]
+    view, start = View.of(x, 0), x.ctypes.data
+    layout = rows.arrangement(view, (0,), [result("y", Extent.ENTRY, view)] * 2).words
+    arguments = [*(word % 2**64 for word in layout), start, start]
     Kernel(ptx).run(range(1), 256, arguments, [(start, start + x.nbytes)])
     return np.allclose(x, expected, 1e-5, 0)
 

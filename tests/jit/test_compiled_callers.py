@@ -10,10 +10,10 @@ from numba.core.errors import TypingError
 import numbact
 from devtools import ulps
 from devtools.reference import REFERENCES, exp, expm1, log, mp
-from numbact.core.definition import CATALOGUE, RowFunction
+from numbact.core.definition import CATALOGUE, Activation, Gate
 from tests.helpers import assert_all, assert_same_bits, normal, run_python
 
-LABELS = [label for label, each in CATALOGUE.items() if not isinstance(each, RowFunction)]
+LABELS = [label for label, each in CATALOGUE.items() if isinstance(each, Activation | Gate)]
 
 
 def compiled(source, **options):

@@ -6,6 +6,7 @@ only rearrange, and most others are formulas in those.
 
 from numbact.autograd.operations import (  # noqa: F401
     arithmetic,
+    composites,
     indexing,
     linalg,
     maps,
@@ -14,7 +15,6 @@ from numbact.autograd.operations import (  # noqa: F401
     products,
     rearranging,
     reductions,
-    rows,
     shaping,
     statistics,
     ufunc_methods,

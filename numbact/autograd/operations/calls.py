@@ -1,16 +1,15 @@
 """What the rules of numbact's own operations share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 import numpy as np
 
-from numbact.autograd.rules import frozen, widened
-from numbact.autograd.trace import Traced, apply_jointly, current, implements, plain
-from numbact.autograd.types import Gradients, Operand, Value
+from numbact.autograd.rules import frozen
+from numbact.autograd.trace import Traced, current, implements, plain
+from numbact.autograd.types import Operand, Value
 from numbact.core import operation as operations
 from numbact.core.call import Call
-from numbact.core.dtypes import Format
 from numbact.core.operands import as_array
 from numbact.core.operation import Operation, Role
 from numbact.core.parameters import are_plain
@@ -23,9 +22,14 @@ Results = Value | tuple[Value, ...]
 CallRule = Callable[[Kind, Sequence[Operand | None], Call], Results]
 
 
+def _with_subclasses(kind: type) -> list[type]:
+    children: list[type] = kind.__subclasses__()
+    return [kind, *(each for own in children for each in _with_subclasses(own))]
+
+
 def rule_for(kind: type[Kind]) -> Callable[[CallRule[Kind]], CallRule[Kind]]:
     def register(rule: CallRule[Kind]) -> CallRule[Kind]:
-        @implements(kind, *kind.__subclasses__())
+        @implements(*_with_subclasses(kind))
         def record(call: Call) -> Results:
             operation = call.operation
             assert isinstance(operation, kind)
@@ -73,18 +77,3 @@ def run_plain(call: Call) -> tuple[Value, ...]:
     """The kernel's results, as no tape sees them."""
     results = run(call.operation, *map(plain, call.operands), *call.options, *call.outs)
     return results if isinstance(results, tuple) else (results,)
-
-
-def with_backward(
-    backward: Operation, x: Value, call: Call, mended: Callable[[Value, Value], Value] | None = None
-) -> Value:
-    """Record a forward of x, whose gradient `backward` gives from the same other arguments."""
-    rest = call.arguments[1:]
-
-    def pullback(
-        given: Mapping[int, Value], at: Sequence[Value], wanted: Mapping[int, Format]
-    ) -> Gradients:
-        dx = run(backward, given[0], at[0] if wanted[0].is_16_bit else widened(at[0]), *rest)
-        return [mended(given[0], dx) if mended else dx]
-
-    return apply_jointly(run_plain(call), pullback, [x])[0]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbact.activations.hyperbolic import tanh_backward
-from numbact.activations.sigmoids import sigmoid
+from numbact.activations.log_probabilities import share_of_sum
 from numbact.autograd.trace import plain
 from numbact.autograd.types import Like, Operand, Value
 
@@ -38,12 +38,6 @@ def _extremum_gradient(g: Value, is_selected: Mask, is_rejected: Mask, is_tied: 
     """The gradient of one operand of a maximum or minimum. A tie gives it half."""
     g = nan_where(~(is_selected | is_rejected | is_tied), g)
     return np.where(is_rejected, 0, np.where(is_tied, g / 2, g))
-
-
-def _share_of_sum(a: Like, b: Like, scale: float = 1.0) -> Like:
-    """exp(a) / (exp(a) + exp(b)). Equal infinities get half each."""
-    difference = np.where((a == b) & np.isinf(a), 0, a - b)
-    return sigmoid(difference if scale == 1 else scale * difference)
 
 
 def _skipping_nan(g: Like, is_selected: Like, own: Like, other: Like) -> Like:
@@ -113,12 +107,12 @@ DERIVATIVES: dict[np.ufunc, tuple[Callable[..., Value | None], ...]] = {
         lambda g, b, y: g * (b / np.where(y == 0, np.inf, y)),
     ),
     np.logaddexp: (
-        lambda g, a, b: g * _share_of_sum(a, b),
-        lambda g, a, b: g * _share_of_sum(b, a),
+        lambda g, a, b: g * share_of_sum(a, b),
+        lambda g, a, b: g * share_of_sum(b, a),
     ),
     np.logaddexp2: (
-        lambda g, a, b: g * _share_of_sum(a, b, _LOG_2),
-        lambda g, a, b: g * _share_of_sum(b, a, _LOG_2),
+        lambda g, a, b: g * share_of_sum(a, b, _LOG_2),
+        lambda g, a, b: g * share_of_sum(b, a, _LOG_2),
     ),
     np.fmax: (
         lambda g, a, b: _skipping_nan(g, a > b, a, b),

@@ -5,8 +5,8 @@ from typing import cast as typed
 
 import numpy as np
 
-from numbact.autograd.operations.calls import Results, rule_for, run_plain, with_backward
-from numbact.autograd.rules import as_array, cast
+from numbact.autograd.operations.calls import Results, rule_for, run_plain
+from numbact.autograd.rules import as_array, cast, widened
 from numbact.autograd.summation import sum_to
 from numbact.autograd.trace import Traced, apply_jointly
 from numbact.autograd.types import Gradients, Like, Operand, Value
@@ -38,7 +38,7 @@ class _Point:
 
 def refuse_constant_parameters(operation: Map, watched: Iterable[int]) -> None:
     for name, _, parameter, _ in (operation.operands[position] for position in watched):
-        if parameter and parameter.gradient is None:
+        if parameter and parameter.gradient is None and not parameter.is_learned:
             raise TypeError(
                 f"the tape cannot differentiate {operation.name} with respect to "
                 f"{name}: pass a value that is not watched"
@@ -54,7 +54,7 @@ def _map(operation: Map, operands: Sequence[Operand | None], call: Call) -> Resu
     def pullback(
         given: Mapping[int, Like], at: Sequence[Value], wanted: Mapping[int, Format]
     ) -> Gradients:
-        fmt, positions = format_for(at[operation.lead].dtype), [*wanted]
+        positions = [*wanted]
         if wanted.keys() <= {*operation.by_kernel}:
             is_final = all(own is fmt for own in wanted.values())
             point = _Point(operation, at, fmt.dtype if is_final else fmt.compute)
@@ -72,7 +72,9 @@ def _map(operation: Map, operands: Sequence[Operand | None], call: Call) -> Resu
                     totals[n] = totals[n] + part if n in totals else part
         return map(totals.get, positions)
 
-    results = apply_jointly(run_plain(call), pullback, operands)
+    values = run_plain(call)
+    fmt = format_for(values[0].dtype)
+    results = apply_jointly(values, pullback, operands)
     return results if len(results) > 1 else results[0]
 
 
@@ -83,4 +85,11 @@ def _halves(operation: Halved, operands: Sequence[Operand | None], call: Call) -
         return result
     # One kernel writes both halves of the gradient, where slices would each pad theirs with zeros.
     backward = typed(Halved, CATALOGUE[operation.label].backward)
-    return with_backward(backward.sparing, as_array(operands[0]), call)
+
+    def pullback(
+        given: Mapping[int, Value], at: Sequence[Value], wanted: Mapping[int, Format]
+    ) -> Gradients:
+        x = at[0] if wanted[0].is_16_bit else widened(at[0])
+        return [run(backward.sparing, given[0], x, *call.options, None)]
+
+    return apply_jointly(run_plain(call), pullback, operands)[0]

@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+from numbact.activations.log_probabilities import log_ndtr_backward
 from numbact.activations.sigmoids import logsigmoid_backward, sigmoid_backward
 from numbact.autograd.operations.arithmetic import register_ufunc
 from numbact.autograd.rules import cast, each
@@ -46,8 +47,7 @@ def register_special_functions() -> None:
         sp.erfinv: (lambda g, y: g * (np.exp(y * y) / _ERF_PEAK),),
         sp.ndtr: (lambda g, x: g * (np.exp(-x * x / 2) / _ROOT_2_PI),),
         sp.ndtri: (lambda g, y: g * (np.exp(y * y / 2) * _ROOT_2_PI),),
-        # The density over the distribution function, of which both underflow on the left.
-        sp.log_ndtr: (lambda g, x: g * (2 / _ROOT_2_PI / sp.erfcx(-x / math.sqrt(2))),),
+        sp.log_ndtr: (lambda g, x: log_ndtr_backward(g, x),),
         sp.gamma: (lambda g, x, y: g * (y * sp.digamma(x)),),
         sp.gammaln: (lambda g, x: g * sp.digamma(x),),
         sp.loggamma: (lambda g, x: g * sp.digamma(x),),

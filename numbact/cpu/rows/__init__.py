@@ -1,9 +1,8 @@
-"""Row functions on the CPU.
+"""Row programs on the CPU.
 
-Data passes through tiles of scratch in the compute type, so that the arithmetic is compiled once
-for every dtype, stride and mask. Data that is dense and of that type is used where it lies.
-A tile has lines, and lies either along the rows (a line is a row, or a piece of one) or across them
-(a line is one entry of many rows).
+Rows are taken in groups, and a group in one or more tiles. A tile is made of contiguous lines,
+which run along the rows or across them. An array that is laid out so is used where it lies, and any
+other is copied through scratch, a tile at a time.
 """
 
 from numbact.cpu.rows.jobs import row_job

@@ -1,57 +1,86 @@
-"""The loop over tasks. A task is a group of rows, or a segment of their length.
+"""The loop over tasks. A task is some groups of rows, or one segment of a group's length.
 
-A whole group goes through three phases at once: its maxima, its sums, its results. Segments run
-each phase as a launch of its own, and leave partial results for the next phase to combine.
+A whole group goes through all its passes at once. Segments run each pass as a launch of its own,
+called a phase, and leave their parts of its statistics for the later phases to merge.
 """
 
-import math
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import count
 from typing import Generic, NamedTuple
 
-from numbact.codegen.control import Simd, each, when
-from numbact.codegen.memory import CACHE_LINE, Pointer, allocate, call_address, free, on_stack
-from numbact.codegen.symbolic import (
-    F64,
-    I64,
-    Real,
-    Value,
-    as_value,
-    maximum,
-    minimum,
-    select,
-    type_of,
+from numbact.codegen import vectors
+from numbact.codegen.control import Simd, block, each, when
+from numbact.codegen.memory import (
+    CACHE_LINE,
+    Pointer,
+    allocate,
+    call_address,
+    free,
+    offset_of,
+    size_of,
 )
+from numbact.codegen.symbolic import Value, minimum, select, type_of
 from numbact.core.dtypes import Format
-from numbact.core.rows import RowPass
+from numbact.core.row_program import Extent, Pass, Port, RowProgram
+from numbact.cpu.iterator import divided
 from numbact.cpu.loop import NO_MEMORY, OK, Word, compile_loop
-from numbact.cpu.rows.packing import Place, stream_of
-from numbact.cpu.rows.sweeps import MOST_SUMS, Across, Along, Lanes, Lines, Stream, Tile
-from numbact.cpu.rows.tiling import PAD
-from numbact.maths.primitives import ZERO, larger
+from numbact.cpu.rows.sweeps import Form, Place, Sweeper, Tile, native_lanes
 
-ALL, MAXIMA, SUMS, RESULTS = range(4)
-# The order of the operands in the layout's lists.
-_X, _GRAD, _MASK, _OUT = range(4)
-# The float64 of a segment's partial result, for each row: the maximum and the sums.
-PARTIAL_WORDS = 1 + MOST_SUMS
+ALL_PHASES = -1
 
 
 class Layout(NamedTuple, Generic[Word]):
-    """The loop's constants. `Tiling` explains most of them."""
+    """The loop's constants, which a `Route` for each array follows. See `Tiling` too.
 
-    phase: Word
-    sign: Word
-    tile_size: Word  # in elements
-    lanes: Word
-    lines: Word
-    all_lines: Word
-    width: Word
-    length: Word  # of the inner axis
-    pieces: Word
+    Its operands are those arrays, and then the segments' parts of the statistics.
+    """
+
+    phase: Word  # the number of a pass, or their count for the results
+    numbers: Word  # the address of the operands that are numbers
+    length: Word
+    inner: Word
+    outer_rank: Word
+    tile_rows: Word
+    tile_entries: Word
+    inner_groups: Word  # the groups along the inner axis
+    groups: Word
+    groups_per_task: Word
     segments: Word
-    # Lists with an entry for each operand. One without a transfer is absent, or used where it lies.
-    transfers: Word
-    tables: Word
+    scratch: Word  # its size in bytes
+    stored_at: Word  # where the formulas that a pass stores begin in it
+    stored_pitch: Word
+
+
+class Route(NamedTuple, Generic[Word]):
+    """How an array is reached. Its first three fields are the iterator's `Stream`."""
+
+    transfer: Word  # copies a tile's part to or from scratch; 0 if it is used where it lies
+    rank: Word
+    axes: Word
+    scratch_at: Word
+    outer_axes: Word  # a length and a stride for each
+    row_stride: Word
+    entry_stride: Word
+
+
+class _Span(NamedTuple):
+    """Where a tile is."""
+
+    outer: Value
+    first_row: Value
+    rows: Value
+    first_entry: Value
+    entries: Value
+
+    def next(self) -> "_Span":
+        """Further along the same rows."""
+        return self._replace(first_entry=self.first_entry + self.entries)
+
+
+def stored_names(program: RowProgram, form: Form) -> list[str]:
+    """Only a whole tile is still in scratch when the next pass comes."""
+    return [name for own in program.passes for name in own.stores] if form.is_whole else []
 
 
 class _Tasks:
@@ -59,177 +88,206 @@ class _Tasks:
 
     def __init__(
         self,
-        row_pass: RowPass,
+        program: RowProgram,
+        ports: Sequence[Port],
         real: Format,
-        is_across: bool,
+        form: Form,
         pointers: Pointer,
         constants: Pointer,
     ) -> None:
-        self.row_pass, self.is_across, self.size = row_pass, is_across, real.dtype.itemsize
+        self.program, self.real, self.form, kind = program, real, form, type_of(real.dtype)
         self.layout: Layout[Value] = constants.read(Layout)
-        self.arrays, self.partials = [pointers[n] for n in (1, 2, 3, 0)], Pointer(pointers[4], F64)
-        self.transfers = [Pointer(self.layout.transfers)[n] for n in range(4)]
-        self.tables = [Pointer(self.layout.tables)[n] for n in range(4)]
+        self.ports = [port for port in ports if port.fmt]
+        self.arrays = {port: pointers[n] for n, port in enumerate(self.ports)}
+        routes = (constants + size_of(Layout) + n * size_of(Route) for n in count())
+        self.routes = dict(zip(self.ports, routes, strict=False))
+        self.parts = Pointer(pointers[len(self.ports)], kind)
+        self.memory = allocate(self.layout.scratch + CACHE_LINE)
+        self.scratch = self.memory + (CACHE_LINE - 1) & -CACHE_LINE
 
-        # The mask tells LLVM that loops over the lanes have no scalar tail.
-        count, tiles = self.layout.lanes & -PAD, (1 + row_pass.takes_grad) * self.layout.tile_size
-        elements, total_bytes = tiles + (1 + MOST_SUMS) * count, 2 * MOST_SUMS * 8 * count
-        self.memory = allocate(CACHE_LINE + total_bytes + elements * self.size)
-        totals = self.memory + (CACHE_LINE - 1) & -CACHE_LINE
-        maxima = Pointer(totals + total_bytes, type_of(real.dtype))
-        self.lanes = Lanes(count, maxima, maxima + count, Pointer(totals, F64))
-        self.x_scratch = maxima + (1 + MOST_SUMS) * count
-        self.grad_scratch = self.x_scratch + self.layout.tile_size
-        self.sweeps = (Across if is_across else Along)(row_pass, real, self.lanes)
-
-    def place_of(self, group: Value, piece: Value) -> Place:
-        layout, (block, span) = self.layout, (piece, group) if self.is_across else (group, piece)
-        first, spans = block * layout.lines, (layout.length + layout.width - 1) // layout.width
-        start = span % spans * layout.width
-        width = minimum(layout.width, layout.length - start)
-        lines = minimum(layout.lines, layout.all_lines - first)
-        return Place(first, lines, span // spans, start, width, width + (PAD - 1) & -PAD)
-
-    def transfer(
-        self, operand: int, tile: Pointer, place: Place, number: Real = 0, padding: Real = 0
-    ) -> None:
-        with when(self.transfers[operand] != 0):
-            fields, numbers = on_stack(len(place)), on_stack(2, tile.kind)
-            fields.write(place)
-            numbers.write([number, padding])
-            source = self.arrays[operand], self.tables[operand]
-            call_address(self.transfers[operand], *source, tile, fields, numbers)
-
-    def stream(self, operand: int, place: Place, is_wanted: Value | bool = True) -> Stream:
-        corner, pitch, step = stream_of(self.arrays[operand], self.tables[operand], place)
-        return corner, pitch, select(is_wanted, step, 0)
-
-    def lines(self, operand: int, scratch: Pointer, place: Place) -> Lines:
-        corner, pitch, _ = self.stream(operand, place)
-        # A pitch may be negative, and is a whole number of elements.
-        elements = select(pitch < 0, -(-pitch // self.size), pitch // self.size)
-        own = Lines(Pointer(corner, scratch.kind), elements)
-        return _either(self.transfers[operand] != 0, Lines(scratch, place.pitch), own)
-
-    def fetch(self, place: Place, needs_grad: Value) -> Tile:
-        sign = self.layout.sign.to(self.x_scratch.kind, is_signed=True)
-        self.transfer(_X, self.x_scratch, place, sign, -math.inf)
-        self.transfer(_MASK, self.x_scratch, place, -math.inf)
-        grad = x = self.lines(_X, self.x_scratch, place)
-        exps = out = self.lines(_OUT, self.x_scratch, place)
-        if self.row_pass.takes_grad:
-            with when(needs_grad):
-                self.transfer(_GRAD, self.grad_scratch, place, sign)
-                self.transfer(_MASK, self.grad_scratch, place)
-            grad = self.lines(_GRAD, self.grad_scratch, place)
-            is_taken = out.first.address == grad.first.address
-            exps = _either(is_taken, Lines(self.x_scratch, place.pitch), out)
-        width = select(self.transfers[_X] != 0, place.pitch, place.width)
-        return Tile(place.lines, width, x, grad, exps, out)
-
-    def ahead(self, group: Value, piece: Value, place: Place) -> list[Stream]:
-        """What the next loads and stores will wait for. A sweep's own streams need no help."""
-        is_last = piece + 1 == self.layout.pieces
-        following = self.place_of(group + is_last.to(I64), select(is_last, 0, piece + 1))
-        streams = [self.stream(_X, following)]
-        if self.row_pass.takes_grad:
-            streams.append(self.stream(_GRAD, following, self.transfers[_GRAD] != 0))
-        if not self.row_pass.reduces:
-            is_next = (self.transfers[_OUT] != 0) | (not self.row_pass.finishes_exp)
-            streams.append(self.stream(_OUT, place, is_next & (self.layout.pieces == 1)))
-        return streams
-
-    def start_group(self, group: Value) -> None:
-        """Clear the lanes, and combine what the group's segments found in earlier phases."""
-        lanes, layout, sums = self.lanes, self.layout, self.row_pass.sums * self.lanes.rows
-        for lane in each(0, lanes.rows, simd=self.sweeps.simd):
-            lanes.maxima[lane] = -math.inf
-        for place in each(0, MOST_SUMS * lanes.rows, simd=self.sweeps.simd):
-            lanes.accumulators[place] = 0
-        for place in each(
-            0, (1 + lanes.is_compensated) * MOST_SUMS * lanes.rows, simd=self.sweeps.simd
-        ):
-            lanes.totals[place] = 0
-        for segment in each(0, select(layout.phase > MAXIMA, layout.segments, 0)):
-            partial = self.partial_of(group * layout.segments + segment)
-            for lane in each(0, lanes.rows, simd=Simd(self.sweeps.width)):
-                lanes.maxima[lane] = larger(partial[lane].to(lanes.maxima.kind), lanes.maxima[lane])
-            count = select(layout.phase == RESULTS, sums, 0)
-            for place in each(0, count, simd=Simd(self.sweeps.width)):
-                lanes.add(place, partial[lanes.rows + place])
-
-    def partial_of(self, task: Value) -> Pointer:
-        return self.partials + task * PARTIAL_WORDS * self.lanes.rows
-
-    def record(self, task: Value) -> None:
-        lanes, partial, phase = self.lanes, self.partial_of(task), self.layout.phase
-        for lane in each(0, select(phase == MAXIMA, lanes.rows, 0)):
-            partial[lane] = lanes.maxima[lane]
-        count = select(phase == SUMS, self.row_pass.sums * lanes.rows, 0)
-        for place in each(0, count):
-            partial[lanes.rows + place] = lanes.total(place)
-
-    def write_reduced(self, place: Place) -> None:
-        one = as_value(1)
-        lines, width = (one, place.width) if self.is_across else (place.lines, one)
-        for lane in each(0, lines * width, simd=Simd(self.sweeps.width)):
-            self.x_scratch[lane] = self.row_pass.finish(ZERO, ZERO, self.lanes.summary(lane))
-        self.transfer(_OUT, self.x_scratch, place._replace(lines=lines, width=width, pitch=width))
-
-    def write_results(self, tile: Tile, place: Place) -> None:
-        if self.row_pass.finishes_exp:
-            # Scratch holds one tile, so the exp terms of a row of several are gone from there.
-            is_lost = (self.layout.pieces > 1) & (tile.exps.first.address == self.x_scratch.address)
-            with when(is_lost):
-                self.sweeps.finish(tile, has_exps=False)
-            with when(~is_lost):
-                self.sweeps.finish(tile, has_exps=True)
-        else:
-            self.sweeps.finish(tile, has_exps=False)
-        self.transfer(_MASK, self.x_scratch, place, self.row_pass.masked)
-        self.transfer(_OUT, self.x_scratch, place)
+        names = [port.name for port in ports if not port.fmt]
+        numbers = {name: Pointer(self.layout.numbers, kind)[n] for n, name in enumerate(names)}
+        numbers["length"] = self.layout.length.to(kind, is_signed=True)
+        self.sweeper = Sweeper(program, ports, real, form, numbers)
+        self.reductions = [name for own in program.passes for name in own.reductions]
 
     def run(self, task: Value) -> None:
-        phase, pieces, segments = self.layout.phase, self.layout.pieces, self.layout.segments
-        group, segment = task // segments, task % segments
-        start, stop = pieces * segment // segments, pieces * (segment + 1) // segments
-        self.start_group(group)
-        # A group of one tile fetches it once, and goes through every phase in one step.
-        is_single = pieces == 1
-        last_step = select(phase != ALL, phase, select(is_single, MAXIMA, RESULTS))
-        for step in each(maximum(phase, MAXIMA), last_step + 1):
-            end = select((step == RESULTS) & self.row_pass.reduces, start + 1, stop)
-            for piece in each(start, end):
-                place = self.place_of(group, piece)
-                tile = self.fetch(place, is_single | (step > MAXIMA))
-                with when(step == MAXIMA):
-                    self.sweeps.find_maxima(tile)
-                with when(is_single | (step == SUMS)):
-                    self.sweeps.add_terms(tile, self.ahead(group, piece, place))
-                with when(is_single | (step == RESULTS)):
-                    with when(piece == start):
-                        self.sweeps.summarise()
-                    if self.row_pass.reduces:
-                        with when(piece == 0):
-                            self.write_reduced(place)
-                    else:
-                        self.write_results(tile, place)
-        self.record(task)
+        layout = self.layout
+        part, segment = (task, None) if self.form.is_whole else divided(task, layout.segments)
+        for port in self.chosen(Extent.COLUMN, results=True):
+            for entry in each(0, layout.length, simd=Simd()):
+                self.column_sums(port, part).at(0, entry)[0] = 0
+        first = part * layout.groups_per_task
+        for group in each(first, minimum(first + layout.groups_per_task, layout.groups)):
+            span = self.span_of(group)
+            self.sweeper.statistics.read(span.rows, self.fetched(span, Extent.ROW))
+            if segment is None:
+                self.run_whole(span, self.span_of(group + 1), part)
+            else:
+                self.run_segment(span, part, segment)
 
+    def run_whole(self, span: _Span, following: _Span, part: Value) -> None:
+        tile = self.tile_of(span, part)
+        # The last sweep that reduces has the most arithmetic, which hides the wait for memory.
+        hiding = [own for own in self.program.passes if own.reductions][-1:]
+        for own in self.program.passes:
+            own_tile = self.prefetching(tile, following, span) if own in hiding else tile
+            self.sweeper.run_pass(own, span.rows, partial(self.sweeper.sweep, own, own_tile))
+        self.write_rows(span)
+        self.write_entries(tile, span)
 
-def _either(condition: Value, a: Lines, b: Lines) -> Lines:
-    first = Pointer(select(condition, a.first.address, b.first.address), a.first.kind)
-    return Lines(first, select(condition, a.pitch, b.pitch))
+    def run_segment(self, group: _Span, part: Value, segment: Value) -> None:
+        phase, segments = self.layout.phase, self.layout.segments
+
+        def reduce(own: Pass, number: int) -> None:
+            with when((phase == ALL_PHASES) | (phase == number)):
+                for span in self.spans_of(group, segment):
+                    self.sweeper.sweep(own, self.prefetching(self.tile_of(span, part), span.next()))
+            with when(phase == number):
+                self.sweeper.statistics.write(group.rows, self.parts_of(own, part, segment))
+                leave_if(True)
+            for other in each(0, select(phase == ALL_PHASES, 0, segments)):
+                self.merge(own, group.rows, self.parts_of(own, part, other))
+
+        with block() as leave_if:
+            for number, own in enumerate(self.program.passes):
+                self.sweeper.run_pass(own, group.rows, partial(reduce, own, number))
+            with when(segment == 0):
+                self.write_rows(group)
+            if any(port.is_result and port.extent is not Extent.ROW for port in self.ports):
+                for span in self.spans_of(group, segment):
+                    tile = self.prefetching(self.tile_of(span, part), span.next(), span.next())
+                    self.write_entries(tile, span)
+
+    def parts_of(self, own: Pass, group: Value, segment: Value) -> dict[str, Place]:
+        """Where a segment leaves its part of each of a pass's reductions."""
+        first = (group * self.layout.segments + segment) * len(self.reductions)
+        starts = (first + self.reductions.index(name) for name in own.reductions)
+        places = (
+            Place(self.real, (self.parts + n * self.layout.tile_rows).address) for n in starts
+        )
+        return dict(zip(own.reductions, places, strict=True))
+
+    def merge(self, own: Pass, rows: Value, parts: dict[str, Place]) -> None:
+        for row in each(0, rows, lanes := native_lanes(self.real)):
+            mask = vectors.first_lanes(rows - row, lanes)
+            for name, reduction in own.reductions.items():
+                part = vectors.load(parts[name].at(0, row), lanes, mask)
+                self.sweeper.merge(name, reduction, row, part)
+
+    def write_rows(self, span: _Span) -> None:
+        ports = self.chosen(Extent.ROW, results=True)
+        self.sweeper.statistics.write(span.rows, {p.name: self.place_of(p, span) for p in ports})
+        for port in ports:
+            self.transfer(port, span)
+
+    def write_entries(self, tile: Tile, span: _Span) -> None:
+        self.sweeper.write(tile)
+        for port in self.chosen(Extent.ENTRY, results=True):
+            self.transfer(port, span)
+
+    def chosen(self, *extents: Extent, results: bool = False) -> list[Port]:
+        return [port for port in self.ports if port.extent in extents and port.is_result == results]
+
+    def span_of(self, group: Value) -> _Span:
+        layout = self.layout
+        outer, number = divided(group, layout.inner_groups)
+        first = number * layout.tile_rows
+        rows = minimum(layout.tile_rows, layout.inner - first)
+        return _Span(outer, first, rows, first * 0, layout.length)
+
+    def spans_of(self, group: _Span, segment: Value) -> Iterator[_Span]:
+        length, most, segments = self.layout.length, self.layout.tile_entries, self.layout.segments
+        tiles = (length + most - 1) // most
+        for number in each(tiles * segment // segments, tiles * (segment + 1) // segments):
+            first = number * most
+            yield group._replace(first_entry=first, entries=minimum(most, length - first))
+
+    def tile_of(self, span: _Span, part: Value) -> Tile:
+        """This copies the operands that are not used where they lie."""
+        places = self.fetched(span, Extent.ENTRY, Extent.COLUMN)
+        places |= {p.name: self.place_of(p, span) for p in self.chosen(Extent.ENTRY, results=True)}
+        for port in self.chosen(Extent.COLUMN, results=True):
+            sums = self.column_sums(port, part)
+            places[port.name] = Place(sums.fmt, sums.at(0, span.first_entry).address)
+        pitch = self.layout.stored_pitch
+        size = pitch * (self.layout.tile_entries if self.form.is_across else self.layout.tile_rows)
+        for number, name in enumerate(stored_names(self.program, self.form)):
+            address = self.scratch + self.layout.stored_at + number * size
+            places[name] = Place(self.real, address, pitch)
+        return Tile(span.rows, span.entries, span.first_entry, places)
+
+    def column_sums(self, port: Port, part: Value) -> Place:
+        offset = part * self.layout.length * self.real.dtype.itemsize
+        return Place(self.real, self.arrays[port] + offset)
+
+    def prefetching(self, tile: Tile, operands: _Span, results: _Span | None = None) -> Tile:
+        """With a request for the memory that the operands, and the results, have at other spans."""
+        places = dict(tile.places)
+        for port in (port for port in self.ports if port.extent is Extent.ENTRY):
+            if span := results if port.is_result else operands:
+                # A copy in scratch is as long as a dense original, so one offset serves both.
+                own = places[port.name]
+                places[port.name] = own._replace(ahead=self.corner(port, span) - own.address)
+        return tile._replace(places=places)
+
+    def fetched(self, span: _Span, *extents: Extent) -> dict[str, Place]:
+        for port in (ports := self.chosen(*extents)):
+            self.transfer(port, span)
+        return {port.name: self.place_of(port, span) for port in ports}
+
+    def corner(self, port: Port, span: _Span) -> Value:
+        route: Route[Value] = self.routes[port].read(Route)
+        outer = offset_of(Pointer(route.outer_axes), self.layout.outer_rank, span.outer)
+        inner = span.first_row * route.row_stride + span.first_entry * route.entry_stride
+        return self.arrays[port] + outer + inner
+
+    def lines_of(self, port: Port, span: _Span) -> tuple[Value | int, Value, Value, Value]:
+        """(lines, their width, the first element, the elements from line to line).
+
+        Elements are numbered in the order of the axes of the port's `Route`.
+        """
+        length, inner = self.layout.length, self.layout.inner
+        row = span.outer * inner + span.first_row
+        if port.extent is Extent.ROW:
+            return 1, span.rows, row, span.rows
+        if port.extent is Extent.COLUMN:
+            return 1, span.entries, span.first_entry, span.entries
+        if self.form.is_across:
+            first = (span.outer * length + span.first_entry) * inner + span.first_row
+            return span.entries, span.rows, first, inner
+        return span.rows, span.entries, row * length + span.first_entry, length
+
+    def place_of(self, port: Port, span: _Span) -> Place:
+        assert port.fmt is not None
+        route: Route[Value] = self.routes[port].read(Route)
+        is_direct, size = route.transfer == 0, port.fmt.storage.itemsize
+        address = select(is_direct, self.corner(port, span), self.scratch + route.scratch_at)
+        pitch = route.entry_stride if self.form.is_across else route.row_stride
+        return Place(
+            port.fmt, address, select(is_direct, pitch, self.lines_of(port, span)[1] * size)
+        )
+
+    def transfer(self, port: Port, span: _Span) -> None:
+        assert port.fmt is not None
+        route: Route[Value] = self.routes[port].read(Route)
+        lines, width, first, pitch = self.lines_of(port, span)
+        with when(route.transfer != 0):
+            joined = select(width == pitch, lines, 1)  # lines that adjoin are copied as one
+            for line in each(0, lines, joined):
+                room = self.scratch + route.scratch_at + line * width * port.fmt.storage.itemsize
+                source = self.arrays[port], self.routes[port]
+                call_address(route.transfer, room, *source, first + line * pitch, width * joined)
 
 
 @cache
-def row_loop(row_pass: RowPass, real: Format, is_across: bool) -> int:
+def row_loop(program: RowProgram, ports: tuple[Port, ...], real: Format, form: Form) -> int:
     def loop(first: Value, end: Value, pointers: Pointer, constants: Pointer) -> Value:
-        tasks = _Tasks(row_pass, real, is_across, pointers, constants)
+        tasks = _Tasks(program, ports, real, form, pointers, constants)
         has_scratch = tasks.memory != 0
         for task in each(first, select(has_scratch, end, first)):
             tasks.run(task)
         free(tasks.memory)
         return select(has_scratch, OK, NO_MEMORY)
 
-    return compile_loop(f"{row_pass.name}_{real.name}_{'across' if is_across else 'along'}", loop)
+    return compile_loop(f"{program.name}_{'across' if form.is_across else 'along'}", loop)

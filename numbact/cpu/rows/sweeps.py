@@ -1,177 +1,279 @@
-"""A row pass's arithmetic on one tile, along the rows or across them."""
+"""A row program's arithmetic: sweeps over a tile's entries, and steps over its rows' statistics.
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+A vector holds neighbouring entries of one row, or, across the rows, one entry of neighbouring rows.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import add
 from typing import NamedTuple
 
-from numbact.codegen.control import Local, Simd, each, when
-from numbact.codegen.memory import Pointer, prefetch
+from numbact.codegen import vectors
+from numbact.codegen.control import Local, do_while, each, when
+from numbact.codegen.memory import Pointer, on_stack, prefetch
 from numbact.codegen.processor import vector_bytes
-from numbact.codegen.symbolic import F64, Integer, Value, as_value, minimum
+from numbact.codegen.symbolic import I32, Type, Value, as_value, maximum, minimum, select, type_of
 from numbact.core.dtypes import Format
-from numbact.core.rows import Accumulators, RowPass
-from numbact.cpu.rows.tiling import PAD
-from numbact.maths.primitives import add_in_any_order, compensated, larger, two_sum
+from numbact.core.row_program import RUN, Extent, Pass, Port, Reduction, RowProgram, Scope, carried
+from numbact.cpu.casts import narrow, widen
 
-# So many terms are added in the compute type, before they join a float64 total.
-_RUN_ALONG, _RUN_ACROSS = 512, 16
-MOST_SUMS = 4
+MOST_ROWS = 1024  # of a group
 
-Stream = tuple[Value, Value, Value]  # see `packing.stream_of`
+Mask = Value | None  # the lanes that are inside the tile, or None for all
 
 
-class Lines(NamedTuple):
-    """In scratch, or in an operand itself."""
+class Form(NamedTuple):
+    """What a kernel is specialised for, besides its operands."""
 
-    first: Pointer
-    pitch: Value  # in elements
+    is_across: bool
+    lanes: int
+    is_whole: bool  # a tile has all the entries of its rows
 
-    def at(self, line: Value) -> Pointer:
-        return self.first + line * self.pitch
+
+class Place(NamedTuple):
+    """An array's part of a tile, as lines that are contiguous."""
+
+    fmt: Format
+    address: Value
+    pitch: Value | int = 0  # the bytes from one line to the next
+    ahead: Value | None = None  # the bytes from here to the memory that should be prefetched
+
+    def at(self, line: Value | int, index: Value) -> Pointer:
+        return Pointer(self.address + line * self.pitch, type_of(self.fmt.storage)) + index
 
 
 class Tile(NamedTuple):
-    """Several of its parts may be the same memory."""
-
-    lines: Value
-    width: Value
-    x: Lines
-    grad: Lines
-    exps: Lines  # keeps the exp terms from one sweep to the next
-    out: Lines
+    rows: Value
+    entries: Value
+    first_entry: Value
+    places: Mapping[str, Place]  # of the operands, the results, and any formulas that it can store
 
 
-class Lanes(NamedTuple):
-    """What is known of a group's rows. Each array has a number for each row."""
-
-    rows: Value  # a multiple of PAD
-    maxima: Pointer
-    accumulators: Pointer  # MOST_SUMS arrays: the sums of a run, and later the summary
-    totals: Pointer  # in float64: MOST_SUMS arrays of sums, then as many of their rounding errors
-
-    @property
-    def is_compensated(self) -> bool:
-        """float64 totals have digits to spare for float32 terms."""
-        return bool(self.maxima.kind == F64)
-
-    def add(self, place: Value, term: Value) -> None:
-        self.totals[place], lost = two_sum(self.totals[place], term)
-        if self.is_compensated:
-            self.totals[MOST_SUMS * self.rows + place] += lost
-
-    def total(self, place: Value) -> Value:
-        if not self.is_compensated:
-            return self.totals[place]
-        return compensated(self.totals[place], self.totals[MOST_SUMS * self.rows + place])
-
-    def summary(self, lane: Value) -> Accumulators:
-        return tuple(self.accumulators[k * self.rows + lane] for k in range(MOST_SUMS))
+def native_lanes(real: Format) -> int:
+    return vector_bytes() // real.dtype.itemsize
 
 
-def _prefetch(streams: Sequence[Stream], line: Value, start: Integer, count: Value) -> None:
-    for corner, pitch, step in streams:
-        prefetch(corner + line * pitch + start * step, count * step)
+class Statistics:
+    """An array for each statistic, with a value for each row of a group."""
+
+    def __init__(self, program: RowProgram, real: Format, numbers: Mapping[str, Value]) -> None:
+        self._formulas, self._numbers, self._lanes = program.formulas, numbers, native_lanes(real)
+        self._arrays: dict[str, Pointer] = {}
+
+    def array(self, name: str, kind: Type) -> Pointer:
+        if name not in self._arrays:
+            self._arrays[name] = on_stack(MOST_ROWS, kind)
+        return self._arrays[name]
+
+    def of_row(self, row: Value) -> dict[str, Value]:
+        return {**self._numbers, **{name: own[row] for name, own in self._arrays.items()}}
+
+    def at_row(self, row: Value) -> Scope:
+        return Scope(self._formulas, self.of_row(row).get)
+
+    def of_rows(self, row: Value, lanes: int, mask: Value) -> dict[str, Value]:
+        loaded = {name: vectors.load(own + row, lanes, mask) for name, own in self._arrays.items()}
+        return {**self._numbers, **loaded}
+
+    def _vectors(self, rows: Value) -> Iterator[tuple[Value, Value, Scope]]:
+        for row in each(0, rows, self._lanes):
+            mask = vectors.first_lanes(rows - row, self._lanes)
+            yield row, mask, Scope(self._formulas, self.of_rows(row, self._lanes, mask).get)
+
+    def _put(self, row: Value, values: Mapping[str, Value]) -> None:
+        for name, value in values.items():
+            vectors.store(self.array(name, value.type) + row, value, self._lanes)
+
+    def update(self, rows: Value, derive: Callable[[Scope], Mapping[str, Value]]) -> None:
+        for row, _, at in self._vectors(rows):
+            self._put(row, derive(at))
+
+    def read(self, rows: Value, places: Mapping[str, Place]) -> None:
+        for row, mask, _ in self._vectors(rows):
+            for name, place in places.items():
+                stored = vectors.load(place.at(0, row), self._lanes, mask)
+                self._put(row, {name: widen(stored, place.fmt)})
+
+    def write(self, rows: Value, places: Mapping[str, Place]) -> None:
+        for row, mask, at in self._vectors(rows):
+            for name, place in places.items():
+                stored = narrow(getattr(at, name), place.fmt)
+                vectors.store(place.at(0, row), stored, self._lanes, mask)
+
+    def any(self, rows: Value, name: str) -> Value:
+        """Whether a statistic is above 0 in any row."""
+        found = Local(as_value(False).splat(self._lanes))
+        for _, _, at in self._vectors(rows):
+            found.set(found.get() | (getattr(at, name) > 0))
+        return vectors.folded(found.get(), Value.__or__)
 
 
-class Sweeps(ABC):
-    def __init__(self, row_pass: RowPass, real: Format, lanes: Lanes) -> None:
-        self.row_pass, self.lanes = row_pass, lanes
-        self.width = vector_bytes() // real.dtype.itemsize
-        self.simd = Simd(self.width, min(PAD // self.width, 4))
+class Sweeper:
+    """Runs a program on one group of rows. Its caller says which tiles the group has."""
 
-    @abstractmethod
-    def find_maxima(self, tile: Tile) -> None: ...
+    def __init__(
+        self,
+        program: RowProgram,
+        ports: Sequence[Port],
+        real: Format,
+        form: Form,
+        numbers: Mapping[str, Value],
+    ) -> None:
+        self._program, self._form, self._kind = program, form, type_of(real.dtype)
+        self._results = [p for p in ports if p.is_result and p.extent is not Extent.ROW]
+        self._readable = {p.name: p.extent for p in ports if p.fmt and not p.is_result}
+        self.statistics = Statistics(program, real, numbers)
 
-    @abstractmethod
-    def add_terms(self, tile: Tile, ahead: Sequence[Stream]) -> None:
-        """This also prefetches some streams, because its exponentials hide the wait for them."""
+    def run_pass(self, own: Pass, rows: Value, reduce: Callable[[], None]) -> None:
+        """`reduce` calls `sweep` for each tile, or `merge` for what other threads have found."""
 
-    @abstractmethod
-    def _entries(self, tile: Tile) -> Iterator[tuple[Value, Value, Value, Accumulators]]:
-        """(line, index in it, the row's maximum, the row's summary), in vectorised loops."""
+        def once() -> Value | bool:
+            if not self._form.is_whole:
+                self.statistics.update(rows, lambda _: self._identities(own))
+            if own.reductions:
+                reduce()
+            self.statistics.update(rows, own.derive)
+            return own.repeats and self.statistics.any(rows, "again")
 
-    def _terms(self, tile: Tile, line: Value, i: Value, row_max: Value) -> Accumulators:
-        exp_term = self.row_pass.exp_term(tile.x.at(line)[i], row_max)
-        if self.row_pass.finishes_exp:
-            tile.exps.at(line)[i] = exp_term
-        return self.row_pass.terms(exp_term, tile.grad.at(line)[i])
+        do_while(once)
 
-    def summarise(self) -> None:
-        lanes = self.lanes
-        for lane in each(0, lanes.rows, simd=self.simd):
-            totals = (lanes.total(k * lanes.rows + lane) for k in range(self.row_pass.sums))
-            sums = tuple(total.to(lanes.maxima.kind) for total in totals)
-            for k, value in enumerate(self.row_pass.summarise(lanes.maxima[lane], sums)):
-                lanes.accumulators[k * lanes.rows + lane] = value
+    def _identities(self, own: Pass) -> dict[str, Value]:
+        starts = {name: each.identity for name, each in own.reductions.items()}
+        starts |= {f"{name}_lost": 0.0 for name, each in own.reductions.items() if each.is_sum}
+        return {name: as_value(value, self._kind) for name, value in starts.items()}
 
-    def finish(self, tile: Tile, *, has_exps: bool) -> None:
-        """`has_exps` says whether the exp terms are still there, or must be computed again."""
-        for line, i, row_max, summary in self._entries(tile):
-            entry: Value = (tile.exps if has_exps else tile.x).at(line)[i]
-            if self.row_pass.finishes_exp and not has_exps:
-                entry = self.row_pass.exp_term(entry, row_max)
-            tile.out.at(line)[i] = self.row_pass.finish(entry, tile.grad.at(line)[i], summary)
+    def merge(self, name: str, reduction: Reduction, row: Value, part: Value) -> None:
+        """Join the result of a part of some rows, from `row` on, to their statistic."""
+        places = [self.statistics.array(name, self._kind) + row]
+        part = part.splat(lanes := max(part.lanes, 1))
+        values: Sequence[Value] = [part]
+        if not self._form.is_whole and reduction.is_sum:
+            places.append(self.statistics.array(f"{name}_lost", self._kind) + row)
+            total, lost = (vectors.load(place, lanes) for place in places)
+            values = carried(total, lost + part)
+        elif not self._form.is_whole:
+            values = [reduction.join(vectors.load(places[0], lanes), part)]
+        for place, value in zip(places, values, strict=True):
+            vectors.store(place, value, lanes)
 
+    def sweep(self, own: Pass, tile: Tile) -> None:
+        stored, lanes = [name for name in own.stores if name in tile.places], self._form.lanes
 
-class Along(Sweeps):
-    def _steps(self, start: Integer, count: Value) -> Iterator[Value]:
-        """Each step waits for the last one's sums, so four vectors are kept in flight.
+        def started(value: float) -> Local:
+            return Local(as_value(value, self._kind).splat(lanes))
 
-        What does not fill four goes a vector at a time, if a padded line can have such a rest.
-        """
-        bulk = count & -4 * self.width if 4 * self.width > PAD else count
-        for i in each(0, bulk, simd=Simd(self.width, 4)):
-            yield start + i
-        for i in each(bulk, count, simd=Simd(self.width)) if bulk is not count else ():
-            yield start + i
+        def carry() -> None:
+            for name, total in totals.items():
+                rounded, lost = carried(total.get(), runs[name].get())
+                total.set(rounded)
+                runs[name].set(lost)
 
-    def find_maxima(self, tile: Tile) -> None:
-        for row in each(0, tile.lines):
-            row_max = Local(self.lanes.maxima[row])
-            for i in self._steps(0, tile.width):
-                row_max.set(larger(row_max.get(), tile.x.at(row)[i]))
-            self.lanes.maxima[row] = row_max.get()
+        for row, known in self._rows(tile):
+            runs = {name: started(each.identity) for name, each in own.reductions.items()}
+            totals = {name: started(0) for name, each in own.reductions.items() if each.is_sum}
+            for entry, mask in self._steps(tile, row, carry):
+                at, takes_part = self._scope(tile, row, entry, mask, known)
+                for name, reduction in own.reductions.items():
+                    runs[name].set(reduction.step(runs[name].get(), at, takes_part))
+                for name in stored:
+                    self._store(tile.places[name], row, entry, getattr(at, name), mask)
+            for name, reduction in own.reductions.items():
+                part = runs[name].get() + totals[name].get() if name in totals else runs[name].get()
+                part = part if self._form.is_across else vectors.folded(part, reduction.join)
+                self.merge(name, reduction, row, part)
+        self._readable |= dict.fromkeys(stored, Extent.ENTRY)
 
-    def add_terms(self, tile: Tile, ahead: Sequence[Stream]) -> None:
-        lanes = self.lanes
-        for row in each(0, tile.lines):
-            row_max = lanes.maxima[row]
-            for start in each(0, tile.width, _RUN_ALONG):
-                length = minimum(tile.width - start, _RUN_ALONG)
-                _prefetch(ahead, row, start, length)
-                sums = [Local(as_value(0, row_max.type)) for _ in range(self.row_pass.sums)]
-                for i in self._steps(start, length):
-                    for total, term in zip(sums, self._terms(tile, row, i, row_max), strict=True):
-                        total.set(add_in_any_order(total.get(), term))
-                for k, total in enumerate(sums):
-                    lanes.add(k * lanes.rows + row, total.get())
+    def write(self, tile: Tile) -> None:
+        """The results for each entry, and this tile's terms of those for each column."""
+        for row, known in self._rows(tile) if self._results else ():
+            for entry, mask in self._steps(tile, row):
+                at, takes_part = self._scope(tile, row, entry, mask, known)
+                # All are computed before any is stored, as one may overwrite an operand.
+                values = [getattr(at, port.name) for port in self._results]
+                for port, value in zip(self._results, values, strict=True):
+                    place = tile.places[port.name]
+                    if port.extent is Extent.COLUMN:
+                        term = value if takes_part is None else select(takes_part, value, 0)
+                        self._add_to_column(place.at(0, entry), term, mask)
+                        continue
+                    if "where" in self._readable:
+                        value = select(at.where != 0, value, self._program.masked)
+                    self._store(place, row, entry, value, mask)
 
-    def _entries(self, tile: Tile) -> Iterator[tuple[Value, Value, Value, Accumulators]]:
-        for row in each(0, tile.lines):
-            row_max, summary = self.lanes.maxima[row], self.lanes.summary(row)
-            for i in self._steps(0, tile.width):
-                yield row, i, row_max, summary
+    def _add_to_column(self, totals: Pointer, term: Value, mask: Mask) -> None:
+        lanes = self._form.lanes
+        if self._form.is_across:
+            totals[0] += vectors.folded(term, add)
+        else:
+            vectors.store(totals, vectors.load(totals, lanes, mask) + term, lanes, mask)
 
+    def _rows(self, tile: Tile) -> Iterator[tuple[Value, Mapping[str, Value]]]:
+        """Each row, or each vector of rows, with its statistics."""
+        lanes = self._form.lanes
+        if self._form.is_across:
+            for row in each(0, tile.rows, lanes):
+                yield (
+                    row,
+                    self.statistics.of_rows(
+                        row, lanes, vectors.first_lanes(tile.rows - row, lanes)
+                    ),
+                )
+        else:
+            for row in each(0, tile.rows):
+                yield row, self.statistics.of_row(row)
 
-class Across(Sweeps):
-    def find_maxima(self, tile: Tile) -> None:
-        for line, i, row_max, _ in self._entries(tile):
-            self.lanes.maxima[i] = larger(row_max, tile.x.at(line)[i])
+    def _steps(
+        self, tile: Tile, row: Value, carry: Callable[[], None] | None = None
+    ) -> Iterable[tuple[Value, Mask]]:
+        """The entry of each step: first those with full vectors, then those that need a mask."""
+        lanes, end = self._form.lanes, tile.entries
+        if self._form.is_across:
+            step, used = 1, tile.rows - row
+            full = select(used >= lanes, end, 0)
+        else:
+            step, used, full = lanes, end & lanes - 1, end & -lanes
+        mask, run = vectors.first_lanes(used, lanes), RUN * step if carry else end
+        for start in each(0, end, run):
+            stop = minimum(start + run, end)
+            for entry in each(start, minimum(stop, full), step):
+                yield entry, None
+            for entry in each(maximum(start, full), stop, step):
+                yield entry, mask
+            if carry:
+                with when(stop < end):
+                    carry()
 
-    def add_terms(self, tile: Tile, ahead: Sequence[Stream]) -> None:
-        lanes = self.lanes
-        for line in each(0, tile.lines):
-            _prefetch(ahead, line, 0, tile.width)
-            for i in each(0, tile.width, simd=self.simd):
-                for k, term in enumerate(self._terms(tile, line, i, lanes.maxima[i])):
-                    lanes.accumulators[k * lanes.rows + i] += term
-            with when((line == tile.lines - 1) | (line % _RUN_ACROSS == _RUN_ACROSS - 1)):
-                simd = Simd(vector_bytes() // 8, 2)
-                for place in each(0, self.row_pass.sums * lanes.rows, simd=simd):
-                    lanes.add(place, lanes.accumulators[place])
-                    lanes.accumulators[place] = 0
+    def _element(self, place: Place, row: Value, entry: Value) -> Pointer:
+        return place.at(entry, row) if self._form.is_across else place.at(row, entry)
 
-    def _entries(self, tile: Tile) -> Iterator[tuple[Value, Value, Value, Accumulators]]:
-        for line in each(0, tile.lines):
-            for i in each(0, tile.width, simd=self.simd):
-                yield line, i, self.lanes.maxima[i], self.lanes.summary(i)
+    def _prefetch(self, place: Place, row: Value, entry: Value) -> None:
+        if place.ahead is not None:
+            address = self._element(place, row, entry).address + place.ahead
+            prefetch(address, self._form.lanes * place.fmt.storage.itemsize)
+
+    def _store(self, place: Place, row: Value, entry: Value, value: Value, mask: Mask) -> None:
+        stored = narrow(value, place.fmt)
+        vectors.store(self._element(place, row, entry), stored, self._form.lanes, mask)
+
+    def _scope(
+        self, tile: Tile, row: Value, entry: Value, mask: Mask, known: Mapping[str, Value]
+    ) -> tuple[Scope, Mask]:
+        """(what the formulas read at one step, the lanes that take part). This also prefetches."""
+        (is_across, lanes, _), column = self._form, (tile.first_entry + entry).to(I32)
+        known = {**known, "column": column if is_across else vectors.lane_numbers(lanes) + column}
+
+        def read(name: str) -> Value | None:
+            if name in known or name not in self._readable:
+                return known.get(name)
+            place = tile.places[name]
+            if self._readable[name] is Extent.ENTRY:
+                self._prefetch(place, row, entry)
+                stored = vectors.load(self._element(place, row, entry), lanes, mask)
+            else:
+                first = place.at(0, entry)
+                stored = first[0] if is_across else vectors.load(first, lanes, mask)
+            return widen(stored, place.fmt)
+
+        for port in self._results:
+            self._prefetch(tile.places[port.name], row, entry)
+        at = Scope(self._program.formulas, read)
+        return at, at.where != 0 if "where" in self._readable else mask

@@ -4,91 +4,107 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numbact.core.dtypes import Shape
+from numbact.codegen.processor import vector_bytes
+from numbact.core.dtypes import Format, Shape
 from numbact.core.layout import Axis, by_stride, merged_axes
+from numbact.core.row_program import MOST_ROWS_IN_A_PART, RUN
+from numbact.cpu.rows.sweeps import MOST_ROWS, Form, native_lanes
 
-# Lines are padded to a multiple of this, so that no loop has a scalar tail.
-PAD = 32
-# Bytes of a tile: one that stays in the L1 cache, and the largest that spares a second exponential.
-_SMALL_TILE, _LARGE_TILE = 1 << 13, 1 << 18
-# Shorter rows are turned to lie across a tile, if there are enough of them to fill the lanes.
-_SHORT_ROW, _ENOUGH_ROWS = 64, 12
-_NARROWEST_BYTES, _WIDEST_BYTES = 512, 1024
-# Lines of rows too long for one tile. Memory is read fastest in whole pages.
-_STREAMING_BYTES = 4096
-# A tail is worth a copy if it is longer than this part of its line.
-_SCALAR_COST = 64
+# Bytes of a tile in the compute type: one that stays in the L1 cache, and the largest whole ones.
+# Lines across rows are often a power of two apart, so that few of them fit in a cache.
+_SMALL_TILE, _LARGEST_ALONG, _LARGEST_ACROSS = 1 << 14, 1 << 19, 1 << 16
+# Vectors go across rows that are shorter than this, if there are enough of them to fill the lanes.
+_SHORT_ROW, _ENOUGH_ROWS = 16, 12
+# Across rows, memory is read in lines of at least this many bytes.
+_NARROWEST_LINE = 256
 # Where there are few groups of rows, each is cut into segments, to make about this many tasks.
 _TASKS, _SHORTEST_SEGMENT = 32, 1 << 15
+# Sums of columns are shared among at least so many tasks, where each then has a few rows.
+_FEWEST_PARTS, _FEWEST_ROWS_IN_A_PART = 8, 8
 
 
 class Tiling(NamedTuple):
-    is_across: bool
-    inner: Axis  # runs along a line
-    line_axes: list[Axis]  # number the lines
-    outer_axes: list[Axis]  # number the runs of the inner axis
-    lines: int  # of a tile
-    width: int
-    groups: int  # of rows, each as many as a tile has
-    pieces: int  # the tiles of a group
+    """Rows are numbered by an inner axis and outer ones. A group lies along the inner axis."""
+
+    form: Form
+    entry_axes: list[Axis]  # innermost first, as are the outer ones
+    inner: Axis
+    outer_axes: list[Axis]
+    tile_rows: int  # those of a group
+    tile_entries: int
+    groups: int
+    groups_per_task: int
     segments: int  # the tasks of a group
 
     @property
-    def suits_direct_use(self) -> bool:
-        """Whether doing without scratch costs no scalar tails, and no clashes in the cache."""
-        has_tails = self.inner.length % PAD * _SCALAR_COST > self.width
-        return (
-            len(self.line_axes) < 2 and not has_tails and not (self.is_across and self.lines > PAD)
-        )
+    def length(self) -> int:
+        return _count(self.entry_axes)
+
+    @property
+    def parts(self) -> int:
+        """The sets of groups that tasks take."""
+        return -(-self.groups // self.groups_per_task)
 
 
-def count_of(axes: Sequence[Axis]) -> int:
+def _count(axes: Sequence[Axis]) -> int:
     return math.prod(axis.length for axis in axes)
 
 
-def padded(count: int) -> int:
-    return -(-count // PAD) * PAD
+def rounded_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
 
 
-def _even_part(length: int, most: int) -> int:
-    """The size of the fewest equal parts."""
-    return -(-length // -(-length // most))
+def _lanes(real: Format, width: int) -> int:
+    """Several of the processor's vectors at a time keep its pipeline full, if a line has many.
+
+    Only AVX-512 has the registers for four.
+    """
+    native = native_lanes(real)
+    if width >= 8 * native and vector_bytes() == 64:
+        return 4 * native
+    return 2 * native if width > native else native
 
 
-def tiling(shape: Shape, axes: Shape, strides: Sequence[Shape], itemsize: int) -> Tiling:
-    """`strides` are each operand's, x's first. `itemsize` is that of the compute type."""
+def tiling(
+    shape: Shape,
+    axes: Shape,
+    strides: Sequence[Shape],
+    real: Format,
+    *,
+    sums_columns: bool,
+    repeats: bool,
+) -> Tiling:
+    """`strides` are each array's. The first's give the order in which memory is read."""
     order, unit = by_stride(range(len(shape)), strides[0]), Axis(1, (0,) * len(strides))
-    entries = merged_axes(shape, strides, [axis for axis in order if axis in axes])
-    rows = merged_axes(shape, strides, [axis for axis in order if axis not in axes])
-    along, across = (_vector_axis(each) if each else unit for each in (entries, rows))
-    is_across = across.length >= _ENOUGH_ROWS and (
-        along.length < _SHORT_ROW or 0 < abs(across.strides[0]) < abs(along.strides[0])
+    entries = merged_axes(shape, strides, [axis for axis in order if axis in axes]) or [unit]
+    rows = merged_axes(shape, strides, [axis for axis in order if axis not in axes]) or [unit]
+    # The innermost axis of the rows, unless it is too short to fill a vector.
+    inner = rows[0] if rows[0].length >= _ENOUGH_ROWS else max(rows, key=lambda axis: axis.length)
+    outer, length = [axis for axis in rows if axis is not inner], _count(entries)
+    is_across = inner.length >= _ENOUGH_ROWS and (
+        length < _SHORT_ROW or 0 < abs(inner.strides[0]) < abs(entries[0].strides[0])
     )
-    inner, row_pass, line_axes = (across, rows, entries) if is_across else (along, entries, rows)
-    outer_axes, count = [axis for axis in row_pass if axis is not inner], count_of(line_axes)
+    size, lanes = real.dtype.itemsize, _lanes(real, inner.length if is_across else length)
 
-    if not is_across:
-        most = _LARGE_TILE if inner.length * itemsize <= 2 * _LARGE_TILE else _SMALL_TILE * 2
-        width = inner.length if most == _LARGE_TILE else most // itemsize
-        lines = max(_SMALL_TILE // (padded(width) * itemsize), 1)
-    elif count * min(padded(inner.length) * itemsize, _WIDEST_BYTES) <= _LARGE_TILE // 4:
-        line_bytes = min(max(2 * _SMALL_TILE // count, _NARROWEST_BYTES), _WIDEST_BYTES)
-        width, lines = line_bytes // itemsize // PAD * PAD, count
-    else:
-        width = min(_STREAMING_BYTES // itemsize, padded(inner.length))
-        lines = max(2 * _SMALL_TILE // (width * itemsize), 16)
-    lines, width = min(lines, count), min(padded(_even_part(inner.length, width)), inner.length)
+    tile_rows = min(max(_SMALL_TILE // (length * size), 1), MOST_ROWS)
+    if is_across:
+        tile_rows = rounded_up(max(tile_rows, _NARROWEST_LINE // size), lanes)
+    elif sums_columns:
+        tile_rows = min(tile_rows, MOST_ROWS_IN_A_PART)
+    tile_rows, tile_entries = min(tile_rows, inner.length), length
+    if not (
+        is_whole := tile_rows * length * size <= (_LARGEST_ACROSS if is_across else _LARGEST_ALONG)
+    ):
+        tile_rows = min(MOST_ROWS, inner.length) if is_across else 1
+        tile_entries = rounded_up(_SMALL_TILE // (tile_rows * size), RUN if is_across else lanes)
 
-    blocks, spans = -(-count // lines), count_of(outer_axes) * -(-inner.length // width)
-    groups, pieces = (spans, blocks) if is_across else (blocks, spans)
-    segments = min(_TASKS // groups, pieces, pieces * lines * width // _SHORTEST_SEGMENT)
-    # Each segment reads what all the others found.
-    segments = min(segments, math.isqrt(count // 128)) if is_across else segments
-    return Tiling(
-        is_across, inner, line_axes, outer_axes, lines, width, groups, pieces, max(segments, 1)
-    )
-
-
-def _vector_axis(axes: list[Axis]) -> Axis:
-    """The innermost, unless it is too short to fill a vector."""
-    return axes[0] if axes[0].length >= _ENOUGH_ROWS else max(axes, key=lambda axis: axis.length)
+    groups, per_task, segments = _count(outer) * -(-inner.length // tile_rows), 1, 1
+    if sums_columns:
+        share = max(_count(rows) // _FEWEST_PARTS, _FEWEST_ROWS_IN_A_PART)
+        per_task = max(min(share, MOST_ROWS_IN_A_PART) // tile_rows, 1)
+    elif not is_whole and not repeats:
+        segments = min(_TASKS // groups, tile_rows * length // _SHORTEST_SEGMENT)
+        # Each segment reads what all the others found.
+        segments = max(min(segments, math.isqrt(length // 128)), 1)
+    form = Form(is_across, lanes, is_whole)
+    return Tiling(form, entries, inner, outer, tile_rows, tile_entries, groups, per_task, segments)

@@ -1,0 +1,190 @@
+"""The programs of softmax and its kin, and the parts of them that cross-entropy shares.
+
+They read `logit` and `g`, which are x and grad, or for softmin their negatives. An entry's `exp` is
+exp(logit − max_x)·SCALE, so that of the maximum is SCALE. The sum without the maximum is kept
+apart, because the results of an entry that dominates its row are made from it.
+"""
+
+import math
+from collections.abc import Callable
+
+from numbact.core.row_program import (
+    Formula,
+    Pass,
+    Reduction,
+    RowProgram,
+    Scope,
+    Statistics,
+    max_of,
+    sum_of,
+)
+from numbact.core.rows import Variant
+from numbact.maths.exponential import (
+    SCALE,
+    exact_scaled_exp_difference,
+    scaled_exp_below_zero,
+    scaled_exp_difference,
+    unscale,
+)
+from numbact.maths.logarithm import normal_log
+from numbact.maths.primitives import (
+    HALF,
+    INFINITY,
+    NAN,
+    ONE,
+    ZERO,
+    Value,
+    constant,
+    exact,
+    fma,
+    mul,
+    select,
+    two_sum,
+)
+
+# Rounded at this size, exp terms add up without error, in any order, until they reach 512·SCALE.
+_COARSE = exact(512)
+
+# A NaN that this skips still reaches the row's results, through the sum of the exp terms.
+FIND_MAX = Pass({"max_x": max_of(lambda at: at.logit)}, saves=("max_x",))
+# Beside an infinity that sum is NaN too, so logsumexp needs the maximum to tell them apart.
+_FIND_MAX_OR_NAN = Pass({"max_x": max_of(lambda at: at.logit, keeps_nan=True)}, saves=("max_x",))
+
+
+def exp_difference(variant: Variant) -> Callable[[Value, Value], Value]:
+    """The difference of two 16-bit numbers is nearly always exact by itself."""
+    return scaled_exp_difference if variant.is_16_bit else exact_scaled_exp_difference
+
+
+def _tempered(at: Scope) -> tuple[Value, Value]:
+    """(logit − max_x)/temperature as hi + lo. Halved, the difference cannot overflow."""
+    half = select(at.temperature > ONE, HALF, constant(at.temperature, 1))
+    difference, lost = two_sum(mul(at.logit, half), -mul(at.max_x, half))
+    divisor = mul(at.temperature, half)
+    hi = difference / divisor
+    return hi, (fma(-hi, divisor, difference) + lost) / divisor
+
+
+def exp_formulas(variant: Variant, *, is_exact: bool = True, sign: int = 1) -> dict[str, Formula]:
+    difference = exp_difference(variant) if is_exact else scaled_exp_difference
+    formulas: dict[str, Formula] = {
+        "logit": lambda at: at.x if sign > 0 else -at.x,
+        "g": lambda at: at.grad if sign > 0 else -at.grad,
+        "shifted": lambda at: at.logit - at.max_x,
+        "exp": lambda at: difference(at.logit, at.max_x),
+        "is_max": lambda at: at.exp == constant(at.exp, SCALE),
+    }
+    if "temperature" in variant.given:
+        formulas["shifted"] = lambda at: _tempered(at)[0]
+        formulas["exp"] = lambda at: scaled_exp_below_zero(*_tempered(at))
+    return formulas
+
+
+def exp_sums(variant: Variant) -> dict[str, Reduction]:
+    """The terms as hi + lo. The maximum's is all in hi, so it can be subtracted exactly."""
+
+    def hi(at: Scope) -> Value:
+        coarse = mul(constant(at.exp, SCALE), _COARSE)
+        return select(at.is_max, at.exp, -ZERO) if variant.is_16_bit else (at.exp + coarse) - coarse
+
+    def lo(at: Scope) -> Value:
+        return select(at.is_max, -ZERO, at.exp) if variant.is_16_bit else at.exp - hi(at)
+
+    return {"hi": sum_of(hi), "lo": sum_of(lo)}
+
+
+def _sum_without_max(at: Scope) -> Value:
+    return unscale((at.hi - constant(at.hi, SCALE)) + at.lo)
+
+
+def log_one_plus(others: Value) -> Value:
+    return select(others == others, normal_log(ONE + others, others), NAN)
+
+
+def log_denominator(at: Scope) -> Statistics:
+    return {"log_denom": log_one_plus(_sum_without_max(at))}
+
+
+def _normaliser(at: Scope) -> Statistics:
+    return {"normaliser": ONE / (at.hi + at.lo)}
+
+
+def _gradient_pass(variant: Variant, term: Formula, derive: Callable[[Scope], Statistics]) -> Pass:
+    """Besides the exp terms it sums `term` at all but the maximum, and g there."""
+    sums = exp_sums(variant) | {
+        "rest": sum_of(lambda at: select(at.is_max, -ZERO, term(at))),
+        "g_at_max": sum_of(lambda at: select(at.is_max, at.g, -ZERO)),
+    }
+    return Pass(sums, derive, stores=("exp",))
+
+
+def _dominant(at: Scope) -> tuple[Statistics, Value, Value]:
+    """(statistics, the denominator, the numerator of the dominant entry's gradient).
+
+    `dominant` is the exp term of the entry with over half the total, or NaN. The usual formulas
+    would find its gradient as the difference of two nearly equal numbers.
+    """
+    others = _sum_without_max(at)
+    has_dominant = (others < ONE) & (abs(at.g_at_max) < INFINITY)
+    dominant = select(has_dominant, constant(others, SCALE), NAN)
+    lead = fma(at.g_at_max, others, -at.rest)
+    return {**_normaliser(at), "dominant": dominant}, unscale(at.hi + at.lo), lead
+
+
+def _probability(at: Scope) -> Value:
+    return mul(at.exp, at.normaliser)
+
+
+def _backward(variant: Variant, usual: Formula) -> Formula:
+    def dx(at: Scope) -> Value:
+        value = select(at.exp == at.dominant, at.dominant_result, usual(at))
+        return value / at.temperature if "temperature" in variant.given else value
+
+    return dx
+
+
+def softmax(variant: Variant, sign: int = 1) -> RowProgram:
+    if not variant.is_backward:
+        # The plain sum of 16-bit data's terms has digits enough.
+        sums = {"hi": sum_of(lambda at: at.exp)} if variant.is_16_bit else exp_sums(variant)
+        derive = (lambda at: {"normaliser": ONE / at.hi}) if variant.is_16_bit else _normaliser
+        formulas = exp_formulas(variant, is_exact=False, sign=sign) | {"y": _probability}
+        return RowProgram("softmax", (FIND_MAX, Pass(sums, derive, stores=("exp",))), formulas)
+
+    def summary(at: Scope) -> Statistics:
+        known, denom, lead = _dominant(at)
+        mean = (at.rest + at.g_at_max) / denom
+        return {**known, "mean_g": mean, "dominant_result": lead / mul(denom, denom)}
+
+    sums_pass = _gradient_pass(variant, lambda at: mul(at.g, unscale(at.exp)), summary)
+    dx = _backward(variant, lambda at: mul(_probability(at), at.g - at.mean_g))
+    formulas = exp_formulas(variant, sign=sign) | {"dx": dx}
+    return RowProgram("softmax_backward", (FIND_MAX, sums_pass), formulas)
+
+
+def log_softmax(variant: Variant) -> RowProgram:
+    formulas = exp_formulas(variant)
+    if not variant.is_backward:
+        formulas["y"] = lambda at: at.shifted - at.log_denom
+        passes = FIND_MAX, Pass(exp_sums(variant), log_denominator)
+        return RowProgram("log_softmax", passes, formulas, masked=-math.inf)
+
+    def summary(at: Scope) -> Statistics:
+        known, denom, lead = _dominant(at)
+        return {**known, "sum_g": at.rest + at.g_at_max, "dominant_result": lead / denom}
+
+    formulas["dx"] = _backward(variant, lambda at: fma(-_probability(at), at.sum_g, at.g))
+    passes = FIND_MAX, _gradient_pass(variant, lambda at: at.g, summary)
+    return RowProgram("log_softmax_backward", passes, formulas)
+
+
+def logsumexp(variant: Variant) -> RowProgram:
+    formulas = exp_formulas(variant, is_exact=variant.is_backward) | {
+        "y": lambda at: select(abs(at.max_x) < INFINITY, at.max_x + at.log_denom, at.max_x),
+        "dx": lambda at: select(at.max_x == -INFINITY, ZERO, mul(at.grad, _probability(at))),
+    }
+    if variant.is_backward:
+        sums = Pass(exp_sums(variant), _normaliser, stores=("exp",))
+        return RowProgram("logsumexp_backward", (_FIND_MAX_OR_NAN, sums), formulas)
+    sums = Pass(exp_sums(variant), log_denominator)
+    return RowProgram("logsumexp", (_FIND_MAX_OR_NAN, sums), formulas)

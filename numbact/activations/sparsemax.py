@@ -1,0 +1,118 @@
+"""The nearest point of the simplex: max(x − τ, 0), for the τ that makes it sum to 1.
+
+τ is found by Michelot's iteration. It starts below the true one, and each run sets it as if the
+entries above it were the whole support. That raises it, until the support stops shrinking.
+"""
+
+import numpy as np
+
+from numbact.activations import signatures as typed
+from numbact.activations.signatures import Operand, Out, Result
+from numbact.activations.softmax import Axes, Dims
+from numbact.core.composite import Rows
+from numbact.core.definition import RowFunction, register
+from numbact.core.dtypes import Array
+from numbact.core.operation import WHERE
+from numbact.core.row_program import Formula, Pass, RowProgram, Scope, Statistics, max_of, sum_of
+from numbact.core.rows import Variant
+from numbact.dispatch import run
+from numbact.maths.primitives import NAN, ONE, ZERO, Value, at_least, constant, select
+
+
+def _raised(at: Scope) -> Statistics:
+    tau = (at.total - ONE) / at.count
+    return {"tau": at_least(tau, at.tau), "again": select(tau > at.tau, ONE, ZERO)}
+
+
+def _in_support(at: Scope, value: Value) -> Value:
+    """A NaN counts, so that it reaches τ."""
+    return select(at.shifted <= at.tau, ZERO, value)
+
+
+def _mean_grad(at: Scope) -> Statistics:
+    return {"mean_g": select(at.tau == at.tau, at.sum_g / at.count, NAN)}
+
+
+_COUNT = sum_of(lambda at: _in_support(at, constant(at.shifted, 1)))
+_FIND_TAU = (
+    Pass(
+        {"max_x": max_of(lambda at: at.x)},
+        lambda at: {"tau": constant(at.max_x, -1)},
+        saves=("max_x",),
+    ),
+    Pass(
+        {"total": sum_of(lambda at: _in_support(at, at.shifted)), "count": _COUNT},
+        _raised,
+        saves=("tau",),
+        repeats=True,
+    ),
+)
+_FORMULAS: dict[str, Formula] = {
+    "shifted": lambda at: at.x - at.max_x,
+    "y": lambda at: at_least(at.shifted - at.tau, ZERO),
+    "dx": lambda at: _in_support(at, at.grad - at.mean_g),
+}
+
+
+def _program(variant: Variant) -> RowProgram:
+    if not variant.is_backward:
+        return RowProgram("sparsemax", _FIND_TAU, _FORMULAS)
+    sums = {"sum_g": sum_of(lambda at: _in_support(at, at.grad)), "count": _COUNT}
+    return RowProgram("sparsemax_backward", (*_FIND_TAU, Pass(sums, _mean_grad)), _FORMULAS)
+
+
+def _sparsemax(rows: Rows, x: Array, where: Array | None) -> Array:
+    """With the support fixed, it is linear."""
+    in_support = sparsemax(rows.constant(x), rows.axes, where=where) != 0
+    count = np.maximum(in_support.sum(rows.axes, keepdims=True), 1).astype(x.dtype)
+    return np.where(in_support, x - (rows.sum(np.where(in_support, x, 0)) - 1) / count, 0)
+
+
+_SPARSEMAX = register(
+    RowFunction(
+        "sparsemax",
+        "the nearest point of the simplex",
+        operands=(WHERE,),
+        program=_program,
+        array_code=_sparsemax,
+        slope_at_kinks="an entry that is just 0 gets 0",
+        unlike_torch="PyTorch has none.",
+    )
+)
+
+
+@typed.forward
+def sparsemax(
+    x: Operand,
+    axis: Axes = -1,
+    *,
+    dim: Dims = None,
+    where: Operand | None = None,
+    out: Out = None,
+) -> Result:
+    """The probabilities that are nearest to x along `axis`. Many are exactly 0.
+
+    Entries where `where` is false take no part, and give 0.
+
+    >>> sparsemax([1.0, 0.5, -1.0])
+    array([0.75, 0.25, 0.  ])
+    """
+    return run(_SPARSEMAX.forward, x, where, axis, dim, out)
+
+
+@typed.backward
+def sparsemax_backward(
+    grad: Operand,
+    x: Operand,
+    axis: Axes = -1,
+    *,
+    dim: Dims = None,
+    where: Operand | None = None,
+    out: Out = None,
+) -> Result:
+    """grad less its mean over the entries whose result is above 0. The others get 0.
+
+    >>> sparsemax_backward([1.0, 0.0, 5.0], [1.0, 0.5, -1.0])
+    array([ 0.5, -0.5,  0. ])
+    """
+    return run(_SPARSEMAX.backward, grad, x, where, axis, dim, out)
