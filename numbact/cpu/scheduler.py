@@ -43,8 +43,9 @@ AWAKE, _WANTED, _YIELD = 16, 17, 18
 _OWNED, _STATUS, _JOB = 24, 25, 26
 _SHARES, _LINE, _MOST_SHARES = 40, 8, 256  # a counter for each share
 
-# Once a job has ended a worker yields the processor this often, for about 0.1 ms, and then sleeps.
-_IDLE_YIELDS = 150
+# Once a job has ended a worker yields the processor this often, and then sleeps. That takes about
+# 0.3 ms, which outlasts the tape's steps in Python between two kernels.
+_IDLE_YIELDS = 600
 # More chunks than threads let a late or slow thread take fewer, where they are this many grains.
 _MOST_CHUNKS_PER_THREAD, _GRAINS_PER_SPARE_CHUNK = 4, 4
 # Long chunks are whole vectors long.
