@@ -4,22 +4,17 @@ This shares no code with numbact. A function takes matrices whose rows are the l
 result it gives (the exact values, the sizes whose ULP is the unit of their error).
 """
 
-import ml_dtypes
 import mpmath
 import numpy as np
-
-from devtools.row_reference import unit
-from devtools.ulps import compute_type, widened
 
 mp = mpmath.mp.clone()
 mp.prec = 300
 
-BOUND = 8
 exp, log, log1p, sqrt = (np.frompyfunc(f, 1, 1) for f in (mp.exp, mp.log, mp.log1p, mp.sqrt))
 
 
 def exactly(value):
-    return np.asarray(np.frompyfunc(mp.mpf, 1, 1)(widened(value)), object)
+    return np.asarray(np.frompyfunc(mp.mpf, 1, 1)(np.asarray(value).astype(float)), object)
 
 
 def total(terms):
@@ -98,24 +93,3 @@ def logaddexp(a, b):
     slopes = [1 / (1 + exp(difference)) for difference in (b - a, a - b)]
     size = np.maximum(np.maximum(abs(a), abs(b)), abs(value))
     return [(value, size), *((each, each) for each in slopes)]
-
-
-@np.errstate(all="ignore")
-def largest_error(got, expected, size):
-    """In ULP of the compute type at `size`, beyond the last rounding of a 16-bit result."""
-    dtype, got = got.dtype, widened(got)
-    largest = float(ml_dtypes.finfo(dtype).max)
-    assert got.shape == np.shape(expected)
-    if np.isnan(got).any():
-        return np.inf
-    held = np.minimum(np.maximum(expected, -largest), largest)
-    distance = abs(exactly(got.clip(-largest, largest)) - held)
-    if dtype.itemsize == 2:
-        distance = distance - unit(abs(got).clip(0, largest), dtype) / 2
-    size = np.asarray(size, object).astype(float).clip(0, np.finfo(float).max)
-    return float(np.max(distance / exactly(unit(size, compute_type(dtype)))))
-
-
-def assert_accuracy(results, references, bound=BOUND):
-    errors = [largest_error(got, *own) for got, own in zip(results, references, strict=True)]
-    assert max(errors) <= bound, errors

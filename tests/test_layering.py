@@ -53,7 +53,9 @@ def test_a_folder_imports_only_the_layers_below_it(folder):
     assert faults == [], "move what is shared to devtools, or run the script in a subprocess"
 
 
-@pytest.mark.parametrize("name", ["reference", "array_reference", "row_reference"])
+@pytest.mark.parametrize(
+    "name", ["reference", "array_reference", "row_reference", "composite_reference"]
+)
 def test_a_reference_shares_no_code_with_the_kernels(name):
     source = (ROOT / "devtools" / f"{name}.py").read_text(encoding="utf-8")
     # The rest of devtools is ruled out as well, because it imports numbact.

@@ -29,8 +29,7 @@ def masked_terms(call: Call) -> Array:
             f"{operation.name} takes rows that are masked as a whole or not at all; got one that "
             "is masked in part: to rule out a class, pass x.filled(-np.inf)"
         )
-    found: Array = mask.any(axes)
-    return found
+    return np.asarray(mask.any(axes))
 
 
 def divisor(call: Call) -> float:

@@ -58,7 +58,7 @@ def _tail_ratio(a: Value) -> tuple[Value, Value, Value, Value]:
     w = fma(a, inverse, -HALF)
     w = fma(w + HALF, fma(-lost, inverse, fma(-denominator, inverse, ONE)), w)
     far = mul(polynomial(mul(inverse, inverse), _ASYMPTOTIC_SERIES), constant(a, NORMAL_PEAK))
-    first = constant(a, tuple(each[0] for each in NORMAL_POLYNOMIAL))
+    first = constant(a, (NORMAL_POLYNOMIAL[0][0], NORMAL_POLYNOMIAL[1][0]))
     rest = polynomial(w, [each[1:] for each in NORMAL_POLYNOMIAL])
     near = fma(rest, w, first)
     missing = select(is_far, ZERO, fma(rest, w, first - near))

@@ -6,7 +6,8 @@ import pytest
 
 import numbact
 from devtools import composite_reference as reference
-from devtools.composite_reference import assert_accuracy, exactly
+from devtools.composite_errors import assert_accuracy
+from devtools.composite_reference import exactly
 from devtools.ulps import widened
 from numbact import ufuncs
 from tests.helpers import assert_all, assert_same_bits, each_dtype, normal

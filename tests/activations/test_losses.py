@@ -7,7 +7,8 @@ import pytest
 
 import numbact
 from devtools import composite_reference as reference
-from devtools.composite_reference import assert_accuracy, exactly
+from devtools.composite_errors import assert_accuracy
+from devtools.composite_reference import exactly
 from devtools.cuda.machine import TARGETS
 from devtools.ulps import compute_type, widened
 from numbact.cuda.transfer import run_on_device

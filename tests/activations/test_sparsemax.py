@@ -6,7 +6,8 @@ import pytest
 import numbact
 from devtools import composite_reference as reference
 from devtools.calls import call_row
-from devtools.composite_reference import assert_accuracy, exactly
+from devtools.composite_errors import assert_accuracy
+from devtools.composite_reference import exactly
 from devtools.ulps import compute_type, widened
 from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
 
