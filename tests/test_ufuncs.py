@@ -17,7 +17,9 @@ each_real = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 def test_every_elementwise_function_has_a_pair():
-    expected = {label + end for label in (*REGISTRY, *GATES) for end in ("", "_backward")}
+    expected = {
+        label + end for label in (*REGISTRY, *GATES, "logaddexp") for end in ("", "_backward")
+    }
     assert set(dir(ufuncs)) == set(ufuncs.__all__) == expected
     with pytest.raises(AttributeError, match="no attribute 'softmax'"):
         ufuncs.softmax  # noqa: B018

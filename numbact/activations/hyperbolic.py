@@ -26,6 +26,7 @@ from numbact.maths.primitives import (
     Value,
     at_most,
     constant,
+    exact,
     fma,
     mul,
     polynomial,
@@ -34,6 +35,7 @@ from numbact.maths.primitives import (
 
 # From here on the slope of tanh is 0 in every dtype.
 _FLAT_FROM = 400
+_TINY_CAP, _LIFT = exact(2.0**-100), exact(2.0**64)
 
 
 def _growth(x: Value) -> Value:
@@ -150,8 +152,10 @@ def _softcap(x: Value, cap: Value) -> Value:
 
 def _softcap_slope(x: Value, cap: Value) -> Value:
     """The tail would magnify the rounding of x/cap, so the remainder is carried along."""
-    t = abs(x) / cap
-    scaled = scaled_exp_below_zero(mul(t, -TWO), mul(fma(t, cap, -abs(x)) / cap, TWO))
+    lift = select(cap < _TINY_CAP, _LIFT, constant(cap, 1))  # or that remainder would underflow
+    a, cap = mul(abs(x), lift), mul(cap, lift)
+    t = a / cap
+    scaled = scaled_exp_below_zero(mul(t, -TWO), mul(fma(t, cap, -a) / cap, TWO))
     return over_logistic_square(mul(FOUR, scaled), unscale(scaled))
 
 

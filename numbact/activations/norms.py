@@ -1,5 +1,6 @@
 """Layer norm and RMS norm."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -31,8 +32,10 @@ def _norm(
     is_centred: bool,
 ) -> Array:
     """Halves cannot overflow when they are subtracted, nor squares once they are at most 1."""
-    is_present = np.broadcast_to(np.True_ if where is None else where, x.shape)
-    count = np.maximum(is_present.sum(rows.axes, keepdims=True), 1).astype(x.dtype)
+    count: Array | int = math.prod(x.shape[axis] for axis in rows.axes)
+    if where is not None:
+        present = np.broadcast_to(where, x.shape).sum(rows.axes, keepdims=True)
+        count = np.maximum(present, 1).astype(x.dtype)
 
     def kept(values: Array) -> Array:
         return values if where is None else np.where(where, values, 0)

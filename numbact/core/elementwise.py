@@ -173,6 +173,7 @@ def binary_forward(binary: Binary) -> Map:
         origin=(binary, "forward_map"),
         cost=binary.cost,
         pullbacks=(pullback,),
+        by_kernel=(0, 1),
     )
 
 

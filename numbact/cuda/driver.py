@@ -13,7 +13,7 @@ from numbact.cuda import toolkit
 
 DEFAULT_STREAM = 1  # the legacy one, which is ordered with every other default stream
 BLOCK = 256
-_MOST_ARGUMENTS = 128
+_MOST_ARGUMENTS = 512  # a kernel can take 4 KiB of them
 
 
 @cache

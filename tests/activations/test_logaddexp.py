@@ -81,3 +81,9 @@ def test_the_ufunc_and_the_gradient_of_a_fused_call():
     for function in (numbact.logaddexp, numbact.fuse(lambda a, b: numbact.logaddexp(a, b))):
         for own, wanted in zip(numbact.vjp(function, A, B)[1](GRAD), expected, strict=True):
             np.testing.assert_allclose(own, wanted, 1e-5, strict=True)
+
+
+def test_a_nan_on_the_tape_spoils_no_other_sum():
+    b = np.float32([NAN, 0])
+    db = numbact.grad(lambda b: numbact.logaddexp(np.zeros((4, 2), np.float32), b).sum())(b)
+    assert_all(db, [NAN, 2])

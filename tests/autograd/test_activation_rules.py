@@ -61,7 +61,9 @@ def test_higher_orders_are_finite_in_the_tails(label, dtype):
         assert got.dtype == dtype
         assert np.isfinite(widened(got)).all()
         ends = got[np.isinf(widened(x))]
-        assert_all(ends, [2, 0] if (label, order) == ("squared_relu", 2) else 0)
+        assert_all(
+            ends, {"squared_relu": [2, 0], "log_ndtr": [0, -1]}.get(label, 0) if order == 2 else 0
+        )
 
 
 def test_a_backward_can_be_differentiated_by_its_grad():

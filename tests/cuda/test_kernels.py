@@ -140,9 +140,11 @@ def test_every_row_kernel_is_sound(label, dtype):
     specs = kernels_of_call(getattr(numbact, label), x, **given)
     specs += kernels_of_call(getattr(numbact, f"{label}_backward"), grad, x, **given)
     row_kernels = [spec for spec in specs if spec.name.endswith("_rows")]
-    assert len(row_kernels) == 2
+    assert len(row_kernels) == 2 + len(definition.learned)
     for spec in row_kernels:
-        assert_sound(spec, format_for(dtype), most_registers=80)
+        # A pass that repeats holds more. Two blocks still fit a multiprocessor's registers.
+        repeats = label in ("layer_norm", "rms_norm", "sparsemax")
+        assert_sound(spec, format_for(dtype), most_registers=128 if repeats else 80)
 
 
 @pytest.mark.emulated

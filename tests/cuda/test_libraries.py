@@ -139,6 +139,24 @@ def test_second_derivatives_of_gated_and_row_functions_on_cupy_arrays(cupy):
     np.testing.assert_allclose(got, second(x, where), 1e-10, 1e-14)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, classes: numbact.cross_entropy(x, classes, weight=x[0] ** 2, label_smoothing=0.1),
+        lambda x, classes: numbact.cross_entropy(x, numbact.sparsemax(x)),
+        lambda x, classes: numbact.binary_cross_entropy_with_logits(x, 0.3),
+        lambda x, classes: numbact.rms_norm(numbact.layer_norm(x, x[0], x[1]), x[2]),
+        lambda x, classes: numbact.logaddexp(numbact.softcap(x, 2.0), numbact.log_ndtr(x[0])),
+    ],
+)
+def test_second_derivatives_of_losses_and_norms_on_cupy_arrays(cupy, call):
+    second = numbact.elementwise_grad(numbact.grad(lambda *given: (call(*given) ** 3).sum()))
+    x, classes = normal((3, 8), np.float64) / 3, np.array([7, -100, 0])
+    got = second(cupy.asarray(x), cupy.asarray(classes)).get()
+    np.testing.assert_allclose(got, second(x, classes), 1e-9, 1e-12)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("shape", [(100_000, 10), (4096, 4096), (256, 50_257)])

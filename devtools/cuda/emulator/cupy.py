@@ -15,6 +15,7 @@ import numpy as np
 from devtools.cuda.machine import EMULATOR
 
 _COMPARISONS = np.less, np.less_equal, np.equal, np.not_equal, np.greater_equal, np.greater
+_METHODS = "any", "astype", "copy", "max", "ravel", "reshape", "sum", "swapaxes", "transpose"
 _streams = [SimpleNamespace(ptr=0)]
 
 
@@ -89,7 +90,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def __getattr__(self, name):
         if name in ("shape", "strides", "dtype", "ndim", "size", "T"):
             return _wrapped(getattr(self._host, name), self)
-        if name not in ("astype", "copy", "ravel", "reshape", "sum", "swapaxes", "transpose"):
+        if name not in _METHODS:
             raise AttributeError(name)
         return lambda *a, **k: _delegated(getattr(np.ndarray, name), self, *a, **k)
 
@@ -126,6 +127,10 @@ add = SimpleNamespace(at=lambda a, index, b: np.add.at(a._host, _index(index), _
 
 def full(shape, value, dtype):
     return array(np.full(shape, value, dtype))
+
+
+def arange(count):
+    return array(np.arange(count))
 
 
 def zeros(shape, dtype):

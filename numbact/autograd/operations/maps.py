@@ -15,6 +15,7 @@ from numbact.core.call import Call
 from numbact.core.definition import CATALOGUE
 from numbact.core.dtypes import Array, DType, Format, format_for
 from numbact.core.maps import Halved, Map
+from numbact.core.operation import Role
 from numbact.dispatch import run, submit_halves
 
 
@@ -57,6 +58,8 @@ def _map(operation: Map, operands: Sequence[Operand | None], call: Call) -> Resu
         positions = [*wanted]
         if wanted.keys() <= {*operation.by_kernel}:
             is_final = all(own is fmt for own in wanted.values())
+            if is_final and fmt.is_16_bit:  # a number among the inputs must keep its digits
+                is_final = all(at[n].dtype == fmt.dtype for n in operation.positions(Role.DATA))
             point = _Point(operation, at, fmt.dtype if is_final else fmt.compute)
             return operation.pullbacks[0](point, given[0], positions)
         point, totals = _Point(operation, at, fmt.compute), dict[int, Like]()
