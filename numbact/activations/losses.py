@@ -139,8 +139,11 @@ def _binary_backward(
 def _binary_array_code(
     rows: Rows, x: Array, target: Array, weight: Array | None, pos_weight: Array | None
 ) -> Array:
+    """In terms of |x|, so that neither the slope nor the derivative by the target cancels."""
     yes = target if pos_weight is None else pos_weight * target
-    loss = -_times(yes, logsigmoid(x)) - _times(1 - target, logsigmoid(-x))
+    size = np.where(x < 0, -x, x)
+    loss = _times(np.where(x < 0, yes, 1 - target), size)
+    loss = loss - logsigmoid(size) * (1 if pos_weight is None else (1 - target) + yes)
     return loss if weight is None else _times(weight, loss)
 
 
@@ -149,7 +152,8 @@ def _binary_gradients(
 ) -> list[Array]:
     yes, no = -logsigmoid(x), -logsigmoid(-x)
     loss = _times(pos_weight * target, yes) + _times(1 - target, no)
-    by_target = _times(weight, _times(pos_weight, yes) - no)
+    linear = np.where(x < 0, _times(pos_weight, -x), -x)
+    by_target = _times(weight, linear - (pos_weight - 1) * logsigmoid(np.where(x < 0, -x, x)))
     by_x = _times(weight, (1 - target) * sigmoid(x) - pos_weight * target * sigmoid(-x))
     return [grad * each for each in (by_x, by_target, loss, _times(weight * target, yes))]
 

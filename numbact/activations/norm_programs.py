@@ -10,10 +10,10 @@ from functools import partial
 from numbact.core.row_program import Formula, Pass, RowProgram, Scope, Statistics, max_of, sum_of
 from numbact.core.rows import Variant
 from numbact.maths.primitives import (
-    FOUR,
     INFINITY,
     NAN,
     ONE,
+    TWO,
     ZERO,
     Value,
     at_least,
@@ -52,7 +52,7 @@ def _moments(at: Scope, *, is_centred: bool) -> Statistics:
     variance = at_least(fma(-mean, mean, at.squares / at.count), ZERO)
     scale, shift = _scale_for(at), at.shift + mean
     rescales = scale != at.scale
-    shifts = (mul(FOUR, mul(mean, mean)) > variance) & (shift != at.shift) & ~rescales
+    shifts = (mul(TWO, abs(mean)) > sqrt(variance)) & (shift != at.shift) & ~rescales
     shifts &= at.runs + ONE < _MOST_RUNS
 
     spread = fma(mul(at.eps, scale), scale, variance)

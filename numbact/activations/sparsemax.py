@@ -4,6 +4,8 @@
 entries above it were the whole support. That raises it, until the support stops shrinking.
 """
 
+import math
+
 import numpy as np
 
 from numbact.activations import signatures as typed
@@ -16,40 +18,53 @@ from numbact.core.operation import WHERE
 from numbact.core.row_program import Formula, Pass, RowProgram, Scope, Statistics, max_of, sum_of
 from numbact.core.rows import Variant
 from numbact.dispatch import run
-from numbact.maths.primitives import NAN, ONE, ZERO, Value, at_least, constant, select
+from numbact.maths.primitives import NAN, ONE, ZERO, Value, at_least, constant, select, two_sum
+
+_START = {"tau": -1, "tau_lo": 0, "last_count": math.inf}
+
+
+def _start(at: Scope) -> Statistics:
+    return {name: constant(at.max_x, value) for name, value in _START.items()}
 
 
 def _raised(at: Scope) -> Statistics:
-    tau = (at.total - ONE) / at.count
-    return {"tau": at_least(tau, at.tau), "again": select(tau > at.tau, ONE, ZERO)}
+    """τ is tau + tau_lo, because many entries may lie above it by less than one ULP of it."""
+    has_shrunk, is_open = at.count < at.last_count, at.last_count >= ZERO
+    tau, tau_lo = two_sum(at.tau, at.tau_lo + (at.total - ONE) / at.count)
+    return {
+        "tau": select(is_open, tau, at.tau),
+        "tau_lo": select(is_open, tau_lo, at.tau_lo),
+        "last_count": select(has_shrunk, at.count, -ONE),  # −1 marks a row that is finished
+        "again": select(has_shrunk, ONE, ZERO),
+    }
 
 
 def _in_support(at: Scope, value: Value) -> Value:
     """A NaN counts, so that it reaches τ."""
-    return select(at.shifted <= at.tau, ZERO, value)
+    return select(at.excess <= ZERO, ZERO, value)
 
 
 def _mean_grad(at: Scope) -> Statistics:
     return {"mean_g": select(at.tau == at.tau, at.sum_g / at.count, NAN)}
 
 
-_COUNT = sum_of(lambda at: _in_support(at, constant(at.shifted, 1)))
+_COUNT = sum_of(lambda at: _in_support(at, constant(at.excess, 1)))
 _FIND_TAU = (
     Pass(
         {"max_x": max_of(lambda at: at.x)},
-        lambda at: {"tau": constant(at.max_x, -1)},
+        _start,
         saves=("max_x",),
     ),
     Pass(
-        {"total": sum_of(lambda at: _in_support(at, at.shifted)), "count": _COUNT},
+        {"total": sum_of(lambda at: _in_support(at, at.excess)), "count": _COUNT},
         _raised,
-        saves=("tau",),
+        saves=("tau", "tau_lo"),
         repeats=True,
     ),
 )
 _FORMULAS: dict[str, Formula] = {
-    "shifted": lambda at: at.x - at.max_x,
-    "y": lambda at: at_least(at.shifted - at.tau, ZERO),
+    "excess": lambda at: ((at.x - at.max_x) - at.tau) - at.tau_lo,
+    "y": lambda at: at_least(at.excess, ZERO),
     "dx": lambda at: _in_support(at, at.grad - at.mean_g),
 }
 
@@ -63,9 +78,11 @@ def _program(variant: Variant) -> RowProgram:
 
 def _sparsemax(rows: Rows, x: Array, where: Array | None) -> Array:
     """With the support fixed, it is linear."""
-    in_support = sparsemax(rows.constant(x), rows.axes, where=where) != 0
+    y = sparsemax(rows.constant(x), rows.axes, where=where)
+    in_support = y != 0
     count = np.maximum(in_support.sum(rows.axes, keepdims=True), 1).astype(x.dtype)
-    return np.where(in_support, x - (rows.sum(np.where(in_support, x, 0)) - 1) / count, 0)
+    linear = np.where(in_support, x - (rows.sum(np.where(in_support, x, 0)) - 1) / count, 0)
+    return linear * np.where(np.isnan(y), y, 1)
 
 
 _SPARSEMAX = register(

@@ -14,6 +14,8 @@ from numbact.cpu import plans
 from numbact.cpu.plan_keys import LARGEST_INTEGER
 from numbact.cpu.target import HostTarget
 
+_EXACT = Role.MASK, Role.TARGET  # their dtype matters
+
 
 def execute(call: Call) -> object:
     operation = call.operation
@@ -37,7 +39,7 @@ def _operand(operand: Operand, value: object) -> object:
     array = operand.on_host(value)
     if operand.role is Role.FREE and array is not None and not array.ndim:
         return converted(array, own_format(array.dtype).dtype)  # a loop reads it without a cast
-    if type(value) is int and abs(value) <= LARGEST_INTEGER and operand.role is not Role.MASK:
+    if type(value) is int and abs(value) <= LARGEST_INTEGER and operand.role not in _EXACT:
         return np.asarray(value, np.float64)  # as the fast path reads it
     # A plan is kept under the value that it was made for, which another thread must not change.
     return array.copy() if operand.parameter and array is not None and array.size == 1 else array

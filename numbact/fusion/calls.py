@@ -52,6 +52,11 @@ def _call(call: Call) -> object:
 
 def _loss(operation: ElementLossOp, call: Call) -> object:
     (terms,) = applied(Call(operation.map, call.operands, (), ()))
+    # A column of logits against a row of targets would give the mean over all pairs.
+    x, *others = terms._node.inputs
+    terms._graph.bounded += [
+        (name, n, x) for name, n in zip([*call.named()][1:], others, strict=True)
+    ]
     if call.options[-1] == NONE:
         return terms
     total = cast(terms, terms._fmt.computing).sum()

@@ -62,6 +62,8 @@ class Graph:
     results: list[Result] = field(default_factory=list)
     is_single: bool = False  # its result is not in a tuple
     checks: list[Check] = field(default_factory=list)
+    # (a name, a node, another node): the first must broadcast to the shape of the second.
+    bounded: list[tuple[str, int, int]] = field(default_factory=list)
     scalars: set[int] = field(default_factory=set)  # the arguments without axes
     # For a weight of prelu, the axes of length 1 that line it up with its `axis`.
     trailing: dict[int, int] = field(default_factory=dict)

@@ -44,6 +44,10 @@ def _lower(operation: Expression, call: Call, target: Target) -> Results:
     )
     pattern = tuple(axes_of(views[n].shape) if n in views else 0 for n in range(len(call.operands)))
     axes = graph.axes(pattern)
+    for name, inner, outer in graph.bounded:
+        if axes[inner] & ~axes[outer]:
+            got, wanted = (shape_of(axes[each], full, len(full)) for each in (inner, outer))
+            raise ValueError(f"{name} must broadcast to x's shape {wanted}; got shape {got}")
     for check in graph.checks:
         _check(check, views, target)
 

@@ -38,6 +38,8 @@ def divisor(call: Call) -> float:
     assert isinstance(operation, LossOp)
     given: dict[str, Foreign] = call.named()
     plain = {n: v if v is None else np.ma.filled(v, 0) for n, v in given.items() if n != "x"}
+    if not lacking(call, "target", np.shape(given["x"])):  # integers may be probabilities too
+        plain["target"] = np.zeros(())
     weights = np.broadcast_to(operation.term_weights(plain, call.options), is_masked.shape)
     return float(weights.sum(dtype=np.float64, where=~is_masked))
 

@@ -66,7 +66,9 @@ def _harmless(call: Call, data: dict[str, Array], masks: dict[str, Array]) -> di
 
     changes = {n: filled(n, masks[n], 0) for n in masks.keys() & {"grad", "target"}}
     if "target" in data:
-        masked_terms(call)  # which refuses some masks, before anything is written
+        is_masked = masked_terms(call)  # this refuses some masks, before anything is written
+        if is_masked.shape == data["target"].shape:
+            changes["target"] = filled("target", is_masked, 0)
     if isinstance(call.operation, Map) and call.operation.owners:
         mask = _mask_of_results(call, masks)
         changes["grad"] = filled("grad", mask, 0)

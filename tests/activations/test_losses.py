@@ -176,3 +176,19 @@ def test_on_cuda_a_class_out_of_range_gives_nan():
     y = run_on_device(numbact.cross_entropy)(x, classes, reduction="none")
     assert_all(np.isnan(y), [1, 0, 1])
     assert np.isnan(run_on_device(numbact.cross_entropy)(x, classes))
+
+
+def test_a_python_integer_as_the_class():
+    for _ in range(2):
+        assert numbact.cross_entropy([0.0, -INF], 0) == 0
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, numbact.fuse])
+def test_the_gradient_of_a_target_and_one_that_would_enlarge_the_logits(wrap):
+    loss = wrap(
+        lambda x, target: numbact.binary_cross_entropy_with_logits(x, target, reduction="sum")
+    )
+    x = np.float32([1e-9, -1e-6, 30])
+    assert_all(numbact.grad(loss, 1)(x, np.full(3, 0.5, np.float32)), -x)
+    with pytest.raises(ValueError, match=r"^target must broadcast to x's shape \(3, 1\)"):
+        loss(x[:, None], x)

@@ -92,6 +92,13 @@ def test_a_constant_row_gives_the_bias(dtype):
 
 
 @on_each_target
+def test_a_tiny_row_beside_eps_is_centred_too():
+    x = np.array([[1, 1, 1 + 2.0**-52], [0.1] * 3]) * 2.0**-700
+    expected = np.array([[-1, -1, 2], [0] * 3]) / 3 * 2.0**-752 / 1e-5**0.5
+    np.testing.assert_allclose(numbact.layer_norm(x), expected, 1e-14)
+
+
+@on_each_target
 @each_norm
 def test_a_row_with_nan_or_infinity_spoils_itself_alone(name):
     x = np.float32([[1, np.nan, 2], [np.inf, 1, 2], [1, 2, 4]])

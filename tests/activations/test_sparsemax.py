@@ -35,6 +35,12 @@ def test_special_rows_of_sparsemax():
     assert_all(numbact.sparsemax(np.full(3, -INF, np.float32)), NAN)
 
 
+def test_sparsemax_keeps_the_mass_of_a_long_flat_row():
+    x = np.float32([0.99, *[0] * 128_000])
+    np.testing.assert_allclose(numbact.sparsemax(x).sum(dtype=float), 1, 1e-6)
+    np.testing.assert_allclose(numbact.sparsemax_backward(x > 0, x)[0], 1, 1e-4)
+
+
 def test_entries_left_out_of_sparsemax():
     x, where = np.float32([[0.5, NAN, 0], [1, 2, 3]]), np.array([[1, 0, 1], [0, 0, 0]], bool)
     assert_all(numbact.sparsemax(x, where=where), [[0.75, 0, 0.25], [0, 0, 0]])

@@ -163,3 +163,9 @@ def test_gradcheck_passes_to_the_second_order(label, dtype):
         : len(getattr(definition, "learned", ()))
     ]
     assert numbact.gradcheck(function, inputs, dtype=dtype, order=2, strict=True)
+
+
+def test_the_tangent_of_a_sparsemax_that_is_nan():
+    assert_all(
+        numbact.jvp(numbact.sparsemax, (np.array([np.nan, 0, 1]),), (np.eye(3)[0],))[1], np.nan
+    )

@@ -19,6 +19,7 @@ ARRAYS = {
     "rc_grad": GRAD,
     "rc_shares": numbact.softmax(GRAD),
     "r_classes": np.array([3, 0, -100, 1, 1, 2]),
+    "rc_ones": np.eye(4, dtype=int)[[3, 0, 0, 1, 1, 2]],
     "r_grad": GRAD[:, 0],
     "c_weight": abs(GRAD[0]),
     "c_classes": np.array([5, 0, 0, 2]),
@@ -32,6 +33,7 @@ CALLS = [
     "softmax_backward(rc_grad, rc, temperature=2)",
     "cross_entropy(rc, r_classes, weight=c_weight, label_smoothing=0.1)",
     "cross_entropy(rc, c_classes, 0, reduction='none')",
+    "cross_entropy(rc, rc_ones)",
     "cross_entropy(rc, rc_shares, reduction='sum')",
     "cross_entropy_backward(2.0, rc, r_classes, weight=c_weight)",
     "cross_entropy_backward(r_grad, rc, rc_shares, reduction='none')",
@@ -104,7 +106,10 @@ def test_masked_entries_take_no_part(wrap):
 
     is_kept, classes = np.arange(6) != 1, ARRAYS["r_classes"]
     x = np.ma.masked_invalid(np.where(is_kept[:, None], X, np.nan))
-    for given in ((x, classes), (X, np.ma.array(np.where(is_kept, classes, 99), mask=~is_kept))):
+    for given in (
+        (x, np.where(is_kept, classes, 99)),
+        (X, np.ma.array(np.where(is_kept, classes, 99), mask=~is_kept)),
+    ):
         x_, target = map(wrap, given)
         loss = result(numbact.cross_entropy(x_, target))
         np.testing.assert_allclose(loss, numbact.cross_entropy(X[is_kept], classes[is_kept]), 1e-6)
