@@ -1,7 +1,10 @@
 """Several gradient checkers' verdicts on the tests' zoo of pairs: `python -m bench.checkers`."""
 
+import sys
 import warnings
 from functools import partial
+from itertools import product
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,7 +16,7 @@ from scipy.optimize import check_grad
 
 import numbact
 from devtools import zoo
-from devtools.markdown import table
+from devtools.results import records, summary
 
 jax.config.update("jax_enable_x64", True)
 DTYPES = ("float64", "float32", "bfloat16")
@@ -111,15 +114,17 @@ def accepts(checker, pair, dtype):
     return True
 
 
-def row(name):
-    cells = [name]
-    for dtype in DTYPES:
-        passed = sum(accepts(CHECKERS[name], pair, dtype) for pair in zoo.RIGHT.values())
-        caught = sum(not accepts(CHECKERS[name], pair, dtype) for pair in zoo.WRONG.values())
-        cells.append(f"{passed}/{len(zoo.RIGHT)}, {caught}/{len(zoo.WRONG)}")
-    return cells
+def results():
+    for name, dtype in product(CHECKERS, DTYPES):
+        row = {"checker": name, "dtype": dtype}
+        for kind, pairs in ("right", zoo.RIGHT), ("wrong", zoo.WRONG):
+            accepted = sum(accepts(CHECKERS[name], pair, dtype) for pair in pairs.values())
+            row |= {kind: str(len(pairs)), f"{kind}_accepted": str(accepted)}
+        yield row
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print(table(["Checker", *DTYPES], map(row, CHECKERS)))
+    path = Path(sys.argv[1] if sys.argv[1:] else "checkers.csv")
+    records.write(path, results(), ["torch", "jax", "autograd", "scipy"])
+    print(summary.checkers(path))

@@ -51,6 +51,7 @@ def pages() -> dict[Path, str]:
     sections = {
         "functions": {"generated": functions()},
         "tape": {"generated": tape_operations()},
+        "gradcheck": {"checkers": summary.checkers(RESULTS / "checkers.csv")},
         "performance": {
             "speed": summary.render(speed),
             "losses": summary.losses(speed),

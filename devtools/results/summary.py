@@ -123,6 +123,16 @@ def tape(path: Path) -> str:
     return f"{records.machine_of(path)}\n\n{table(['Case', 'numbact, µs', *rivals], lines)}"
 
 
+def checkers(path: Path) -> str:
+    def cell(row: Row) -> str:
+        rejected = int(row["wrong"]) - int(row["wrong_accepted"])
+        return f"{row['right_accepted']}/{row['right']}, {rejected}/{row['wrong']}"
+
+    rows = records.read(path)
+    lines = [[name, *map(cell, where(rows, checker=name))] for name in distinct(rows, "checker")]
+    return f"{table(['Checker', *distinct(rows, 'dtype')], lines)}\n\n{records.machine_of(path)}"
+
+
 def _times(row: Row, *names: str) -> list[str]:
     times = (float(row[f"{name}_us"]) for name in names)
     return [f"{time:,.{2 if time < 10 else 0}f}" for time in times]

@@ -12,10 +12,10 @@ def _holds_leaves(kind: type) -> bool:
     return issubclass(kind, dict | list | tuple | None) or dataclasses.is_dataclass(kind)
 
 
-_is_branch: Callable[[type], bool] = lru_cache(256)(_holds_leaves)
+is_branch: Callable[[type], bool] = lru_cache(256)(_holds_leaves)
 
 
-def _children(tree: Tree) -> dict[object, Tree]:
+def children(tree: Tree) -> dict[object, Tree]:
     if isinstance(tree, list | tuple | None):
         return dict(enumerate(tree or ()))
     if isinstance(tree, dict):
@@ -25,12 +25,13 @@ def _children(tree: Tree) -> dict[object, Tree]:
 
 def map_leaves(function: Callable[[Tree], object], tree: Tree) -> Tree:
     if (kind := type(tree)) is tuple:
-        return tuple(
-            [map_leaves(function, t) if _is_branch(type(t)) else function(t) for t in tree]
-        )
-    if not _is_branch(kind):
+        return tuple([map_leaves(function, t) if is_branch(type(t)) else function(t) for t in tree])
+    if not is_branch(kind):
         return function(tree)
-    items = {key: map_leaves(function, item) for key, item in _children(tree).items()}
+    return with_children(tree, {k: map_leaves(function, v) for k, v in children(tree).items()})
+
+
+def with_children(tree: Tree, items: dict[object, Tree]) -> Tree:
     if tree is None or isinstance(tree, dict):
         return None if tree is None else items
     if isinstance(tree, list | tuple):
@@ -43,11 +44,11 @@ def map_leaves(function: Callable[[Tree], object], tree: Tree) -> Tree:
 
 
 def leaves(tree: Tree) -> list[Tree]:
-    if not _is_branch(kind := type(tree)):
+    if not is_branch(kind := type(tree)):
         return [tree]
     found: list[Tree] = []
-    for item in tree if kind is tuple else _children(tree).values():
-        found += leaves(item) if _is_branch(type(item)) else (item,)
+    for item in tree if kind is tuple else children(tree).values():
+        found += leaves(item) if is_branch(type(item)) else (item,)
     return found
 
 
@@ -58,10 +59,10 @@ def with_leaves(tree: Tree, values: Iterable[object]) -> Tree:
 
 def leaves_like(outline: Tree, tree: Tree, name: str, owner: str) -> list[Tree]:
     """The parts of `tree` that stand where `outline` has its leaves. They may be lists, or None."""
-    if not _is_branch(type(outline)):
+    if not is_branch(type(outline)):
         return [tree]
-    own = _children(outline)
-    if not _is_branch(type(tree)) or own.keys() != (given := _children(tree)).keys():
+    own = children(outline)
+    if not is_branch(type(tree)) or own.keys() != (given := children(tree)).keys():
         raise ValueError(
             f"{name} must have the structure of {owner}, a {type(outline).__name__} of {len(own)}"
         )

@@ -60,3 +60,13 @@ def conventions(activation: Definition, arguments: dict[str, Tree]) -> dict[floa
         return {}
     kinks = activation.kinks(*(float(np.ravel(value)[0]) for value in values))
     return {x: slope for x, slope in kinks.items() if np.isfinite(x)}
+
+
+def first_only(backward: Function, count: int) -> Function:
+    """Wrap a backward so that it gives the first input's gradient, and None for the others."""
+
+    def padded(*arguments: object) -> tuple[object, ...]:
+        result = backward(*arguments)
+        return (result[0] if isinstance(result, tuple) else result, *[None] * (count - 1))
+
+    return padded

@@ -1,12 +1,17 @@
 """The state that the parts of one check share, and how they add to its report."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from numbact.checking import resolution
+from numbact.checking.calls import BudgetSpent, Calls
+from numbact.checking.mistakes import NO_GRAD
+from numbact.checking.options import Options
 from numbact.checking.precision import DType, rounded
-from numbact.checking.report import Finding, Report
+from numbact.checking.refusals import Refusals
+from numbact.checking.report import PLACES, Finding, Report
 from numbact.checking.subject import Subject
 from numbact.core.dtypes import Array
 
@@ -20,6 +25,8 @@ _MIN_RATIOS = 3
 _MIN_AGREEING = 0.8
 # A factor this close to −1 is reported as a flipped sign, since 16-bit slopes are no closer.
 _SIGN_FLIP_TOLERANCE = 0.02
+_GRAD_IGNORED = "grad is ignored"
+_NEAR = 1.0  # a probe is near the user's data within this, or within the data's own range
 
 
 def random_signs(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
@@ -43,7 +50,7 @@ class Context:
     subject: Subject
     report: Report
     rng: np.random.Generator
-    is_strict: bool
+    calls: Calls
     prefix: str  # starts every message
     grad: Array
     y: Array  # in the dtype that the forward gave
@@ -53,7 +60,52 @@ class Context:
     kinks: list[float] = field(default_factory=list)
     expected: dict[float, float] = field(default_factory=dict)
 
+    # By input: where the forward raises, in each dtype.
+    refusals: dict[tuple[int, DType], Refusals] = field(default_factory=dict)
+
+    @property
+    def options(self) -> Options:
+        return self.subject.arguments.options
+
+    @property
+    def is_users_backward(self) -> bool:
+        return (self.options.derivative or [""])[0] == "backward" and not self.prefix
+
+    def extent(self, input_index: int) -> tuple[float, float]:
+        """The least and the greatest of the user's finite values."""
+        x = self.subject.inputs[input_index]
+        x = x[np.isfinite(x)]
+        return (float(x.min()), float(x.max())) if x.size else (math.nan, math.nan)
+
+    def distances(self, input_index: int, x: Array) -> Array:
+        """For each probe, its position in `PLACES`."""
+        low, high = self.extent(input_index)
+        beyond = np.maximum(low - x, x - high)
+        return np.select([beyond <= 0, beyond <= max(high - low, _NEAR)], [1, 2], 3)
+
+    def about(
+        self,
+        input_index: int,
+        kind: str,
+        message: str,
+        x: float | None = None,
+        got: float | None = None,
+        expected: float | None = None,
+        entry: int | None = None,
+    ) -> Finding:
+        """A finding at an entry of the flattened input, at a probe, or for the whole input."""
+        own, shape = self.subject.places[input_index], self.subject.inputs[input_index].shape
+        index = None if entry is None else tuple(map(int, np.unravel_index(entry, shape)))
+        place = None if x is None else "data"
+        if x is not None and index is None and not (self.subject.inputs[input_index] == x).any():
+            place = PLACES[int(self.distances(input_index, np.array(x)))]
+        error = abs(got - expected) / abs(expected) if got is not None and expected else math.nan
+        finding = Finding(kind, message, own.position, index, x, got, expected, path=own.path)
+        return replace(finding, place=place, relative_error=None if math.isnan(error) else error)
+
     def fail(self, finding: Finding) -> None:
+        if finding.cause == _GRAD_IGNORED and self.is_users_backward:
+            finding = replace(finding, suggestion=NO_GRAD)
         self.report.failures.append(replace(finding, message=self.prefix + finding.message))
 
     def note(self, finding: Finding) -> None:
@@ -61,28 +113,37 @@ class Context:
 
     def warn(self, finding: Finding) -> None:
         """Add a note, or a failure if the check is strict."""
-        (self.fail if self.is_strict else self.note)(finding)
-
-    def index(self, input_index: int, entry: int) -> tuple[int, ...]:
-        """The index of an entry of the flattened input."""
-        return tuple(map(int, np.unravel_index(entry, self.subject.inputs[input_index].shape)))
+        (self.fail if self.options.strict else self.note)(finding)
 
     def finding(
-        self, input_index: int, kind: str, message: str, entries: Array, got: float
+        self,
+        input_index: int,
+        kind: str,
+        message: str,
+        entries: Array,
+        got: float,
+        expected: float | None = None,
     ) -> Finding:
         """A finding at some entries of the flattened input, with the details of the first."""
-        index, position = self.index(input_index, entries[0]), self.subject.positions[input_index]
-        x = float(self.subject.inputs[input_index][index])
-        return Finding(kind, message, position, index, x, float(got), count=entries.size)
+        x = float(self.subject.inputs[input_index].flat[entries[0]])
+        finding = self.about(input_index, kind, message, x, float(got), expected, entries[0])
+        return replace(finding, count=entries.size)
 
     def record(
-        self, input_index: int, is_wrong: bool, entries: Array, got: Array, expected: Array
+        self,
+        input_index: int,
+        is_wrong: bool,
+        entries: Array,
+        got: Array,
+        expected: Array,
+        suggestion: str | None = None,
     ) -> None:
         """Report entries of a gradient as wrong, or as merely imprecise."""
-        finding = self.finding(input_index, "slope", "the gradient is wrong", entries, got[0])
-        finding = replace(finding, expected=float(expected[0]))
+        message = "the gradient is wrong"
+        finding = self.finding(input_index, "slope", message, entries, got[0], float(expected[0]))
         if is_wrong:
-            self.fail(replace(finding, cause=self.cause(input_index, got, expected)))
+            cause = self.cause(input_index, got, expected)
+            self.fail(replace(finding, cause=cause, suggestion=suggestion))
         else:
             message = "the gradient loses what the forward has lost too"
             self.warn(replace(finding, kind="precision", message=message))
@@ -116,7 +177,10 @@ class Context:
 
         def scales(factor: float, by: float) -> bool:
             arguments = [factor * self.grad, *subject.inputs]
-            changed = subject.gradients(arguments, subject.dtype)[input_index]
+            try:
+                changed = subject.gradients(arguments, subject.dtype)[input_index]
+            except BudgetSpent:  # a failure stands without its cause
+                return False
             assert changed is not None
             return bool(
                 np.allclose(changed, by * usual, rtol=_PATTERN_RTOL, atol=0, equal_nan=True)
@@ -124,7 +188,7 @@ class Context:
 
         if np.nan_to_num(usual).any():
             if scales(-2, 1):
-                return "grad is ignored"
+                return _GRAD_IGNORED
             if scales(-2, 4):
                 return "grad is squared"
             if scales(-2, 2):

@@ -70,6 +70,12 @@ class Directions:
         components *= random_signs(components.shape, context.rng) * (
             1 - context.rng.random(components.size, "f") / 2
         )
+        if (domain := context.subject.domains[input_index]).is_bounded:
+            # Each entry heads away from the nearer end, so that one side of the group has room.
+            room = domain.high - self.x.astype(np.float64), self.x.astype(np.float64) - domain.low
+            is_close = np.minimum(*room) < abs(components)
+            inward = np.minimum(abs(components), np.maximum(*room)) * np.sign(room[0] - room[1])
+            components = np.where(is_close & (inward != 0), inward, components)
         self.components = components
 
     def direction(self, group: slice) -> Array:

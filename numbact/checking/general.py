@@ -5,9 +5,12 @@ left. Only a single entry can fail the check, because along a mixed direction ki
 gradient look wrong, or a wrong one right.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
-from numbact.checking import differences, narrow, resolution
+from numbact.checking import advice, differences, narrow, resolution
+from numbact.checking.calls import BudgetSpent
 from numbact.checking.chunks import chunks
 from numbact.checking.context import Context
 from numbact.checking.differences import Slopes
@@ -89,20 +92,31 @@ class _Search:
         """The relative error that would have failed at each entry, and which entries are 0."""
         context, entries = self.context, self.usable.size
         groups = split(slice(0, entries), min(self.count, entries))
-        self._examine([group for group in groups if self.usable[group].any()])
-        if entries > self.count and not self.found[True]:
-            # Beside a kink or a far larger entry, an entry is better judged alone.
-            cutoff = resolution.cutoff(self.detectable, context.subject.dtype)
-            coarse = np.flatnonzero((self.detectable > cutoff) & self.usable)
-            chosen = context.rng.choice(coarse, min(self.count, coarse.size), replace=False)
-            self._examine([single_entry(entry) for entry in chosen])
+        try:
+            self._examine([group for group in groups if self.usable[group].any()])
+            if entries > self.count and not self.found[True]:
+                # Beside a kink or a far larger entry, an entry is better judged alone.
+                cutoff = resolution.cutoff(self.detectable, context.subject.dtype)
+                coarse = np.flatnonzero((self.detectable > cutoff) & self.usable)
+                chosen = context.rng.choice(coarse, min(self.count, coarse.size), replace=False)
+                self._examine([single_entry(entry) for entry in chosen])
+        finally:  # what was found stands if the budget of calls runs out
+            self._report()
+        self.detectable[[*self.found[True]]] = 0
+        return self.detectable, self.is_zero
+
+    def _report(self) -> None:
+        context, input_index = self.context, self.directions.input_index
         for is_wrong, found in self.found.items():
             if found:
                 places, expected = np.array([*found]), np.array([*found.values()])
-                got = self.directions.analytic[places]
-                context.record(self.directions.input_index, is_wrong, places, got, expected)
-        self.detectable[[*self.found[True]]] = 0
-        return self.detectable, self.is_zero
+                got, hint = self.directions.analytic[places], None
+                with suppress(BudgetSpent):
+                    hint = is_wrong and (
+                        advice.for_wrong_slopes(context, input_index, got, expected)
+                        or advice.for_symmetry(self.directions, places[0])
+                    )
+                context.record(input_index, is_wrong, places, got, expected, hint or None)
 
     def _sample_noise(self) -> float:
         """The forward's noise at a few entries. In large groups it is minor, and not measured."""

@@ -147,6 +147,7 @@ def _limits(
             expected[part], dtype
         )
         slack += np.minimum(noise[part], reduction_budget(dtype) * eps * tolerance.typical) + floor
+        slack += tolerance.approximation(expected[part])
         return part, slack, slack + tolerance.allowance(part, noise[part])
 
     return map(of, chunks(expected.size))

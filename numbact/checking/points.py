@@ -10,10 +10,11 @@ from numbact.checking.context import Context, signed_grad
 from numbact.checking.differences import Lines
 from numbact.checking.pointwise import Trial, Verdicts
 from numbact.checking.precision import DType, epsilon, rounding_budget, smallest_normal
+from numbact.checking.refusals import Refusals
 from numbact.checking.subject import Subject
 from numbact.core.dtypes import Array, format_for
 
-_MAX_RETRIES = 4096  # bounds the time spent on a function that raises at most points
+_KNOWN_POINTS = 256  # so many of the user's points show where the function does not raise
 # A chain rule that squares a reciprocal, as for 1/(1 + exp(−x)), underflows for slopes below
 # about the root of the smallest normal float. This factor allows for the rule's other terms.
 _UNDERFLOW_MARGIN = 4
@@ -41,6 +42,8 @@ class Points:
 
     def _inputs(self, indices: Array, at: Array) -> list[Array]:
         subject = self.context.subject
+        if at.size < (size := subject.arguments.library.batch_size(at.size)):
+            indices, at = np.resize(indices, size), np.resize(at, size)
         shape = (1,) * (subject.inputs[self.input_index].ndim - 1) + (-1,)
         if len(subject.inputs) == 1:
             return [at.reshape(shape)]
@@ -56,34 +59,53 @@ class Points:
         `factors` scales some of the other inputs.
         """
 
-        def values(indices: Array, at: Array) -> Array:
-            def run(part: slice) -> Array:
-                inputs = self._inputs(indices[part], at[part])
-                for input_index, factor in (factors or {}).items():
-                    inputs[input_index] = np.asarray(
-                        inputs[input_index].astype(np.float64) * factor
-                    )
-                return self.context.subject.values(inputs, dtype)
+        subject = self.context.subject
+        domain, refusals = subject.domains[self.input_index], self._refusals(dtype)
 
-            return map_skipping_errors(run, at.size)[0]
+        def values(indices: Array, at: Array) -> Array:
+            def run(part: Array) -> Array:
+                inputs = self._inputs(indices[part], at[part])
+                for n, factor in (factors or {}).items():
+                    wide = inputs[n].astype(np.float64)
+                    inputs[n] = subject.domains[n].held(np.asarray(wide * factor), wide)
+                return subject.values(inputs, dtype).reshape(-1)[: part.size]
+
+            is_inside = np.ones(at.size, bool)
+            if domain.is_bounded:
+                is_inside = domain.holds(at.astype(dtype)) & np.isfinite(at)
+            return refusals.map(run, at, is_inside)[0]
 
         return values
+
+    def _refusals(self, dtype: DType) -> Refusals:
+        known, key = self.context.refusals, (self.input_index, dtype)
+        if key not in known:
+            x = self.context.subject.inputs[self.input_index]
+            known[key] = Refusals(x.flat[:: -(-x.size // _KNOWN_POINTS)].astype(np.float64))
+        return known[key]
 
     def analytic(self, chosen: Array) -> Array:
         subject, inputs = self.context.subject, self._inputs(chosen, self.x[chosen])
         grad = signed_grad(inputs[self.input_index].shape, subject.dtype, self.context.rng)
         gradient = subject.gradients([grad, *inputs], subject.dtype)[self.input_index]
-        return np.asarray(gradient / grad).reshape(chosen.size)
+        return np.asarray(gradient / grad).reshape(-1)[: chosen.size]
 
     def judge(self, analytic: Array, *, is_user_data: bool = False) -> Verdicts:
         """Judge the analytic slopes. `is_user_data` is false for added probes."""
         context, dtype = self.context, self.context.subject.dtype
         lines = Lines(self.x, self.values_in(context.call_dtype), context.precision)
         root = np.sqrt(smallest_normal(format_for(dtype).compute))
-        underflow_limit = _UNDERFLOW_MARGIN * root * context.subject.is_taped
+        underflow_limit = _UNDERFLOW_MARGIN * root * context.subject.pair.is_automatic
         narrow = self.values_in(dtype)
         trial = Trial(
-            lines, narrow, analytic, dtype, is_user_data, self._others_effect, underflow_limit
+            lines,
+            narrow,
+            analytic,
+            dtype,
+            is_user_data,
+            self._others_effect,
+            underflow_limit,
+            context.options.rtol,
         )
         return pointwise.judge(trial)
 
@@ -109,21 +131,3 @@ class Points:
         for other in others:
             effect += np.nan_to_num(np.abs(secant({other: 1 - shift}) - usual), posinf=0)
         return effect * (rounding / shift)
-
-
-def map_skipping_errors(run: Callable[[slice], Array], count: int) -> tuple[Array, Array]:
-    """Call `run` on `count` points, and bisect any slice on which it raises.
-
-    Returns the results, with NaN where it raised, and a mask of the points that have a result.
-    """
-    results, is_done, parts = np.full(count, np.nan), np.zeros(count, bool), [slice(0, count)]
-    for _ in range(_MAX_RETRIES):
-        if not parts:
-            break
-        part = parts.pop(0)
-        try:
-            results[part], is_done[part] = run(part).ravel(), True
-        except Exception:
-            if (middle := (part.start + part.stop) // 2) > part.start:
-                parts += [slice(part.start, middle), slice(middle, part.stop)]
-    return results, is_done

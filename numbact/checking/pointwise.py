@@ -55,6 +55,7 @@ class Trial:
     # (indices of lines, steps) -> how much rounding the other inputs can change each slope
     others: Callable[[Array, Array], Array]
     underflow_limit: float  # a smaller slope may underflow in an intermediate result
+    rtol: float
 
 
 @dataclass
@@ -72,7 +73,8 @@ def judge(trial: Trial) -> Verdicts:
     x, everything = lines.x, np.arange(lines.x.size)
     y, eps, count = trial.narrow(everything, x), epsilon(dtype), rounding_budget(dtype)
     exact = lines.values(everything, x)
-    slack = count * (eps * np.nan_to_num(np.abs(analytic), posinf=0) + smallest(dtype))
+    slack = (count * eps + trial.rtol) * np.nan_to_num(np.abs(analytic), posinf=0)
+    slack += count * smallest(dtype)
     x_error = count / 2 * eps * np.abs(x)
     slopes, noise_error = differences.estimate_with_noise(
         lines, analytic, slack, x_error, trial.is_user_data

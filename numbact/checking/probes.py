@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from numbact.checking.domains import Domain
 from numbact.checking.precision import DType, largest, rounded, smallest, spacing
 from numbact.core.dtypes import Array
 
@@ -28,11 +29,18 @@ _ZOOM_RADIUS = 24  # three cells of the last grid, as a spike can be that far fr
 _KINK_DECIMALS = 8  # fewer than the search finds, so that a round position comes out exactly
 
 
-def probes(dtype: DType, kinks: Iterable[float], rng: np.random.Generator) -> Array:
+def beside(dtype: DType, kinks: Iterable[float]) -> Array:
+    """The kinks and their neighbours, as finite values of `dtype` in float64."""
+    points = rounded(list(kinks), dtype)
+    points = rounded([points + steps * spacing(points, dtype) for steps in _KINK_OFFSETS], dtype)
+    return np.unique(points[np.isfinite(points)])
+
+
+def probes(dtype: DType, kinks: Iterable[float], domain: Domain, rng: np.random.Generator) -> Array:
     """Finite values of `dtype`, in float64."""
     if dtype.itemsize == 2:
         points = np.arange(1 << 16, dtype=np.uint16).view(dtype).astype(np.float64)
-        return points[np.isfinite(points)]
+        return points[np.isfinite(points) & domain.holds(points)]
     lowest, highest = np.log2([smallest(dtype), largest(dtype) / 2])
     sizes: list[Array] = [
         np.exp2(rng.uniform(lowest, highest, _PROBES_PER_RANGE)),
@@ -41,10 +49,14 @@ def probes(dtype: DType, kinks: Iterable[float], rng: np.random.Generator) -> Ar
         np.arange(0, _SEARCH_RADIUS + _ROUND_SPACING, _ROUND_SPACING),
         np.array([smallest(dtype), largest(dtype)]),
     ]
-    kink_points, magnitudes = rounded(list(kinks), dtype), np.concatenate(sizes)
-    beside = [kink_points + steps * spacing(kink_points, dtype) for steps in _KINK_OFFSETS]
-    points = rounded(np.concatenate([magnitudes, -magnitudes, *beside]), dtype)
-    return np.unique(points[np.isfinite(points)])
+    magnitudes = np.concatenate(sizes)
+    parts = [magnitudes, -magnitudes, beside(dtype, kinks)]
+    # An end of the domain is approached as 0 is.
+    parts += [e + s * magnitudes for e, s in ((domain.low, 1), (domain.high, -1)) if np.isfinite(e)]
+    if np.isfinite(domain.high - domain.low):
+        parts.append(rng.uniform(domain.low, domain.high, _PROBES_PER_RANGE))
+    points = rounded(np.concatenate(parts), dtype)
+    return np.unique(points[np.isfinite(points) & domain.holds(points)])
 
 
 def find_kinks(f: Callable[[Array], Array]) -> list[float]:

@@ -6,6 +6,15 @@ from typing import Any
 
 FORMAT_VERSION = 1
 
+# The nearest to the user's data comes first.
+_PLACES = {
+    "data": "at your data",
+    "between": "only at a probe between your data",
+    "near": "only at a probe outside your data",
+    "far": "only at a probe far outside your data",
+}
+PLACES = tuple(_PLACES)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -20,19 +29,35 @@ class Finding:
     expected: float | None = None
     count: int = 1
     cause: str | None = None
+    path: str = ""  # from the input to the leaf of a tree, or the name of a module's parameter
+    place: str | None = None  # one of _PLACES, where there is an x
+    relative_error: float | None = None
+    suggestion: str | None = None
+
+    def _where_and_how_large(self) -> str:
+        text = f" {_PLACES[self.place]}" if self.place in _PLACES else ""
+        if self.relative_error is not None:
+            return f"{text}, with a relative error of {self.relative_error:.2g}"
+        if self.got is not None and self.expected is not None and not math.isnan(self.got):
+            return f"{text}, with an error of {abs(self.got - self.expected):.2g}"
+        return text
 
     def __str__(self) -> str:
         text = self.message
         if self.x is not None:
+            name = self.path if self.input is None else f"input {self.input}{self.path}"
             place = "a probe" if self.index is None else f"index {list(self.index)}"
-            text += f" at x = {self.x!r} (input {self.input}, {place})"
+            text += f" at x = {self.x!r} ({name}, {place})"
         if self.got is not None:
             text += f": got {self.got:.10g}"
         if self.expected is not None:
             text += f", expected {self.expected:.10g}"
         if self.count > 1:
             text += f"; the worst of {self.count} points"
-        return text + (f". Likely cause: {self.cause}" if self.cause else "")
+        if self.expected is not None and (verdict := self._where_and_how_large()):
+            text += f". That is{verdict}"
+        text += f". Likely cause: {self.cause}" if self.cause else ""
+        return text + (f". Hint: {self.suggestion}" if self.suggestion else "")
 
 
 @dataclass
@@ -58,6 +83,7 @@ class Report:
     # Some input had no point that could be judged, which makes a pass inconclusive.
     _is_blind: bool = field(default=False, init=False)
     unresolved_entries: int = 0  # the unresolved points that are the user's own, and not probes
+    calls: int = 0  # of the forward
 
     @property
     def status(self) -> str:
@@ -68,9 +94,16 @@ class Report:
     def __bool__(self) -> bool:
         return self.status == "pass"
 
+    def _verdict(self) -> str:
+        """The status, and for a failure the one that matters most."""
+        if not self.failures:
+            return self.status
+        first = min(self.failures, key=lambda f: PLACES.index(f.place) if f.place in PLACES else 0)
+        return f"fail{first._where_and_how_large()}" if first.place else f"fail: {first.message}"
+
     def __str__(self) -> str:
         lines = [
-            f"{self.function} in {self.dtype}: {self.status} ({self.checked} points checked, "
+            f"{self.function} in {self.dtype}: {self._verdict()} ({self.checked} points checked, "
             f"{self.skipped} outside the domain, {self.unresolved} unresolved)"
         ]
         if self.resolution is not None:

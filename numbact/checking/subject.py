@@ -1,26 +1,20 @@
 """The function under test and its backward, behind one interface."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from numbact.autograd.rules import as_array
-from numbact.autograd.transforms import vjp
-from numbact.autograd.types import Tree
-from numbact.checking.built_ins import built_in, compiled_backward
+from numbact.autograd.types import Like
+from numbact.checking.arguments import Arguments, Place
+from numbact.checking.domains import Domain, OutsideDomainError, folded, mirrored
+from numbact.checking.libraries.base import Function
+from numbact.checking.pairs import Pair, Pullback, as_variables, automatic
 from numbact.checking.precision import DType, rounded
-from numbact.core.dtypes import FLOAT32, FLOAT64, FORMATS, Array, format_for, is_float
+from numbact.core.dtypes import FLOAT32, FLOAT64, FORMATS, Array
 from numbact.core.operands import real_array
-
-# A user's forward or backward. Its result is checked and converted where it is used.
-Function = Callable[..., Tree]
-# (grad, *inputs) -> a gradient or None for each input
-Pullback = Callable[..., Sequence[ArrayLike | None]]
-
-# The gradient of an array for which the backward has returned nothing, not even None.
-LEFT_OUT = np.empty((0,) * 32)
 
 # Inputs are moved by up to this fraction, which fills their low bits and stays in most domains.
 _PERTURBATION = 2.0**-9
@@ -30,15 +24,26 @@ _MIN_RESPONDING = 4  # fewer results than this can fit a narrow dtype by chance
 
 @dataclass(frozen=True)
 class Subject:
-    """A forward and its pullback. Both take only the inputs that are differentiated."""
+    """A forward and its pullback on NumPy's arrays. Both take only the inputs that are varied."""
 
     forward: Function
     pullback: Pullback
-    inputs: list[Array]  # in the dtype under test
-    positions: list[int]  # the position of each among all of the user's arguments
-    is_taped: bool  # the backward is the tape's
-    # The positions of all inputs, differentiated or not, for which the backward gave a gradient.
-    given_gradients: set[int] = field(default_factory=set)
+    arguments: Arguments
+    pair: Pair  # the same on the library's arrays
+    is_scalar_code: bool = False  # each point takes a call of its own
+
+    @property
+    def inputs(self) -> list[Array]:
+        """In the dtype under test."""
+        return self.arguments.arrays
+
+    @property
+    def places(self) -> list[Place]:
+        return self.arguments.varied
+
+    @property
+    def domains(self) -> list[Domain]:
+        return self.arguments.domains
 
     @property
     def dtype(self) -> DType:
@@ -55,52 +60,35 @@ class Subject:
         return [None if part is None else np.asarray(part).astype(np.float64) for part in parts]
 
 
-def subject_of(
-    func: Function, inputs: Sequence[Tree], backward: Function | None, dtype: DType | None
-) -> Subject:
-    positions = [p for p, value in enumerate(inputs) if is_differentiable(value)] or [0]
-    given_gradients: set[int] = set()
-    if backward is None and (found := built_in(func, inputs)):
-        definition, arguments = found
-        fixed = {each.name for each in definition.parameters if not each.is_learned}
-        positions = [0, *(p for p in positions if p and list(arguments)[p] not in fixed)]
-        if positions == [0]:  # the compiled backward itself, not the tape's use of it
-            backward = first_only(compiled_backward(func), len(inputs))
-    arrays = [real_array(f"inputs[{position}]", inputs[position]) for position in positions]
-    if dtype is None:
-        leading = next((array for array in arrays if array.ndim), arrays[0])
-        dtype = format_for(leading.dtype).dtype
+def subject_of(arguments: Arguments, pair: Pair) -> Subject:
+    library, domains = arguments.library, arguments.domains
 
-    def all_arguments(variables: Sequence[object]) -> list[object]:
-        given = dict(zip(positions, variables, strict=True))
-        # A Python float is passed as a float, because the function may not accept an array there.
+    def variables(arrays: Sequence[Array]) -> list[Like]:
+        pairs = [*zip(arrays, domains, strict=True)]
+        if not all(domain.holds(x).all() for x, domain in pairs if domain.is_bounded):
+            raise OutsideDomainError
+        return as_variables(arguments, [mirrored(x) if d.is_symmetric else x for x, d in pairs])
+
+    def forward(*arrays: Array) -> object:
+        with library.session(arrays[0].dtype):
+            return library.to_numpy(pair.forward(*variables(arrays)))
+
+    def pullback(grad: Array, *arrays: Array) -> Sequence[Like]:
+        with library.session(arrays[0].dtype):
+            parts = pair.pullback(seed := library.constant(grad, grad.dtype), *variables(arrays))
+        if seed is not grad:  # so that a change in place shows, as it does with NumPy
+            grad[...] = library.to_numpy(seed)
         return [
-            value if position not in given else _restore_scalar(value, given[position], len(inputs))
-            for position, value in enumerate(inputs)
+            folded(np.asarray(part)) if domain.is_symmetric and np.shape(part) == x.shape else part
+            for part, x, domain in zip(map(library.to_numpy, parts), arrays, domains, strict=True)
         ]
 
-    def forward(*variables: object) -> object:
-        result = func(*all_arguments(variables))
-        if backward is not None or not isinstance(result, tuple):
-            return result
-        # Several results on the tape are checked as one vector.
-        return np.concatenate([np.ravel(y) for y in result if is_float(as_array(y).dtype)])
-
-    def pullback(grad: object, *variables: object) -> Sequence[ArrayLike | None]:
-        if backward is None:
-            parts: Sequence[ArrayLike | None] = vjp(forward, *variables)[1](grad)
-            return parts
-        found = _by_position(backward(grad, *all_arguments(variables)), positions, len(inputs))
-        given_gradients.update(position for position, part in found.items() if part is not None)
-        # The gradients of trailing numbers may be left out.
-        return [found.get(p, LEFT_OUT if np.ndim(inputs[p]) else None) for p in positions]
-
-    rounded_inputs = [array.astype(dtype, copy=False) for array in arrays]
-    if backward is not None and _takes_only_numbers(forward, pullback, rounded_inputs):
-        pair = _vectorized(forward), _vectorized_pullback(pullback)
-    else:
-        pair = forward, pullback
-    return Subject(*pair, rounded_inputs, positions, backward is None, given_gradients)
+    if any(domain.is_symmetric for domain in domains):
+        pair = replace(pair, has_fixed_shapes=True)
+    may_be_scalar = library.is_numpy and not pair.is_automatic and not pair.has_fixed_shapes
+    if may_be_scalar and _takes_only_numbers(forward, pullback, arguments.arrays):
+        return Subject(_vectorized(forward), _vectorized_pullback(pullback), arguments, pair, True)
+    return Subject(forward, pullback, arguments, pair)
 
 
 def _takes_only_numbers(forward: Function, pullback: Pullback, inputs: list[Array]) -> bool:
@@ -132,7 +120,7 @@ def _vectorized(forward: Function) -> Function:
 
 
 def _vectorized_pullback(pullback: Pullback) -> Pullback:
-    def over(*arrays: Array) -> Sequence[ArrayLike | None]:
+    def over(*arrays: Array) -> Sequence[Like]:
         if not any(each.ndim for each in arrays):
             return pullback(*arrays)
         parts = zip(*(pullback(*numbers) for numbers in np.broadcast(*arrays)), strict=True)
@@ -141,62 +129,30 @@ def _vectorized_pullback(pullback: Pullback) -> Pullback:
     return over
 
 
-def _restore_scalar(original: object, value: object, count: int) -> object:
-    if isinstance(original, float) and count > 1 and isinstance(value, np.ndarray):
-        return value if value.ndim else float(value)
-    return value
-
-
-def is_differentiable(value: Tree) -> bool:
-    try:
-        return is_float(real_array("an input", value).dtype)
-    except (TypeError, ValueError):
-        if np.iscomplexobj(value):
-            raise
-        return False
-
-
-def first_only(backward: Function, count: int) -> Function:
-    """Wrap a backward so that it gives the first input's gradient, and None for the others."""
-
-    def padded(*arguments: object) -> tuple[object, ...]:
-        result = backward(*arguments)
-        return (result[0] if isinstance(result, tuple) else result, *[None] * (count - 1))
-
-    return padded
-
-
-def _by_position(result: Tree, positions: list[int], count: int) -> dict[int, ArrayLike | None]:
-    """Map input positions to gradients. A backward covers all inputs, or those at `positions`."""
-    is_several = isinstance(result, tuple) or (isinstance(result, list) and count > 1)
-    parts = list(result) if is_several else [result]
-    owners = positions if len(parts) == len(positions) else range(count)
-    return dict(zip(owners, parts, strict=False))
-
-
 def second_order(subject: Subject, grad: Array | None) -> Subject:
     """The gradient itself as the function under test. `grad=None` stands for a grad of ones."""
+    library, count = subject.arguments.library, len(subject.arguments.differentiated)
 
-    def forward(*inputs: Array) -> object:
-        if grad is None:
-            return subject.pullback(np.ones_like(inputs[0]), *inputs)[0]
-        parts = subject.pullback(grad.astype(inputs[0].dtype), *inputs)
-        return np.concatenate([np.ravel(part) for part in parts if part is not None])
+    def forward(*inputs: Like) -> Like:
+        seed = np.ones(inputs[0].shape) if grad is None else grad
+        with library.differentiable_gradients():
+            parts = subject.pair.pullback(library.cast(seed, library.dtype_of(inputs[0])), *inputs)
+        return parts[0] if grad is None else library.joined([p for p in parts if p is not None])
 
-    def pullback(outer: Array, *inputs: Array) -> Sequence[ArrayLike | None]:
-        parts: Sequence[ArrayLike | None] = vjp(forward, *inputs)[1](outer)
-        return parts
-
-    return Subject(forward, pullback, subject.inputs, subject.positions, True)
+    pair = Pair(forward, automatic(library, forward, count), True, subject.pair.has_fixed_shapes)
+    return subject_of(subject.arguments, pair)
 
 
 def finest_precision(subject: Subject, rng: np.random.Generator) -> tuple[DType, DType]:
     """The dtype to call the forward in for differences, and the one that it then computes in."""
     inputs = subject.inputs
-    perturbed = [
-        each.astype(np.float64) * (1 + _PERTURBATION * rng.random(each.shape)) for each in inputs
-    ]
-    for dtype in (FLOAT64.dtype, FLOAT32.dtype):
+    factors = [_PERTURBATION * rng.random(each.shape) for each in inputs]
+    # Constants stay, as they may be labels. If moving up is refused, moving down is tried.
+    for dtype, sign in product((FLOAT64.dtype, FLOAT32.dtype), (1, -1)):
+        perturbed = [each.astype(np.float64) for each in inputs]
+        for n in range(len(subject.arguments.differentiated)):
+            moved = np.asarray(perturbed[n] * (1 + sign * factors[n]))
+            perturbed[n] = subject.domains[n].held(moved, perturbed[n])
         try:
             y = subject.values(perturbed, dtype)
         except Exception:
@@ -210,7 +166,9 @@ def finest_precision(subject: Subject, rng: np.random.Generator) -> tuple[DType,
             ).dtype
             # A forward that casts its result gives values that fit the narrow dtype. One that casts
             # its inputs ignores their low bits.
-            is_same = subject.values((each.astype(narrow) for each in perturbed), dtype) == y
+            is_same = np.zeros(y.shape, bool)
+            with suppress(Exception):  # rounding may leave the domain
+                is_same = subject.values((each.astype(narrow) for each in perturbed), dtype) == y
             is_cast = (rounded(y, narrow) == y)[moves].all() or is_same[moves].all()
             if returned == narrow or (moves.sum() >= _MIN_RESPONDING and is_cast):
                 return dtype, narrow

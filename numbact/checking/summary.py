@@ -1,10 +1,12 @@
 """Condense the verdicts at many points into a few findings."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from numbact.checking import pointwise
+from numbact.checking import advice, pointwise
+from numbact.checking.calls import BudgetSpent
 from numbact.checking.context import Context
 from numbact.checking.pointwise import Verdicts
 from numbact.checking.report import Finding
@@ -35,6 +37,7 @@ class Summary:
         self.counts = np.zeros(pointwise.OUTSIDE + 1, int)  # by verdict
         self._worst: dict[int, tuple[tuple[float, ...], Finding]] = {}  # by verdict, with a rank
         self._wrong: list[Array] = []  # the slopes got and expected
+        self._probes: dict[int, list[Array]] = {}  # by verdict
         self._kinks: dict[float, Finding] = {}
         self._detectable: list[Array] = []  # of the user's points that were judged
         self._user_unresolved = 0
@@ -64,27 +67,36 @@ class Summary:
             self._user_unresolved += int(np.sum(found.verdict == pointwise.UNRESOLVED))
 
     def _finding(
-        self, kind: str, message: str, found: Verdicts, point: int, first: int | None
+        self,
+        kind: str,
+        message: str,
+        found: Verdicts,
+        point: int,
+        first: int | None,
+        expected: float | None = None,
     ) -> Finding:
-        index = None if first is None else self.context.index(self.input_index, first + point)
-        position = self.context.subject.positions[self.input_index]
-        return Finding(
-            kind, message, position, index, float(found.x[point]), float(found.analytic[point])
-        )
+        x, got = float(found.x[point]), float(found.analytic[point])
+        entry = None if first is None else first + point
+        return self.context.about(self.input_index, kind, message, x, got, expected, entry)
 
     def _add_worst(self, found: Verdicts, first: int | None, verdict: int) -> None:
         if not (chosen := np.flatnonzero(found.verdict == verdict)).size:
             return
         expected, size = found.slopes.middle[chosen], np.abs(found.x[chosen])
         excess = np.nan_to_num(np.abs(found.analytic[chosen] - expected) / found.allowed[chosen])
-        # Prefer the user's points, which they can look up, and then x of a size that is easy to
-        # read.
+        # Prefer the user's points, which they can look up, then the probes that are nearest to
+        # those, and then x of a size that is easy to read.
+        distance = np.zeros(chosen.size)
+        if first is None:
+            distance = self.context.distances(self.input_index, found.x[chosen])
+            self._probes.setdefault(verdict, []).append(found.x[chosen])
         is_modest = (size == 0) | ((size > _READABLE_MIN) & (size < _READABLE_MAX))
-        worst = np.lexsort((-size, excess, is_modest))[-1]
-        rank = (first is not None, is_modest[worst], excess[worst], -size[worst])
+        worst = np.lexsort((-size, excess, is_modest, -distance))[-1]
+        rank = (-distance[worst], is_modest[worst], excess[worst], -size[worst])
         if verdict not in self._worst or rank > self._worst[verdict][0]:
-            finding = self._finding(*_MEANINGS[verdict][1:], found, int(chosen[worst]), first)
-            self._worst[verdict] = rank, replace(finding, expected=float(expected[worst]))
+            point, wanted = int(chosen[worst]), float(expected[worst])
+            finding = self._finding(*_MEANINGS[verdict][1:], found, point, first, wanted)
+            self._worst[verdict] = rank, finding
 
     def _add_kinks(self, found: Verdicts, first: int | None, is_judged: Array) -> None:
         left, right, is_jump = found.slopes.left, found.slopes.right, found.slopes.is_jump
@@ -108,15 +120,29 @@ class Summary:
         kept = list(shown.values())[:_MAX_KINK_NOTES]
         self._kinks = {x: self._kinks.get(x) or note(points[x]) for x in kept}
 
+    def _explained(self, finding: Finding, verdict: int) -> Finding:
+        context, input_index, probes = self.context, self.input_index, None
+        if finding.index is None:  # one domain should leave out the failures of both kinds
+            kinds = pointwise.WRONG, pointwise.NOT_A_NUMBER
+            probes = np.concatenate([x for each in kinds for x in self._probes.get(each, [])])
+        with suppress(BudgetSpent):  # the failure stands without its explanation
+            if verdict == pointwise.WRONG:
+                got, expected = np.concatenate(self._wrong, axis=1)
+                finding = replace(finding, cause=context.cause(input_index, got, expected))
+                hint = advice.for_wrong_slopes(context, input_index, got, expected, probes)
+                return replace(finding, suggestion=hint)
+        hint = None if probes is None else advice.for_probes(context, input_index, probes)
+        return replace(finding, suggestion=hint)
+
     def write(self) -> None:
         context, counts = self.context, self.counts.tolist()
         for verdict, (is_failure, _, _) in _MEANINGS.items():
             if verdict in self._worst:
                 finding = replace(self._worst[verdict][1], count=counts[verdict])
-                if verdict == pointwise.WRONG:
-                    got, expected = np.concatenate(self._wrong, axis=1)
-                    finding = replace(finding, cause=context.cause(self.input_index, got, expected))
-                (context.fail if is_failure else context.warn)(finding)
+                if is_failure:
+                    context.fail(self._explained(finding, verdict))
+                else:
+                    context.warn(finding)
         for x in sorted(self._kinks):
             context.note(self._kinks[x])
         detectable = np.concatenate(

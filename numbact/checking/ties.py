@@ -115,9 +115,8 @@ def _disagrees(backwards: list[Backward], tied: list[Array], shift: float) -> bo
         if abs((terms_in(tested) - terms).sum()) > _ALLOWED_NARROW * np.abs(terms).sum() + rounding:
             return True
     noise = reduction_budget(dtype) * epsilon(backwards[0].precision) * projection.magnitude
-    allowed = min(_ALLOWED, epsilon(backwards[0].precision) ** _ALLOWED_POWER) * np.linalg.norm(
-        terms
-    )
+    share = min(_ALLOWED, epsilon(backwards[0].precision) ** _ALLOWED_POWER)
+    allowed = (share + context.options.rtol) * np.linalg.norm(terms)
     analytic, slack = np.array([terms.sum()]), np.array([allowed + noise])
 
     def along(_: Array, factors: Array) -> Array:

@@ -12,6 +12,7 @@ from itertools import chain, islice
 import numpy as np
 
 from numbact.checking.context import Context, signed_grad
+from numbact.checking.domains import Domain
 from numbact.checking.precision import DType, epsilon, reduction_budget, rounded, smallest_normal
 from numbact.core.dtypes import FLOAT64, FORMATS, Array, format_for
 
@@ -25,6 +26,7 @@ _BELOW_ROUNDING = 1 / 4  # in eps: so small a perturbation fills only bits that 
 # A zero gradient has no relative error, so it is compared with the largest of these: a fraction of
 # the typical entry, a fraction of the forward's scale, and a floor for when both are 0.
 _ZERO_VS_TYPICAL, _ZERO_VS_FORWARD, _ZERO_FLOOR = 0.1, 1e-3, 1e-7
+_SMALL_ENTRY = 1e-3  # of the typical one
 _STEP_AT_ZERO = -1e-2  # a relative step would leave a 0 where it is
 
 
@@ -55,8 +57,9 @@ class Backward:
     ) -> Iterator[Array]:
         """Apply `change` lazily, to save memory. Constants are skipped: they may be labels."""
         is_varied = [True, *(each is not None for each in self.context.gradients)]
-        for each, varies in zip(arguments, is_varied, strict=True):
-            yield np.asarray(change(each.astype(np.float64))) if varies else each
+        domains = [Domain(), *self.context.subject.domains]
+        for each, varies, domain in zip(arguments, is_varied, domains, strict=True):
+            yield domain.held(np.asarray(change(each.astype(np.float64))), each) if varies else each
 
     def perturbed(self, arguments: Sequence[Array], fraction: float) -> Iterator[Array]:
         """The arguments, with each entry changed at random by up to this fraction of itself."""
@@ -168,7 +171,13 @@ class Tolerance:
     def slack(self, dtype: DType, entries: slice = slice(None)) -> Array:
         """The error that a right formula may have in `dtype`."""
         terms = np.minimum(self._terms[entries], self.max_cancellation(dtype), dtype=np.float64)
-        return np.asarray(rounding_slack(self.gradient[entries], dtype) + epsilon(dtype) * terms)
+        slack = rounding_slack(self.gradient[entries], dtype) + epsilon(dtype) * terms
+        return np.asarray(slack + self.approximation(self.gradient[entries]))
+
+    def approximation(self, gradient: Array) -> Array | float:
+        """The error that `rtol` allows. A solver leaves some in an entry that should be 0, too."""
+        rtol = self.backward.context.options.rtol
+        return rtol and rtol * (_sizes(gradient) + _SMALL_ENTRY * self.typical)
 
     def allowance(self, entries: slice = slice(None), noise: Array | float = 0.0) -> Array:
         """A further error that is only noted, because the forward has lost as much."""

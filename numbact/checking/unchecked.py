@@ -5,26 +5,31 @@ from dataclasses import is_dataclass
 from types import SimpleNamespace
 
 from numbact.checking.context import Context
+from numbact.checking.libraries.base import holds_floats
 from numbact.checking.report import Finding
-from numbact.checking.subject import is_differentiable
 
 
-def check(context: Context, inputs: Sequence[object]) -> None:
-    subject = context.subject
-    for position, gradient in zip(subject.positions, context.gradients, strict=True):
-        if gradient is None:
-            context.note(Finding("unchecked", f"input {position} is taken as a constant", position))
-    for position, value in enumerate(inputs):
-        has_gradient = position in subject.given_gradients
-        has_floats = any(map(_holds_floats, _members(value)))
-        if position not in subject.positions and (has_gradient or has_floats):
-            message = f"input {position} is not an array of floats, so its gradient is not checked"
-            context.note(Finding("unchecked", message, position))
-            context.report._is_blind |= has_gradient and has_floats
+def check(context: Context) -> None:
+    subject, arguments = context.subject, context.subject.arguments
+    pairs = zip(subject.places, context.gradients, strict=True)
+    checked, floats = (
+        {place for place, gradient in pairs if gradient is not None},
+        {*arguments.floats},
+    )
+    for place, value in arguments.leaves.items():
+        if place in checked:
+            continue
+        message = f"{place} is not an array of floats, so its gradient is not checked"
+        message = f"{place} is taken as a constant" if place in floats else message
+        context.note(Finding("unchecked", message, place.position, path=place.path))
+        # Floats inside an object that is no tree cannot be reached.
+        is_claimed = place in subject.pair.given_gradients and place not in floats
+        is_wanted = (argnums := arguments.options.argnums) is None or place.position in argnums
+        context.report._is_blind |= is_claimed and is_wanted and _hides_floats(value)
 
 
-def _holds_floats(value: object) -> bool:
-    return is_differentiable(value) or any(map(_holds_floats, _members(value)))
+def _hides_floats(value: object) -> bool:
+    return any(holds_floats(each) or _hides_floats(each) for each in _members(value))
 
 
 def _members(value: object) -> Sequence[object]:

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import IO
 
-from numbact.cli import UsageError, npy
+from numbact.cli import UsageError, npy, safetensors
 from numbact.cli.errors import out_of_memory
 from numbact.cli.tables import reader
 from numbact.core.dtypes import Array
@@ -22,7 +22,6 @@ _OTHER_FORMATS = {
     "an HDF5 file": rb"\x89HDF",
     "a NetCDF file": rb"CDF[\x01\x02\x05]",
     "a MATLAB file": rb"MATLAB \d",
-    "a safetensors file": rb'.{4}\0{4}\{"',
     "a pickle": rb"\x80[\x02-\x05]",
     "an Excel 97 workbook": rb"\xd0\xcf\x11\xe0",
     "an SQLite database": rb"SQLite format",
@@ -58,19 +57,24 @@ def read_all(names: Sequence[str], columns: Sequence[str]) -> list[Input]:
 
 
 def read(name: str, columns: str = "") -> Input:
-    """A .npy file, `file.npz:key`, or a table as text. The content decides, not the suffix."""
+    """A .npy file, `archive:key`, or a table as text. The content decides, not the suffix."""
     file, key = name, None
     if ":" in name and not Path(name).exists():
-        file, _, key = name.rpartition(":")
+        # Both the file's name and the key may have a colon.
+        splits = [(name[: m.start()], name[m.end() :]) for m in re.finditer(":", name)][::-1]
+        file, key = next((each for each in splits if Path(each[0]).is_file()), splits[0])
     try:
         with Path(file).open("rb") as stream:
             start = stream.peek()  # a pipe cannot be rewound
             is_npz = start.startswith(npy.ZIP_PREFIXES)
-            is_table = not (is_npz or npy.may_start(start))
-            if key is not None and not is_npz:
-                raise ValueError(f"is no .npz archive, so it has no array {key!r}")
+            has_tensors = safetensors.may_start(start)
+            is_table = not (is_npz or has_tensors or npy.may_start(start))
+            if key is not None and not (is_npz or has_tensors):
+                raise ValueError(f"is no .npz or safetensors file, so it has no array {key!r}")
             if is_table:
                 array, remarks = _read_table(stream, start, columns)
+            elif has_tensors:
+                array, remarks = safetensors.read(file, key)
             else:
                 array, remarks = npy.read_npz(stream, key) if is_npz else npy.read_npy(stream)
         if not array.size:

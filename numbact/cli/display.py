@@ -4,18 +4,22 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from rich import box
 from rich.console import Console
-from rich.progress import track
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, track
 from rich.table import Table
 from rich.text import Text
 
 _T = TypeVar("_T")
 
 _PIPE_WIDTH = 250
+_SECONDS_BETWEEN_LINES = 20  # of progress, in a pipe or a log
 
 
 def printable(text: str) -> str:
@@ -39,10 +43,30 @@ def console(*, stderr: bool = False) -> Console:
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
 
 
-def progress(jobs: Sequence[_T], title: str, *, transient: bool = False) -> Iterable[_T]:
+def progress(jobs: Sequence[_T], title: str) -> Iterable[_T]:
     # Not track(disable=True), which writes an empty line to a pipe in older versions of rich.
     bar = console(stderr=True)
-    return track(jobs, title, console=bar, transient=transient) if bar.is_terminal else jobs
+    return track(jobs, title, console=bar) if bar.is_terminal else jobs
+
+
+@contextmanager
+def progress_of_checks(count: int) -> Iterator[tuple[Callable[[], None], Callable[[str], None]]]:
+    """(a function to call after each check, one that shows a line about a long check)."""
+    bar, due = console(stderr=True), time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def log(line: str) -> None:
+        nonlocal due
+        if line and time.monotonic() >= due:
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            print_lines(line, stderr=True)
+
+    if not bar.is_terminal:
+        yield lambda: None, log
+        return
+    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=bar, transient=True) as shown:
+        task = shown.add_task("", total=count)
+        yield partial(shown.advance, task), lambda s: shown.update(task, description=printable(s))
 
 
 def print_lines(*lines: str, stderr: bool = False) -> None:

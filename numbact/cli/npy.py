@@ -50,11 +50,23 @@ def _read_member(stream: IO[bytes], key: str | None) -> tuple[Array, list[str]]:
             known = (kind for end, kind in _ARCHIVES.items() for n in names if n.endswith(end))
             kind = next(known, "a zip archive without arrays")
             raise ValueError(f"is {kind}: save the numbers as .npy or CSV")
-        if key not in keys and (key is not None or len(keys) > 1):
-            listed = ", ".join(keys[:_MAX_LISTED_KEYS] + ["..."] * (len(keys) > _MAX_LISTED_KEYS))
-            raise ValueError(f"name one of its arrays as file.npz:key: {listed}")
-        with archive.open(f"{keys[0] if key is None else key}.npy") as member:
+        with archive.open(f"{chosen_key(keys, key, 'file.npz')}.npy") as member:
             return read_npy(member)
+
+
+def chosen_key(keys: list[str], key: str | None, example: str) -> str:
+    """A file with a single array needs no key."""
+    if not keys:
+        raise ValueError("holds no arrays")
+    if key not in keys and (key is not None or len(keys) > 1):
+        listed = ", ".join(keys[:_MAX_LISTED_KEYS] + ["..."] * (len(keys) > _MAX_LISTED_KEYS))
+        raise ValueError(f"name one of its arrays as {example}:key: {listed}")
+    return keys[0] if key is None else key
+
+
+def check_size(shape: Shape) -> None:
+    if math.prod(shape) > MAX_ELEMENTS or min(shape, default=0) < 0:
+        raise ValueError(f"declares shape {shape}; the limit is {MAX_ELEMENTS:,} elements")
 
 
 def read_npy(stream: IO[bytes]) -> tuple[Array, list[str]]:
@@ -67,11 +79,9 @@ def read_npy(stream: IO[bytes]) -> tuple[Array, list[str]]:
     real_array("the array", np.empty(0, dtype))
     if dtype.shape:
         raise ValueError(f"declares the dtype {dtype}, whose elements are arrays themselves")
-    count = math.prod(shape)
-    if count > MAX_ELEMENTS or min(shape, default=0) < 0:
-        raise ValueError(f"declares shape {shape}; the limit is {MAX_ELEMENTS:,} elements")
+    check_size(shape)
 
-    content, filled = np.empty(size := count * dtype.itemsize, np.uint8), 0
+    content, filled = np.empty(size := math.prod(shape) * dtype.itemsize, np.uint8), 0
     while chunk := stream.read(min(_CHUNK_BYTES, size - filled)):
         content[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
         filled += len(chunk)

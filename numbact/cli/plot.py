@@ -6,15 +6,21 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from numbact.autograd.types import Tree
 from numbact.checking import pointwise
+from numbact.checking.arguments import Arguments
+from numbact.checking.calls import Calls
 from numbact.checking.elementwise import is_elementwise
-from numbact.checking.gradcheck import prepare, suppressed_warnings
+from numbact.checking.first_runs import prepare
+from numbact.checking.gradcheck import suppressed_warnings
+from numbact.checking.options import checked_options
+from numbact.checking.pairs import pair_of
 from numbact.checking.points import Points
 from numbact.checking.precision import rounded
 from numbact.checking.report import Report
 from numbact.checking.subject import subject_of
 from numbact.cli.display import console
-from numbact.core.dtypes import Array, dtype_like
+from numbact.core.dtypes import dtype_like
 
 _MIN_RADIUS, _MAX_FAILURE_X = 8.0, 1000.0
 
@@ -22,17 +28,24 @@ _MIN_RADIUS, _MAX_FAILURE_X = 8.0, 1000.0
 def draw(
     path: Path,
     forward: Callable[..., object],
-    backward: Callable[..., object] | None,
-    inputs: tuple[Array, ...],
+    inputs: tuple[Tree, ...],
+    keywords: dict[str, Tree],
     report: Report,
 ) -> None:
+    """`keywords` are those of gradcheck."""
     dtype = dtype_like(report.dtype)
+    options = checked_options(len(inputs), **keywords, dtype=dtype)
     failures = [f for f in report.failures if f.x is not None and abs(f.x) <= _MAX_FAILURE_X]
     radius = max([_MIN_RADIUS, *(1.3 * abs(failure.x or 0) for failure in failures)])
-    x, everything = rounded(np.linspace(-radius, radius, 1601), dtype), np.arange(1601)
     with suppressed_warnings():
-        subject = subject_of(forward, inputs, backward, dtype)
-        context = prepare(subject, Report("", ""), np.random.default_rng(0), strict=False)
+        arguments, calls = Arguments(forward, inputs, options), Calls("the plot", None)
+        domain = arguments.domains[0].inner()
+        low = max(domain.low, min(domain.high, radius) - 2 * radius)
+        x = rounded(np.linspace(low, min(domain.high, low + 2 * radius), 1601), dtype)
+        x = x[domain.holds(x)]
+        everything = np.arange(x.size)
+        subject = subject_of(arguments, pair_of(forward, arguments, calls))
+        context = prepare(subject, Report("", ""), np.random.default_rng(0), calls)
         if context is None or not is_elementwise(context, 0):
             console(stderr=True).print("numbact: no plot: it needs a working elementwise function")
             return

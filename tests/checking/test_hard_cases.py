@@ -1,5 +1,6 @@
 """Wrong gradients that are easy to excuse, and right ones that are easy to accuse."""
 
+from collections import UserDict
 from dataclasses import dataclass
 from functools import partial
 
@@ -137,17 +138,22 @@ class Parameters:
         return getattr(self, name)
 
 
-@pytest.mark.parametrize("kind", [dict, Parameters])
-@pytest.mark.parametrize(("is_claimed", "status"), [(True, "inconclusive"), (False, "pass")])
-def test_floats_in_a_container_are_named_as_unchecked(kind, is_claimed, status):
+@pytest.mark.parametrize(
+    ("kind", "is_claimed", "status"),
+    [
+        (dict, True, "fail"),
+        (Parameters, True, "fail"),
+        (UserDict, True, "inconclusive"),
+        *((kind, False, "pass") for kind in (dict, Parameters, UserDict)),
+    ],
+)
+def test_floats_in_a_container_are_checked_or_named(kind, is_claimed, status):
     def backward(g, p, data):
         return kind(w=0 * X) if is_claimed else None, g * p["w"] ** 2
 
     report = check(lambda p, data: np.sum(p["w"] ** 2 * data), (kind(w=X), X), backward=backward)
-    assert (report.status, [(n.kind, n.input) for n in report.notes]) == (
-        status,
-        [("unchecked", 0)],
-    )
+    notes = [(each.kind, each.input) for each in report.notes]
+    assert (report.status, notes) == (status, [("unchecked", 0)] * (status != "fail"))
 
 
 @pytest.mark.parametrize("function", [numbact.swiglu, numbact.reglu])

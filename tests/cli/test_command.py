@@ -32,6 +32,12 @@ def wide_only(x):
 def greedy(x):
     return np.empty(1 << 58)
 number = 3
+def weighted(x, w):
+    return (np.log(x) * w).sum()
+def by_x(x, w):
+    return (1 + 3e-8) * w / x
+def matrix(x):
+    return np.diag(np.cos(x))
 """
 
 
@@ -54,9 +60,10 @@ def run(tmp_path, monkeypatch, capsys):
 def test_every_built_in_passes_and_a_pipe_gets_plain_text(run):
     status, out, err = run("gradcheck")
     assert (status, err, out.isascii(), "\x1b" in out) == (0, "", True, False)
-    assert [line.split()[:3] for line in out.splitlines()[1:]] == [
+    assert [line.split()[:3] for line in out.splitlines()[1:-2]] == [
         [label, "float64", "pass"] for label in sorted(CATALOGUE)
     ]
+    assert out.splitlines()[-1] == f"{len(CATALOGUE)} checks: {len(CATALOGUE)} passed"
 
 
 # Where each built-in's value or slope is not continuous, with the command's parameters.
@@ -107,7 +114,27 @@ def test_a_failure_gives_its_cause_a_plot_and_a_command_that_repeats_it(run, tmp
     assert status == 1
     assert "a constant factor of 0.5" in out
     assert (tmp_path / "slope.png").read_bytes().startswith(b"\x89PNG")
-    assert run(out.partition("repeat with: numbact ")[2]) == (1, out, "")
+    assert run(out.partition("repeat with: numbact ")[2].splitlines()[0]) == (1, out, "")
+
+
+def test_drawn_inputs_and_each_new_flag_is_repeated(run):
+    np.save("w.npy", np.arange(3.0))
+    command = "gradcheck 'my ops.py:weighted' --gradient 'my ops.py:by_x' --shape 4,3 --input w.npy"
+    command += " --domain=0,inf --domain none --argnums 0 --no-probes --max-calls 5000"
+    status, out, _ = run(f"{command} --rtol 1e-10")
+    assert (status, "fail at your data, with a relative error of 3e-08" in out) == (1, True)
+    assert ("rtol=1e-06" in out, out.splitlines()[-1]) == (True, "1 check: 1 failed")
+    assert run(out.partition("repeat with: numbact ")[2].splitlines()[0]) == (1, out, "")
+    assert run(f"{command} --rtol 1e-6")[0] == 0
+    assert run(f"{command} --rtol 1e-6 --max-calls 20")[0] == 3
+    assert run("gradcheck numpy:sin --jacobian 'my ops.py:matrix' --shape 5")[0] == 0
+    assert run("gradcheck layer_norm --shape 4,16 --shape 16 --shape 16")[0] == 0
+
+
+def test_a_long_check_shows_progress_in_a_log(run, monkeypatch):
+    monkeypatch.setattr("numbact.checking.calls._QUIET_SECONDS", 0)
+    monkeypatch.setattr("numbact.cli.display._SECONDS_BETWEEN_LINES", 0)
+    assert run("gradcheck relu")[2].startswith("relu in float64: the start, 1 calls, 0 s\n")
 
 
 def test_modules_the_tape_and_inconclusive(run):
@@ -134,6 +161,11 @@ def test_modules_the_tape_and_inconclusive(run):
         ("'my ops.py:greedy'", "not enough memory to check my ops.py:greedy on input of shape"),
         ("softplus --param beta=0", "beta must be"),
         ("relu --param beta=1", "beta"),
+        ("numpy:sin --gradient numpy:cos --backward numpy:cos", "give one of"),
+        ("relu --autograd torch", "needs a target of that library"),
+        ("relu --argnums 1", "argnums must name"),
+        ("relu --domain=1,0", "low end below"),
+        ("relu --rtol 2", "rtol must be"),
         ("numpy:i0", "cannot differentiate i0"),
     ],
 )
@@ -143,7 +175,18 @@ def test_usage_errors_take_one_line(run, arguments, message):
     assert message in err
 
 
-@pytest.mark.parametrize("option", ["--dtype int8", "--expect-slope 3", "--param x", "--kinks a"])
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--dtype int8",
+        "--expect-slope 3",
+        "--param x",
+        "--kinks a",
+        "--shape 0",
+        "--shape 9999,9999",
+        "--domain 1",
+    ],
+)
 def test_bad_options(run, option):
     status, _, err = run(f"gradcheck relu {option}")
     assert (status, f"argument {option.split()[0]}: must be" in err) == (2, True)
