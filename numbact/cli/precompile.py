@@ -15,6 +15,8 @@ from numbact.codegen import cache
 from numbact.core.definition import CATALOGUE, Composite, Definition, RowFunction
 from numbact.core.dtypes import FORMATS, Array, Format
 from numbact.cpu import scheduler
+from numbact.cuda import toolkit
+from numbact.cuda.transfer import run_on_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="one or more, as in float32,bfloat16; by default all four",
     )
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="whose kernels")
     parser.set_defaults(run=run)
 
 
@@ -47,10 +50,12 @@ def _routes(definition: Definition, fmt: Format) -> Iterator[tuple[list[Array], 
             yield [dense], dict.fromkeys(chosen, np.full((128, 1), 0.25, dtype))
 
 
-def _compile(label: str, fmt: Format) -> None:
+def _compile(label: str, fmt: Format, is_device: bool) -> None:
     for inputs, arguments in _routes(CATALOGUE[label], fmt):
         forward, examples = targets.load(label, inputs[0])
         backward = getattr(numbact, f"{forward.__name__}_backward")
+        if is_device:
+            forward, backward = run_on_device(forward), run_on_device(backward)
         y = forward(*inputs, **examples | arguments)
         forward(*inputs, **examples | arguments, out=np.stack([y, y], -1)[..., 0])
         for grad in (y, y.astype(fmt.compute), 1.0):
@@ -72,8 +77,11 @@ def run(arguments: argparse.Namespace) -> int:
     if (folder := cache.writable_folder()) is None:
         raise UsageError("the cache cannot be written: set NUMBACT_CACHE_DIR to a place that can")
     formats = [fmt for fmt in FORMATS.values() if fmt.name in chosen or not chosen]
-    scheduler.worker_loop()
+    try:
+        toolkit.runtime() if arguments.device == "cuda" else scheduler.worker_loop()
+    except toolkit.CudaUnavailableError as error:
+        raise UsageError(str(error)) from None
     for label, fmt in progress(list(product(labels, formats)), "Compiling"):
-        _compile(label, fmt)
+        _compile(label, fmt, arguments.device == "cuda")
     print_lines(f"{len(list(folder.glob('*.kernel')))} kernels in {folder}")
     return 0

@@ -48,7 +48,7 @@ def _compiled(
     arguments = "".join(f"a{number}, " for number in range(len(dtypes)))
     source = f"lambda {arguments}: body(({arguments}))"
     with compiling():
-        code, calls_user_code = _traced(body, result, dtypes)
+        code, calls_user_code = traced_code(body, result, dtypes)
         key = hashlib.sha256(f"{build.__name__} {source} {code}".encode()).hexdigest()
         name = f"{name}_{key[:32]}"
         if name not in KERNELS:
@@ -63,10 +63,12 @@ def _compiled(
         return KERNELS[name]
 
 
-def _traced(body: Body, result: DType, dtypes: Sequence[DType]) -> tuple[str, bool]:
-    """(the IR, whether it calls a user's code)."""
+def traced_code(
+    body: Body, result: DType, dtypes: Sequence[DType], triple: str = ""
+) -> tuple[str, bool]:
+    """(the IR, whether it calls a user's code). By default it is for this processor."""
     module = ir.Module()
-    module.triple = llvmlite.binding.get_process_triple()
+    module.triple = triple or llvmlite.binding.get_process_triple()
     function = ir.Function(module, ir.FunctionType(type_of(result), map(type_of, dtypes)), "kernel")
     with tracing(ir.IRBuilder(function.append_basic_block())) as tracer:
         tracer.builder.ret(as_value(body(*map(Value, function.args)), type_of(result)).ir)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from llvmlite import ir
 
 from numbact.codegen.store import Store
 
@@ -108,9 +109,27 @@ def vectorize(function: Callable[..., Any], signature: Any, entry: CacheEntry | 
     return numba.vectorize([signature])(function)
 
 
-def cuda_function_handle(kernel: Any) -> int:
-    """The driver's handle of a kernel that `@cuda.jit` has compiled."""
-    return int(kernel.library.get_cufunc().handle)
+def cuda_code(kernel: Any) -> tuple[str, str, bytes]:
+    """The entry's name, the PTX and the machine code of a kernel that `@cuda.jit` has compiled."""
+    return kernel.entry_name, kernel.inspect_asm(None), bytes(kernel.library.get_cubin().code)
+
+
+def cuda_link_error(capability: tuple[int, int]) -> str | None:
+    """Why the linker refuses what the compiler makes, if it does. This tries an empty kernel."""
+    with _or_else("a CUDA linker that is too old is not named"):
+        from numba.cuda.cudadrv import driver, nvvm
+
+        module = ir.Module()
+        module.triple, module.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout
+        nvvm.add_ir_version(module)
+        ptx = nvvm.compile_ir(str(module), arch="compute_{}{}".format(*capability))
+        linker = driver._Linker(max_registers=None, cc=capability, lto=False)
+        linker.add_ptx(ptx)
+        try:
+            linker.complete()
+        except Exception as error:
+            return " ".join(str(error).split())
+    return None
 
 
 def import_cuda_array_support() -> None:

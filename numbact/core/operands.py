@@ -4,7 +4,7 @@ import math
 import numbers
 import sys
 from types import ModuleType
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from numbact.core.dtypes import (
 from numbact.core.views import View
 
 ALLOWED_VALUES = "float32, float64, float16, bfloat16, integer or boolean values"
+_DLPACK_CUDA = 2, 13  # device memory, and managed memory
 # These need no further look, and a failing `hasattr` is slow.
 USUAL_TYPES = {np.ndarray, float, int, type(None)}
 
@@ -48,8 +49,20 @@ def is_on_device(value: object) -> bool:
     return (
         namespace(value) is not np
         or getattr(value, "is_cuda", None) is True
+        or _is_packed_on_device(value)
         or hasattr(value, "__cuda_array_interface__")
     )
+
+
+def _is_packed_on_device(value: Any) -> bool:
+    """By DLPack. JAX has no other interface for bfloat16, and NumPy would copy that unasked."""
+    if not hasattr(value, "__dlpack_device__"):
+        return False
+    try:
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA
+    except Exception:  # as for an array that JAX has sharded over several devices
+        devices = getattr(getattr(value, "sharding", None), "device_set", ())
+        return any(getattr(each, "platform", None) == "gpu" for each in devices)
 
 
 def namespace(value: object) -> ModuleType:

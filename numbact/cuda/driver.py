@@ -1,4 +1,4 @@
-"""The few calls into the CUDA driver. None of them waits for the device."""
+"""The few calls into the CUDA driver."""
 
 import ctypes
 import importlib
@@ -6,12 +6,12 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from numbact.codegen.internals import cuda_function_handle
 from numbact.cuda import toolkit
 
 DEFAULT_STREAM = 1  # the legacy one, which is ordered with every other default stream
+PER_THREAD_STREAM = 2
 BLOCK = 256
 _MOST_ARGUMENTS = 512  # a kernel can take 4 KiB of them
 
@@ -44,19 +44,21 @@ def current_device() -> int:
     return int(toolkit.runtime().get_current_device().id)
 
 
-@cache
-def _context(device: int) -> Any:
-    """The primary context, which CuPy, PyTorch and Numba share."""
-    return toolkit.runtime().gpus[device].get_primary_context().handle
+# Each device's primary context, which CuPy, PyTorch and Numba share, when it was last asked for.
+_contexts: dict[int, int] = {}
 
 
 def enter(device: int) -> bool:
     """Make the device current on this thread. True if `leave` must undo that."""
-    api, context = _api(), _context(device)
-    if int(_call(api.cuCtxGetCurrent)) == int(context):
+    api = _api()
+    if (current := int(_call(api.cuCtxGetCurrent))) == _contexts.get(device):
         return False
-    _call(api.cuCtxPushCurrent, context)
-    return True
+    # It is asked for again, because `cuda.close()` may have replaced it.
+    context = toolkit.runtime().gpus[device].get_primary_context().handle
+    _contexts[device] = int(context)
+    if current != int(context):
+        _call(api.cuCtxPushCurrent, context)
+    return current != int(context)
 
 
 def leave() -> None:
@@ -74,6 +76,37 @@ def order(first: int, then: int) -> None:
         _call(api.cuEventDestroy, event)
 
 
+def marker(stream: int) -> Any:
+    """An event after all that the stream has been given, for `wait_for`."""
+    api = _api()
+    flags = api.CUevent_flags.CU_EVENT_DISABLE_TIMING | api.CUevent_flags.CU_EVENT_BLOCKING_SYNC
+    event = _call(api.cuEventCreate, flags)
+    _call(api.cuEventRecord, event, stream)
+    return event
+
+
+def wait_for(event: Any) -> None:
+    """The one call that waits. An error means that the work will never run, so it is ignored."""
+    _api().cuEventSynchronize(event)
+    _api().cuEventDestroy(event)
+
+
+def allocate(size: int, stream: int) -> int | None:
+    """Memory that is there for the stream's later work. None if the device has no memory pools."""
+    api = _api()
+    status, address = api.cuMemAllocAsync(size, stream)
+    if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MemoryError(f"the CUDA device has no room for {size:,} bytes")
+    return None if status else int(address)
+
+
+def free(address: int, stream: int) -> None:
+    """After the work on `stream`, and on every stream that is ordered with the default one."""
+    if stream > PER_THREAD_STREAM:
+        order(stream, DEFAULT_STREAM)
+    _call(_api().cuMemFreeAsync, address, DEFAULT_STREAM)
+
+
 class _Slots(threading.local):
     """Eight bytes for each argument of a launch, and the table of their addresses."""
 
@@ -89,14 +122,24 @@ class _Slots(threading.local):
 _slots = _Slots()
 
 
+class Code(NamedTuple):
+    """A compiled kernel."""
+
+    entry: str
+    ptx: str
+    cubin: bytes
+
+
 class Launcher:
     """Launches a loaded kernel. Numba's own way costs tens of microseconds of Python."""
 
-    def __init__(self, kernel: Any, codes: Sequence[str]) -> None:
+    def __init__(self, code: Code, codes: Sequence[str]) -> None:
         """`codes` has `struct`'s letter for each scalar that the kernel takes."""
-        self.kernel = kernel  # owns the code
-        self._function = _api().CUfunction(cuda_function_handle(kernel))
-        self._launch = _api().cuLaunchKernel
+        api, self.code = _api(), code
+        # A library belongs to no context, so it outlives `cuda.close()`.
+        library = _call(api.cuLibraryLoadData, code.cubin, None, None, 0, None, None, 0)
+        kernel = _call(api.cuLibraryGetKernel, library, code.entry.encode())
+        self._function, self._launch = api.CUfunction(int(kernel)), api.cuLaunchKernel
         padded = (f"{code}{8 - struct.calcsize(code)}x" for code in codes)
         self._pack = struct.Struct("<" + "".join(padded)).pack_into
 

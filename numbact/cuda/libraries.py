@@ -3,6 +3,8 @@
 None of these libraries is imported here. Whoever passes such an array has done that.
 """
 
+import ctypes
+import math
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -15,6 +17,7 @@ from numbact.core.layout import dense_strides
 from numbact.core.operands import ALLOWED_VALUES, check_real
 from numbact.core.views import View
 from numbact.cuda import driver, toolkit
+from numbact.cuda.lifetimes import Allocation
 
 
 class DeviceArray(NamedTuple):
@@ -24,6 +27,7 @@ class DeviceArray(NamedTuple):
     array: object  # keeps the memory alive
     device: int | None  # None where there is no element to tell by
     stream: int | None  # None where no work is pending
+    is_borrowed: bool = False  # its library would not wait for our work before reusing its memory
 
     @property
     def is_cuda(self) -> bool:
@@ -70,7 +74,7 @@ def _library_of_kind(kind: type) -> Library:
     ):
         if issubclass(kind, getattr(sys.modules.get(module), name, ())):
             return library
-    return Library(_interface_view, _numba_empty)
+    return Library(_foreign_view, _numba_empty)
 
 
 def _cupy_view(name: str, array: Any) -> DeviceArray:
@@ -115,15 +119,34 @@ def _torch_view(name: str, tensor: Any) -> DeviceArray:
             f"{name} requires grad, and PyTorch's autograd would not see this call: "
             f"pass {name}.detach(), or call it inside a torch.autograd.Function"
         )
+    view, device = plain_view(name, tensor, dtype), tensor.get_device()
+    stream = torch.cuda.current_stream(device).cuda_stream or driver.DEFAULT_STREAM
+    return DeviceArray(view, tensor, device, stream)
+
+
+def plain_view(name: str, tensor: Any, dtype: DType) -> View:
+    """That of a tensor whose value is all in its own memory. Any other is refused."""
+    torch = sys.modules["torch"]
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         raise TypeError(
             f"{name} must be a plain strided tensor; got a sparse, nested or lazily negated one"
         )
-    device, itemsize = tensor.get_device(), dtype.itemsize
-    stream = torch.cuda.current_stream(device).cuda_stream or driver.DEFAULT_STREAM
-    strides = tuple([step * itemsize for step in tensor.stride()])
-    view = View(tensor.data_ptr(), tuple(tensor.shape), strides, dtype)
-    return DeviceArray(view, tensor, device, stream)
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise TypeError(f"{name} is a dual tensor, whose tangent would be lost: pass its primal")
+    shape, strides = tuple(tensor.shape), tuple([n * dtype.itemsize for n in tensor.stride()])
+    try:
+        storage, address = tensor.untyped_storage(), tensor.data_ptr()
+        start = storage.data_ptr()
+        room = start and start + storage.nbytes() - address
+    except (RuntimeError, NotImplementedError):  # it is a wrapper, which has no storage
+        room = address = 0
+    last = sum([(length - 1) * step for length, step in zip(shape, strides, strict=True)])
+    if room < last + dtype.itemsize and 0 not in shape:
+        raise TypeError(
+            f"{name} must hold its own elements; got a {type(tensor).__name__} without storage for "
+            "them: for a DTensor pass .to_local(), and gather a sharded parameter first"
+        )
+    return View(address, shape, strides, dtype)
 
 
 def _torch_empty(
@@ -139,14 +162,52 @@ def mark_written(array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)
 
 
-def _interface_view(name: str, array: Any) -> DeviceArray:
-    interface = array.__cuda_array_interface__
+def _foreign_view(name: str, array: Any) -> DeviceArray:
+    """An interface without a stream may hide pending work, as JAX's does. DLPack orders that."""
+    interface = getattr(array, "__cuda_array_interface__", None)
+    names_stream = isinstance(interface, dict) and interface.get("stream") is not None
+    if hasattr(array, "__dlpack__") and not (names_stream or _is_numbas(array)):
+        return _dlpack_view(name, array)
+    return _interface_view(name, array, interface)
+
+
+def _is_numbas(array: object) -> bool:
+    return hasattr(array, "__cuda_ndarray__")
+
+
+def _numbas_default_stream() -> int:
+    is_per_thread = toolkit.runtime().config.CUDA_PER_THREAD_DEFAULT_STREAM
+    return driver.PER_THREAD_STREAM if is_per_thread else driver.DEFAULT_STREAM
+
+
+def _dlpack_view(name: str, array: Any) -> DeviceArray:
+    toolkit.runtime()
+    from cuda.core.utils import StridedMemoryView
+
+    try:
+        BFLOAT16.dtype  # noqa: B018  NumPy knows the name only from here on
+        packed = StridedMemoryView.from_dlpack(array, driver.DEFAULT_STREAM)
+        dtype, shape = np.dtype(packed.dtype), tuple(packed.shape)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must be an array on one device that DLPack can share; got "
+            f"{type(array).__name__}, which raised {type(error).__name__}: {error}"
+        ) from None
+    steps = dense_strides(shape, 1) if packed.strides is None else packed.strides
+    # JAX's arrays are immutable, which its DLPack does not say.
+    is_writable = not packed.readonly and not type(array).__module__.startswith("jax")
+    strides = tuple(step * dtype.itemsize for step in steps)
+    view = View(packed.ptr, shape, strides, dtype, is_writable=is_writable)
+    return DeviceArray(view, packed, packed.device_id, driver.DEFAULT_STREAM, is_borrowed=True)
+
+
+def _interface_view(name: str, array: Any, interface: Any) -> DeviceArray:
     try:
         shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
         address, is_read_only = interface["data"]
         strides, stream = interface.get("strides"), interface.get("stream")
         # Numba exports an array that repeats elements as if it were contiguous.
-        strides = array.strides if hasattr(array, "__cuda_ndarray__") else strides
+        strides = array.strides if _is_numbas(array) else strides
         strides = dense_strides(shape, dtype.itemsize) if strides is None else strides
         strides, address = tuple(map(int, strides)), int(address or 0)
         stream = None if stream is None else int(stream)
@@ -167,7 +228,9 @@ def _interface_view(name: str, array: Any) -> DeviceArray:
             dtype = BFLOAT16.dtype
     device = driver.device_of(name, address) if all(shape) else None
     view = View(address, shape, strides, dtype, is_writable=not is_read_only)
-    return DeviceArray(view, array, device, stream)
+    if stream is None and _is_numbas(array):
+        stream = _numbas_default_stream()
+    return DeviceArray(view, array, device, stream, is_borrowed=stream is None)
 
 
 def _numba_empty(
@@ -175,9 +238,15 @@ def _numba_empty(
 ) -> tuple[Any, int]:
     """The result names the stream that fills it, so that its own consumers wait."""
     cuda = toolkit.runtime()
-    own = like.stream if hasattr(like, "__cuda_ndarray__") else 0
-    # Numba's own stream object is what keeps such a stream alive.
-    named = own if own and int(own) == stream else cuda.external_stream(stream)
-    strides = dense_strides(shape, dtype.itemsize, order)
-    array = cuda.device_array(shape, dtype, strides, stream=named)
+    # Numba's own stream object is what keeps such a stream alive. Its default stream is 0.
+    is_own = _is_numbas(like) and (int(like.stream) or _numbas_default_stream()) == stream
+    named = like.stream if is_own else cuda.external_stream(stream)
+    strides, size = dense_strides(shape, dtype.itemsize, order), math.prod(shape) * dtype.itemsize
+    context, memory = cuda.current_context(), None
+    # Numba's own allocation and release each wait for the device. A user's plugin is kept.
+    is_usual = type(context.memory_manager).__name__ == "NumbaCUDAMemoryManager"
+    if size and is_usual and (address := driver.allocate(size, stream)):
+        owner = Allocation(address, device, stream, named)
+        memory = cuda.MemoryPointer(context, ctypes.c_void_p(address), size, owner)
+    array = cuda.devicearray.DeviceNDArray(shape, strides, dtype, named, memory)
     return array, array.device_ctypes_pointer.value or 0

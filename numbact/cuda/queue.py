@@ -7,17 +7,21 @@ from numbact.core.dtypes import DType, Shape
 from numbact.cuda import driver
 from numbact.cuda.compiler import KernelSpec, launcher_for
 from numbact.cuda.libraries import DeviceArray, library_of
+from numbact.cuda.lifetimes import keep_until_done
 
 
 class Queue:
     """Work goes on the first stream that an operand names, in order with those of the others."""
 
-    __slots__ = ("_device", "_has_entered", "_like", "_other_streams", "_stream")
+    __slots__ = ("_borrowed", "_device", "_has_entered", "_like", "_other_streams", "_stream")
 
     def __init__(self, operands: Mapping[str, DeviceArray]) -> None:
         """Results are arrays of the first operand's kind."""
         self._like, device, owner, streams = next(iter(operands.values())).array, None, "", []
+        self._borrowed: list[object] = []
         for name, view in operands.items():
+            if view.is_borrowed:
+                self._borrowed.append(view.array)
             if device is None:
                 device, owner = view.device, name
             elif view.device is not None and view.device != device:
@@ -44,6 +48,8 @@ class Queue:
             # Their owners may go on to read `out`, or to change or free an input.
             for stream in self._other_streams:
                 driver.order(self._stream, stream)
+            if self._borrowed:
+                keep_until_done(self._borrowed, self._stream)
         finally:
             self._leave()
 

@@ -2,11 +2,12 @@
 
 import importlib
 import warnings
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from numbact.codegen.internals import import_cuda_array_support
+from numbact.codegen.internals import cuda_link_error, import_cuda_array_support
 from numbact.codegen.signals import signals_deferred
 
 _OLDEST = (0, 30)
@@ -60,9 +61,32 @@ def runtime() -> Any:
     raise CudaUnavailableError(f"device arrays need a GPU: install NVIDIA's driver ({reason})")
 
 
+@cache
+def versions() -> str:
+    """Of all that a compiled kernel depends on."""
+    from cuda.bindings import nvjitlink, nvvm
+
+    found = {"numba-cuda": version("numba-cuda"), "NVVM IR": nvvm.ir_version()}
+    with suppress(PackageNotFoundError):  # NVVM itself tells only the version of its interface
+        found["nvidia-nvvm"] = version("nvidia-nvvm")
+    return repr(found | {"nvJitLink": nvjitlink.version()})
+
+
+@cache
+def check_linker(capability: tuple[int, int]) -> None:
+    """Installing PyTorch can leave an nvJitLink that is older than NVVM, and refuses its code."""
+    if (reason := cuda_link_error(capability)) is not None:
+        raise CudaUnavailableError(
+            f"CUDA's linker, nvJitLink, refuses the code of its compiler, NVVM ({reason:.200}): "
+            "install nvidia-nvvm in the version that nvidia-nvjitlink has, as in "
+            "pip install 'nvidia-nvvm==13.0.*', or upgrade nvidia-nvjitlink"
+        )
+
+
 def state() -> str:
     """One line on what device arrays would run on, or why they cannot."""
     try:
+        check_linker(max(tuple(gpu.compute_capability) for gpu in runtime().gpus))
         devices = [
             "{} (sm_{}{})".format(gpu.name, *gpu.compute_capability) for gpu in runtime().gpus
         ]

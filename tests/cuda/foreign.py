@@ -1,5 +1,7 @@
 """Device arrays of no known library, in any layout."""
 
+import ctypes
+
 import numpy as np
 
 from numbact.cuda.transfer import to_device, to_host
@@ -35,3 +37,28 @@ class Mirror:
 
 def mirrored(view):
     return Mirror(view).of(view) if isinstance(view, np.ndarray) else view
+
+
+class Packed:
+    """Nothing but DLPack. It makes its capsule from NumPy's, and never reads the memory."""
+
+    def __init__(self, values):
+        self.owner, self.dtype, self.streams = to_device(values), values.dtype, []
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, stream=None, **_):
+        self.streams.append(stream)
+        interface = self.owner.__cuda_array_interface__ | {"typestr": f"<u{self.dtype.itemsize}"}
+        capsule = np.asarray(_Holder(self, interface)).__dlpack__()
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        ctypes.c_int32.from_address(tensor + 8).value = 2  # the kind of device
+        ctypes.c_uint8.from_address(tensor + 20).value = 4 if self.dtype.name == "bfloat16" else 2
+        return capsule
+
+
+class _Holder:
+    def __init__(self, owner, interface):
+        self.owner, self.__array_interface__ = owner, interface

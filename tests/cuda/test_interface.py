@@ -28,7 +28,8 @@ def test_work_goes_on_the_producers_stream_and_nothing_waits_or_is_copied(cuda, 
         operand, weight = (Foreign(each, np.int32, stream=given) for each in (x, x[0]))
         emulator.log.clear()
         results = numbact.prelu_backward(operand, operand, weight)
-        assert set(events(emulator)) == {expected}
+        # Memory that is freed in stream order makes the default stream wait, and not this one.
+        assert set(events(emulator)) - {("order", expected, 1)} == {expected}
         assert [each.__cuda_array_interface__["stream"] for each in results] == [expected] * 2
     assert numbact.relu(x.bind(own)).stream is own
 

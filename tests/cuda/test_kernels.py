@@ -35,7 +35,7 @@ def grad_forms(fmt):
 def assert_sound(spec, fmt, capability=device_code.HOPPER, most_registers=64):
     # Compiling is what takes the time, and the emulator's first device is a Hopper.
     loaded = EMULATOR and capability == device_code.HOPPER and LAUNCHERS.get((spec, 0))
-    ptx = loaded.kernel.inspect_asm(None) if loaded else device_code.ptx_of(spec, capability)
+    ptx = loaded.code.ptx if loaded else device_code.ptx_of(spec, capability)
     binary = device_code.assembled(ptx)
     assert not device_code.faults(ptx, is_float64=fmt is FLOAT64), spec.name
     assert (binary.spilled_bytes, binary.registers <= most_registers) == (0, True), spec.name

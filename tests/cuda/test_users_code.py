@@ -10,14 +10,16 @@ from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
 
 
 @pytest.fixture
-def launch(cuda):
+def launch(cuda, monkeypatch):
     """Through numbact's launcher, which is how the emulator finds a kernel's PTX."""
     from numba import types
 
     from numbact.codegen.bridge import as_intrinsic
+    from numbact.codegen.internals import cuda_code
     from numbact.core.dtypes import FLOAT32
     from numbact.cuda import access
-    from numbact.cuda.compiler import KernelSpec, launcher_for
+    from numbact.cuda.compiler import LAUNCHERS, KernelSpec
+    from numbact.cuda.driver import Code, Launcher
 
     own, word, real = access.Access(FLOAT32.dtype), types.int64, types.float32
     load = as_intrinsic(lambda place: access.load(place, own, FLOAT32), real, word)
@@ -31,7 +33,8 @@ def launch(cuda):
             store((place, on_device(load((place,)))))
 
         array = to_device(x)
-        launcher = launcher_for(KernelSpec("users_kernel", (word,), lambda _: kernel), 0)
+        launcher = Launcher(Code(*cuda_code(cuda.jit(kernel, lto=False).compile((word,)))), "q")
+        monkeypatch.setitem(LAUNCHERS, (KernelSpec("users_kernel", (word,), kernel), 0), launcher)
         launcher(1, x.size, [array.__cuda_array_interface__["data"][0]])
         return to_host(array)
 

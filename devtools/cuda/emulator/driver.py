@@ -8,6 +8,7 @@ import inspect
 import itertools
 import mmap
 import threading
+from collections import deque
 from ctypes import c_char_p, c_int, c_uint64
 from typing import NamedTuple
 
@@ -45,9 +46,13 @@ class Contexts(threading.local):
 class Driver:
     def __init__(self):
         self.log, self.errors, self.allocations = [], [], {}
+        self.frees = deque(maxlen=1000)  # (an address, its stream, or None if that waits)
+        self.is_idle = threading.Event()  # while it is clear, no event has been reached
+        self.is_idle.set()
         self.chosen_blocks = lambda count: [range(count)]
         self._handles, self._contexts = itertools.count(0x10000, 16), Contexts()
-        self._names, self._kernels, self._events, self._stream_devices = {}, {}, {}, {}
+        self._kernels, self._events, self._stream_devices = {}, {}, {}
+        self._libraries, self._unloaded = {}, set()
         self._arities = {
             name: len(inspect.signature(getattr(self, name)).parameters)
             for name in dir(self)
@@ -105,6 +110,9 @@ class Driver:
     def cuDevicePrimaryCtxRelease(self):
         pass
 
+    def cuDevicePrimaryCtxReset(self):
+        pass
+
     def cuCtxGetCurrent(self, context):
         put(context, self._contexts.stack[-1] if self._contexts.stack else 0)
 
@@ -130,6 +138,10 @@ class Driver:
         put(total, 1 << 36)
 
     def cuMemAlloc(self, pointer, size):
+        self.log.append(("allocate and wait", size))
+        self.cuMemAllocAsync(pointer, size)
+
+    def cuMemAllocAsync(self, pointer, size):
         assert self.device is not None
         put(pointer, self.allocate(size, self.device))
 
@@ -141,7 +153,12 @@ class Driver:
         return start
 
     def cuMemFree(self, address):
+        self.frees.append((address, None))
         del self.allocations[address]
+
+    def cuMemFreeAsync(self, address, stream):
+        assert self.device == self.allocations.pop(address).device
+        self.frees.append((address, stream))
 
     def _owners(self, addresses):
         return {
@@ -185,18 +202,22 @@ class Driver:
     def cuStreamWaitEvent(self, stream, event):
         self.log.append(("order", self._events[event], stream))
 
+    def cuEventSynchronize(self, event):
+        assert threading.current_thread().name == "numbact-cuda"
+        self.is_idle.wait()
+
     def cuEventDestroy(self, event):
         del self._events[event]
 
     def cuLibraryLoadData(self, handle):
         put(handle, next(self._handles))
 
-    def cuLibraryUnload(self):
-        pass
+    def cuLibraryUnload(self, library):
+        self._unloaded.add(library)
 
-    def cuLibraryGetKernel(self, kernel, _, name):
+    def cuLibraryGetKernel(self, kernel, library, name):
         put(kernel, handle := next(self._handles))
-        self._names[handle] = ctypes.string_at(name).decode()
+        self._libraries[handle] = library
 
     def cuKernelGetAttribute(self, value):
         put(value, 0, c_int)
@@ -205,11 +226,12 @@ class Driver:
         """The driver got machine code. Its PTX is with the launcher that loaded it."""
         from numbact.cuda import compiler
 
+        assert self._libraries[handle] not in self._unloaded
         if handle not in self._kernels:
             self._kernels[handle] = next(
-                (spec.name, device, Kernel(launcher.kernel.inspect_asm(None)))
+                (spec.name, device, Kernel(launcher.code.ptx))
                 for (spec, device), launcher in list(compiler.LAUNCHERS.items())
-                if launcher.kernel.entry_name == self._names[handle]
+                if int(launcher._function) == handle
             )
         return self._kernels[handle]
 

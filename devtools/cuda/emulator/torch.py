@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from devtools.cuda.emulator import cupy
+from devtools.cuda.machine import EMULATOR
 
 strided = "torch.strided"
 float16, bfloat16, float32, float64, complex64 = (
@@ -37,6 +38,10 @@ class Tensor:
 
     def data_ptr(self):
         return self._array.data.ptr
+
+    def untyped_storage(self):
+        ((start, allocation),) = EMULATOR._owners([self.data_ptr()]).items()
+        return SimpleNamespace(data_ptr=lambda: start, nbytes=lambda: allocation.end - start)
 
     def get_device(self):
         return 0
@@ -82,5 +87,8 @@ def _current_stream(device=None):
     return SimpleNamespace(cuda_stream=cupy.cuda.get_current_stream().ptr)
 
 
-autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=_increment_version))
+autograd = SimpleNamespace(
+    graph=SimpleNamespace(increment_version=_increment_version),
+    forward_ad=SimpleNamespace(unpack_dual=lambda tensor: SimpleNamespace(tangent=None)),
+)
 cuda = SimpleNamespace(Stream=cupy.Stream, stream=lambda s: s, current_stream=_current_stream)
