@@ -6,8 +6,8 @@ from pathlib import Path
 
 from devtools import tape_samples
 from devtools.markdown import table, with_section
-from devtools.results import error_tables, fusion_tables, row_tables, summary
-from devtools.results.records import RESULTS
+from devtools.results import error_tables, fusion_tables, instruction_tables, row_tables, summary
+from devtools.results.records import RESULTS, machine_of, read
 from numbact.autograd.operations import plain_results
 from numbact.cli.listings import call_of
 from numbact.core.definition import CATALOGUE
@@ -48,9 +48,11 @@ def tape_operations() -> str:
 def pages() -> dict[Path, str]:
     """What each page with generated sections should hold."""
     speed, accuracy = RESULTS / "speed.csv", RESULTS / "accuracy.csv"
+    counts = RESULTS / "instructions.csv"
     sections = {
         "functions": {"generated": functions()},
         "tape": {"generated": tape_operations()},
+        "cuda": {"counts": f"{instruction_tables.render(read(counts))}\n\n{machine_of(counts)}"},
         "gradcheck": {"checkers": summary.checkers(RESULTS / "checkers.csv")},
         "performance": {
             "speed": summary.render(speed),

@@ -18,6 +18,7 @@ from numbact.core.views import View
 from numbact.cuda import maps, toolkit
 from numbact.cuda.access import Access
 from numbact.cuda.compiler import Capability, KernelSpec
+from numbact.cuda.launches import Launch
 from numbact.cuda.target import DeviceTarget
 
 HOPPER = (9, 0)
@@ -32,7 +33,7 @@ def map_kernels(definition, grad_fmt, fmt, *, has_array_parameters=False) -> map
     return maps.kernels_of(operation, fmt, (*[Access(fmt.dtype)] * operation.outs, *inputs))
 
 
-def kernels_of_call(function, *arguments, **keywords) -> list[KernelSpec]:
+def launches_of_call(function, *arguments, **keywords) -> list[Launch]:
     """Those that a public function would launch, if its NumPy arrays were on a device."""
 
     def planned(operation, *given):
@@ -45,10 +46,14 @@ def kernels_of_call(function, *arguments, **keywords) -> list[KernelSpec]:
             for slot, each in enumerate(given)
         ]
         lower(Call.of(operation, views), target := DeviceTarget(views))
-        return [launch.spec for launch, _, _ in target._launches]
+        return [launch for launch, _, _ in target._launches]
 
     with mock.patch.dict(function.__globals__, run=planned):
         return function(*arguments, **keywords)
+
+
+def kernels_of_call(function, *arguments, **keywords) -> list[KernelSpec]:
+    return [launch.spec for launch in launches_of_call(function, *arguments, **keywords)]
 
 
 def ptx_of(spec: KernelSpec, capability: Capability = HOPPER) -> str:
@@ -91,9 +96,13 @@ def opcodes(ptx: str) -> set[str]:
     return set(re.findall(r"^\s+(?:@!?%p\d+\s+)?([a-z][\w.]*)", ptx, re.MULTILINE))
 
 
-def faults(ptx: str, *, is_float64: bool) -> set[str]:
-    """The instructions that would cost speed, or bits that the CPU has."""
-    forbidden = r"\.ftz|\.approx|\.full|\.local|^call|^(mul|mad)\.f(32|64)|^(min|max)\.f(32|64)"
+def faults(ptx: str, *, is_float64: bool, finds_max: bool = False) -> set[str]:
+    """The instructions that would cost speed, or bits that the CPU has.
+
+    The hardware's max drops a NaN, which only the search for a row's maximum may do.
+    """
+    forbidden = r"\.ftz|\.approx|\.full|\.local|^call|^(mul|mad)\.f(32|64)|^min\.f(32|64)"
+    forbidden += "" if finds_max else r"|^max\.f(32|64)"
     forbidden += "" if is_float64 else r"|\.f64"
     return {opcode for opcode in opcodes(ptx) if re.search(forbidden, opcode)}
 
@@ -114,7 +123,7 @@ def disassembled(cubin: bytes) -> str:
 
 
 def vector_instructions(sass: str) -> list[str]:
-    """What a warp may execute on its way to the 128-bit store, on both sides of any branch.
+    """What a warp may execute on its way to its widest stores, on both sides of any branch.
 
     Blocks that call a subroutine are left out: those are the slow paths of division and root.
     """
@@ -134,7 +143,8 @@ def vector_instructions(sass: str) -> list[str]:
         goes_on = not re.match(r"EXIT|RET|BRA\s+`", last)
         return ({labels[target[1]]} if target else set()) | ({number + 1} if goes_on else set())
 
-    leading = {n for n, block in enumerate(blocks) if any("STG.E.128" in each for each in block)}
+    goal = "STG.E.128" if "STG.E.128" in sass else "STG"
+    leading = {n for n, block in enumerate(blocks) if any(goal in each for each in block)}
     while more := {n for n in range(len(blocks)) if successors(n) & leading} - leading:
         leading |= more
     usual = [blocks[n] for n in sorted(leading) if not any("CALL" in each for each in blocks[n])]

@@ -18,6 +18,7 @@ FIRST = [
     "test_libraries.py large_rows",
     "test_interface.py many_threads",
     "test_layouts.py",
+    "test_vectors.py",
     "test_rows.py accuracy float32",
     "test_norms.py accuracy float32",
     "test_losses.py accuracy float32",

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from numbact.codegen.symbolic import Value, select
 from numbact.core.dtypes import Format
 from numbact.core.views import Input, View
-from numbact.maths.primitives import larger, two_sum
+from numbact.maths.primitives import larger, larger_number, two_sum
 
 # A sum takes so many terms plainly, before `carried` moves them into its total.
 RUN = 16
@@ -72,7 +72,7 @@ def sum_of(term: Formula) -> Reduction:
 
 def max_of(term: Formula, *, keeps_nan: bool = False) -> Reduction:
     """Skipping NaN takes one instruction, and keeping it several."""
-    return Reduction(term, larger if keeps_nan else lambda a, b: select(b > a, b, a), -math.inf)
+    return Reduction(term, larger if keeps_nan else larger_number, -math.inf)
 
 
 def carried(total: Value, run: Value) -> tuple[Value, Value]:

@@ -3,7 +3,8 @@
 A float is widened to its compute type as it is loaded, and rounded as it is stored.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -12,6 +13,7 @@ from numbact.codegen.symbolic import F32, I8, I16, I32, Type, Value, as_value, b
 from numbact.core.dtypes import BFLOAT16, FLOAT16, DType, Format, format_for, is_float, own_format
 from numbact.core.operation import Operand
 from numbact.core.views import Input, View
+from numbact.cuda.compiler import Capability
 from numbact.maths.conversions import narrow_bfloat16, widen_bfloat16
 
 VECTOR_BYTES = 16
@@ -23,14 +25,35 @@ class Access(NamedTuple):
 
     dtype: DType  # any real one, in either byte order
     is_aligned: bool = True
+    is_uniform: bool = False  # it is broadcast along the innermost axis
+
+    @property
+    def step(self) -> int:
+        """Along that axis, in a kernel that takes vectors."""
+        return 0 if self.is_uniform else self.dtype.itemsize
 
 
 # For each input of a kernel: None if it is a number, which comes as an argument.
 Accesses = tuple[Access | None, ...]
 
 
-def accesses_of(inputs: Sequence[Input]) -> Accesses:
-    return tuple(Access(v.dtype, v.is_aligned) if isinstance(v, View) else None for v in inputs)
+def accesses_of(inputs: Sequence[Input], is_uniform: Iterable[bool] = ()) -> Accesses:
+    """`is_uniform` is for the arrays alone."""
+    flags = iter(is_uniform)
+    return tuple(
+        Access(v.dtype, v.is_aligned, next(flags, False)) if isinstance(v, View) else None
+        for v in inputs
+    )
+
+
+def is_contiguous(view: View, step: int) -> bool:
+    """Whether it has native floats, side by side along the axis with that stride."""
+    return is_float(view.dtype) and view.dtype.isnative and step == view.dtype.itemsize
+
+
+def fits_vectors(view: View, step: int, outer_strides: Iterable[int]) -> bool:
+    """The same, where every run of them also starts at a multiple of 16 bytes."""
+    return is_contiguous(view, step) and math.gcd(view.address, *outer_strides) % VECTOR_BYTES == 0
 
 
 def _load(address: Value, kind: Type, alignment: int) -> Value:
@@ -87,31 +110,44 @@ def _vector_type(fmt: Format) -> Type:
     return ir.VectorType(ir.IntType(8 * word), VECTOR_BYTES // word)
 
 
-def load_lanes(address: Value, fmt: Format, count: int) -> list[Value]:
-    """Whole vectors, from an address that is aligned to one."""
-    kind, words = _vector_type(fmt), []
-    for offset in range(0, count * fmt.dtype.itemsize, VECTOR_BYTES):
+def load_lanes(address: Value, access: Access, fmt: Format, count: int) -> list[Value]:
+    """As `load`. Several elements are whole vectors, from an address that is aligned to one."""
+    if count == 1 or access.is_uniform:
+        return [load(address, access, fmt)] * count
+    own = format_for(access.dtype)
+    kind, words = _vector_type(own), []
+    for offset in range(0, count * own.dtype.itemsize, VECTOR_BYTES):
         vector = _load(address + offset, kind, VECTOR_BYTES).ir
         words += [Value(builder().extract_element(vector, I32(n))) for n in range(kind.count)]
-    if fmt.is_16_bit:
+    if own.is_16_bit:
         words = [half.to(I16) for word in words for half in (word, word >> 16)]
-    return [_widened(word, fmt) for word in words]
+    return [_widened(word, own).to(type_of(fmt.compute)) for word in words]
 
 
-def store_lanes(address: Value, fmt: Format, lanes: Sequence[Value], *, in_pairs: bool) -> None:
-    """One vector. From sm_80 on, one instruction rounds a pair of numbers to 16 bits."""
+def store_lanes(
+    address: Value, access: Access, lanes: Sequence[Value], capability: Capability
+) -> None:
+    """One element, or whole vectors."""
+    if len(lanes) == 1:
+        store(address, access, lanes[0])
+        return
+    fmt = own_format(access.dtype)
 
     def packed(low: Value, high: Value) -> Value:
-        if not in_pairs:
+        # From sm_80 on, one instruction rounds a pair of numbers to 16 bits.
+        if capability < (8, 0):
             return _narrowed(low, fmt).to(I32) | _narrowed(high, fmt).to(I32) << 16
         kind = "bf16x2" if fmt is BFLOAT16 else "f16x2"
-        return _ptx(f"cvt.rn.{kind}.f32 $0, $1, $2;", "=r,f,f", I32, high, low)
+        return _ptx(f"cvt.rn.{kind}.f32 $0, $1, $2;", "=r,f,f", I32, high.to(F32), low.to(F32))
 
     narrowed = (_narrowed(lane, fmt) for lane in lanes)
-    vector = _vector_type(fmt)(ir.Undefined)
-    for n, word in enumerate(map(packed, lanes[::2], lanes[1::2]) if fmt.is_16_bit else narrowed):
-        vector = builder().insert_element(vector, word.ir, I32(n))
-    _store(address, Value(vector), VECTOR_BYTES)
+    words = [*(map(packed, lanes[::2], lanes[1::2]) if fmt.is_16_bit else narrowed)]
+    kind = _vector_type(fmt)
+    for number in range(len(words) // kind.count):
+        vector = kind(ir.Undefined)
+        for n in range(kind.count):
+            vector = builder().insert_element(vector, words[number * kind.count + n].ir, I32(n))
+        _store(address + number * VECTOR_BYTES, Value(vector), VECTOR_BYTES)
 
 
 def load_all(

@@ -4,12 +4,12 @@ A group is the threads whose numbers differ only in a run of bits. Every thread 
 take part, and all of a group get the same bits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from llvmlite import ir
 
-from numbact.codegen.control import Local, each, when
+from numbact.codegen.control import Local, when
 from numbact.codegen.symbolic import (
     BOOL,
     I32,
@@ -19,8 +19,6 @@ from numbact.codegen.symbolic import (
     as_value,
     builder,
     call_symbol,
-    maximum,
-    minimum,
 )
 from numbact.cuda.driver import BLOCK
 
@@ -43,12 +41,12 @@ def _shuffle(value: Value, distance: Value) -> Value:
     return Value(builder().bitcast(words, value.type))
 
 
-def _shared_cell(like: Value, index: Value) -> object:
-    module, name = builder().module, f"numbact_exchange_{like.type}"
+def _shared_cell(number: int, like: Value, index: Value) -> object:
+    module, name = builder().module, f"numbact_exchange_{number}_{like.type}"
     if (cells := module.globals.get(name)) is None:
         cells = ir.GlobalVariable(module, ir.ArrayType(like.type, BLOCK), name, _SHARED_MEMORY)
         cells.linkage, cells.initializer = "linkonce_odr", cells.value_type(ir.Undefined)
-    return builder().gep(cells, [I64(0), index.ir])
+    return builder().gep(cells, [I64(0), index.to(I64).ir])
 
 
 class Group(NamedTuple):
@@ -58,19 +56,37 @@ class Group(NamedTuple):
     low: Value
     high: Value
 
-    def combined(self, value: Value, join: Callable[[Value, Value], Value]) -> Value:
-        (thread, low, high), total = self, Local(value)
-        for bit in each(low, minimum(high, WARP_BITS)):
-            total.set(join(total.get(), _shuffle(total.get(), 1 << bit)))
-        first_bit = maximum(low, WARP_BITS)
-        with when(first_bit < high):
+    def combined(
+        self, values: Sequence[Value], joins: Sequence[Callable[[Value, Value], Value]]
+    ) -> list[Value]:
+        """Several values go together, so that they share the barriers."""
+        thread, low, high = self
+        totals = [*map(Local, values)]
+
+        def join_with(others: Sequence[Value]) -> None:
+            for total, join, other in zip(totals, joins, others, strict=True):
+                total.set(join(total.get(), other))
+
+        def cells(member: Value) -> list[object]:
+            return [_shared_cell(n, value, member) for n, value in enumerate(values)]
+
+        if not values:
+            return []
+        for bit in range(WARP_BITS):
+            with when((low <= bit) & (high > bit)):
+                join_with([_shuffle(total.get(), as_value(1 << bit)) for total in totals])
+        # A group never starts above a warp's bits, so its parts are a warp apart.
+        with when(high > WARP_BITS):
             # The first barrier waits until every thread has read what the cells held before.
             call_symbol("llvm.nvvm.barrier0", VOID)
-            builder().store(total.get().ir, _shared_cell(value, thread))
+            for total, cell in zip(totals, cells(thread), strict=True):
+                builder().store(total.get().ir, cell)
             call_symbol("llvm.nvvm.barrier0", VOID)
-            step = 1 << first_bit
-            first = thread >> high << high | thread & step - 1
-            total.set(Value(builder().load(_shared_cell(value, first))))
-            for member in each(first + step, first + (1 << high), step):
-                total.set(join(total.get(), Value(builder().load(_shared_cell(value, member)))))
-        return total.get()
+            first = thread >> high << high | thread & (1 << WARP_BITS) - 1
+            for total, cell in zip(totals, cells(first), strict=True):
+                total.set(Value(builder().load(cell)))
+            for bit in range(WARP_BITS, BLOCK_BITS):
+                with when(high > bit):
+                    for offset in range(1 << bit, 2 << bit, 1 << WARP_BITS):
+                        join_with([Value(builder().load(cell)) for cell in cells(first + offset)])
+        return [total.get() for total in totals]

@@ -7,7 +7,7 @@ from itertools import product
 
 from numbact.codegen.control import block, when
 from numbact.codegen.symbolic import Value
-from numbact.core.dtypes import Format, format_for, is_float, own_format
+from numbact.core.dtypes import Format, own_format
 from numbact.core.layout import Axis, by_stride, merged_axes
 from numbact.core.maps import Map
 from numbact.core.views import Input, View
@@ -15,6 +15,8 @@ from numbact.cuda.access import (
     VECTOR_BYTES,
     Accesses,
     accesses_of,
+    fits_vectors,
+    is_contiguous,
     load_all,
     load_lanes,
     store,
@@ -63,21 +65,20 @@ class Kernels:
     def _vector(self, capability: Capability, addresses: Values, numbers: Values) -> None:
         places, fixed, lanes = iter(addresses[self._operation.outs :]), iter(numbers), self._lanes
         inputs = [
-            load_lanes(next(places), format_for(own.dtype), lanes) if own else [next(fixed)] * lanes
-            for own in self._inputs
+            load_lanes(next(places), own, operand.read_as(self._fmt, own.dtype), lanes)
+            if own
+            else [next(fixed)] * lanes
+            for operand, own in zip(self._operation.operands, self._inputs, strict=True)
         ]
         results = zip(*map(self._results, zip(*inputs, strict=True)), strict=True)
-        for place, values in zip(addresses, results, strict=False):
-            store_lanes(place, self._out, values, in_pairs=capability >= (8, 0))
+        for place, access, values in zip(addresses, self._arrays, results, strict=False):
+            store_lanes(place, access, values, capability)
 
     def _dense(
         self, capability: Capability, sizes: Values, starts: Values, numbers: Values
     ) -> None:
         def addresses(index: Value) -> list[Value]:
-            return [
-                at + index * own.dtype.itemsize
-                for at, own in zip(starts, self._arrays, strict=True)
-            ]
+            return [at + index * own.step for at, own in zip(starts, self._arrays, strict=True)]
 
         (count, vectors), thread = sizes, thread_number()
         with block() as leave_if:
@@ -92,7 +93,7 @@ class Kernels:
         self, capability: Capability, count: Values, axes: Values, starts: Values, numbers: Values
     ) -> None:
         with when((thread := thread_number()) < count[0]):
-            self._vector(capability, element_addresses(thread, axes, starts), numbers)
+            self._vector(capability, element_addresses(thread, axes, starts, 32), numbers)
 
     def _strided(
         self, _: Capability, count: Values, axes: Values, starts: Values, numbers: Values
@@ -108,33 +109,36 @@ def launches(
     operation: Map, fmt: Format, inputs: Sequence[Input], outs: Sequence[View]
 ) -> Iterator[Launch]:
     operands, shape = [*outs, *inputs], outs[0].shape
-    kernels, views = kernels_of(operation, fmt, accesses_of(operands)), arrays_among(operands)
+    views = arrays_among(operands)
     strides = [view.strides_in(len(shape)) for view in views]
     # Neighbouring threads write neighbouring elements.
     axes = merged_axes(shape, strides, by_stride(range(len(shape)), strides[0]))
     sizes = tuple(view.dtype.itemsize for view in views)
     (length, steps), *outer = axes or [Axis(1, sizes)]
-    is_contiguous = steps == sizes and all(
-        not isinstance(each, View) or each.dtype == operand.read_as(fmt, each.dtype).dtype
-        for operand, each in zip(operation.operands, inputs, strict=True)
-    )
+    lanes, is_uniform = VECTOR_BYTES // sizes[0], [not step for step in steps]
+    varying = [n for n, step in enumerate(steps) if step or n < len(outs)]
     # A thread's share of each array must be whole vectors of floats, and one vector of each result.
-    is_contiguous &= all(is_float(view.dtype) for view in views) and min(sizes) == sizes[0]
-    is_contiguous &= all(out.dtype == outs[0].dtype for out in outs)
-    spacing = math.gcd(*(v.address for v in views), *(s for axis in outer for s in axis.strides))
-    lanes = VECTOR_BYTES // sizes[0]
-    vectors = length // lanes if is_contiguous and spacing % VECTOR_BYTES == 0 else 0
-    if is_contiguous and not outer:
+    is_dense = all(is_contiguous(views[n], steps[n]) and sizes[n] >= sizes[0] for n in varying)
+    is_dense &= all(out.dtype == outs[0].dtype for out in outs)
+    fits = all(fits_vectors(views[n], steps[n], [a.strides[n] for a in outer]) for n in varying)
+    # The kernel for vectors at any strides numbers them in 32 bits.
+    fits &= not outer or outs[0].size // lanes < 2**31
+    vectors = length // lanes if is_dense and fits else 0
+    kernels = kernels_of(operation, fmt, accesses_of(operands, is_uniform))
+    if is_dense and not outer:
         yield Launch(kernels.dense, length - vectors * (lanes - 1), (length, vectors), operands)
         return
     whole = Axis(vectors, tuple(lanes * step for step in steps))
-    yield from _over(kernels.vectors, [whole, *outer], operands)
+    yield from _over(kernels.vectors, [whole, *outer], operands, 32)
     done = vectors * lanes
     rest = _moved(operands, [done * step for step in steps])
-    yield from _over(kernels.strided, [Axis(length - done, steps), *outer], rest)
+    strided = kernels_of(operation, fmt, accesses_of(operands)).strided
+    yield from _over(strided, [Axis(length - done, steps), *outer], rest, 64)
 
 
-def _over(spec: KernelSpec, axes: Sequence[Axis], operands: Sequence[Input]) -> Iterator[Launch]:
+def _over(
+    spec: KernelSpec, axes: Sequence[Axis], operands: Sequence[Input], bits: int
+) -> Iterator[Launch]:
     """A thread to each index. Of too many axes the shortest get a launch for each position."""
     axes = [axis for axis in axes if axis.length != 1]
     shortest = sorted(range(1, len(axes)), key=lambda number: axes[number].length)
@@ -144,7 +148,8 @@ def _over(spec: KernelSpec, axes: Sequence[Axis], operands: Sequence[Input]) -> 
     for index in product(*(range(axes[number].length) for number in spare)) if count else ():
         moves = [*zip(index, (axes[number].strides for number in spare), strict=True)]
         offsets = [sum(i * strides[array] for i, strides in moves) for array in range(arrays)]
-        yield Launch(spec, count, (count, *packed_axes(inner, arrays)), _moved(operands, offsets))
+        words = count, *packed_axes(inner, arrays, bits=bits)
+        yield Launch(spec, count, words, _moved(operands, offsets))
 
 
 def _moved(operands: Sequence[Input], offsets: Sequence[int]) -> list[Input]:

@@ -1,177 +1,33 @@
-"""Row programs: a group of threads to each row, which reads it once for each pass.
+"""Choose a row kernel for a layout, and share the rows out among groups of threads.
 
-Neighbouring threads take whichever of entries and rows are neighbours in memory. Where columns are
-summed, a group takes several rows in turn, and adds their terms into a part of the sums that is its
-own. There are no atomics, and the order of a sum depends on the layout alone.
+Neighbouring threads take whichever of entries and rows are neighbours in memory.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from numbact.codegen.control import Local, do_while, each, when
-from numbact.codegen.symbolic import I32, Value, as_value, select, type_of
 from numbact.core.dtypes import Format, Shape
-from numbact.core.layout import by_stride, merged_axes
-from numbact.core.row_program import (
-    MOST_ROWS_IN_A_PART,
-    RUN,
-    Binding,
-    Extent,
-    Pass,
-    Port,
-    RowProgram,
-    Scope,
-    carried,
-)
+from numbact.core.layout import Axis, by_stride, merged_axes
+from numbact.core.row_program import MOST_ROWS_IN_A_PART, Binding, Extent, RowProgram
 from numbact.core.views import View
-from numbact.cuda.access import Access, Accesses, accesses_of, load, store
-from numbact.cuda.compiler import Capability, KernelSpec, traced_kernel
+from numbact.cuda.access import VECTOR_BYTES, accesses_of, fits_vectors
 from numbact.cuda.driver import BLOCK
-from numbact.cuda.groups import BLOCK_BITS, WARP_BITS, Group
-from numbact.cuda.indexing import RANK, axes_words, element_addresses, packed_axes, thread_number
+from numbact.cuda.groups import BLOCK_BITS, WARP_BITS
+from numbact.cuda.indexing import RANK, packed_axes
 from numbact.cuda.launches import Launch
-from numbact.maths.primitives import larger
+from numbact.cuda.row_kernels import Tiling, kernel
 
 # A row of up to so many entries has a warp at most, and a longer one a block.
 _LONGEST_FOR_A_WARP = 1024
 _FEWEST_ENTRIES_A_THREAD = 4
 # Sums of columns have at least so many parts, where each then has a few rows.
 _FEWEST_PARTS, _FEWEST_ROWS_IN_A_PART = 1024, 4
-
-Values = Sequence[Value]
-
-
-class _Row:
-    """Emits one thread's share of a row."""
-
-    def __init__(
-        self,
-        program: RowProgram,
-        arrays: dict[Port, Access],
-        real: Format,
-        group: Group,
-        length: Value,
-        entry_axes: Values,
-        starts: Values,
-        numbers: dict[str, Value],
-    ) -> None:
-        """`length` is 0 for a thread without a row. It stays, as shuffles and barriers need all."""
-        self.program, self.arrays, self.group, self.kind = (
-            program,
-            arrays,
-            group,
-            type_of(real.dtype),
-        )
-        self.length, self.entry_axes, self.starts = length, entry_axes, starts
-        self.statistics = {name: Local(value) for name, value in numbers.items()}
-        self.size = 1 << group.high - group.low
-        self.member = group.thread >> group.low & self.size - 1
-        self.is_masked = any(port.name == "where" for port in arrays)
-        for (port, access), start in zip(arrays.items(), starts, strict=True):
-            if port.extent is Extent.ROW and port.fmt and not port.is_result:
-                self.statistics[port.name] = Local(load(start, access, port.fmt))
-
-    def scope(self, column: Value | None = None, places: Values = ()) -> Scope:
-        operands = {p.name: (p, at) for p, at in zip(self.arrays, places, strict=False)}
-
-        def read(name: str) -> Value | None:
-            if name in self.statistics:
-                return self.statistics[name].get()
-            if name == "column" and column is not None:
-                return column.to(I32)
-            port, address = operands.get(name, (None, None))
-            if port is None or address is None or port.fmt is None or port.is_result:
-                return None
-            return load(address, self.arrays[port], port.fmt)
-
-        return Scope(self.program.formulas, read)
-
-    def entries(self) -> Iterator[tuple[Value, Values, Scope]]:
-        for column in each(self.member, self.length, self.size):
-            places = element_addresses(column, self.entry_axes, self.starts)
-            yield column, places, self.scope(column, places)
-
-    def put(self, values: dict[str, Value]) -> None:
-        for name, value in values.items():
-            self.statistics.setdefault(name, Local(value)).set(value)
-
-    def run(self, own: Pass) -> Value | bool:
-        """Gives whether any row of the block needs it again."""
-        reductions, found = own.reductions, {}
-        runs = {name: Local(as_value(r.identity, self.kind)) for name, r in reductions.items()}
-        totals = {name: Local(as_value(0, self.kind)) for name, r in reductions.items() if r.is_sum}
-        for column, _, at in self.entries() if reductions else ():
-            takes_part = at.where != 0 if self.is_masked else None
-            for name, reduction in reductions.items():
-                runs[name].set(reduction.step(runs[name].get(), at, takes_part))
-            with when((column + self.size >> self.group.high - self.group.low) & RUN - 1 == 0):
-                for name, total in totals.items():
-                    rounded, lost = carried(total.get(), runs[name].get())
-                    total.set(rounded)
-                    runs[name].set(lost)
-        for name, reduction in reductions.items():
-            part = runs[name].get() + totals[name].get() if name in totals else runs[name].get()
-            found[name] = self.group.combined(part, reduction.join)
-        self.put(found)
-        self.put({**own.derive(self.scope())})
-        if not own.repeats:
-            return False
-        block = Group(self.group.thread, as_value(0), as_value(BLOCK_BITS))
-        return block.combined(self.scope().again.to(self.kind), larger) > 0
-
-    def write(self, has_row: Value, part: Value, is_first_turn: Value) -> None:
-        every = [(n, port) for n, port in enumerate(self.arrays) if port.is_result]
-        results = [(n, port) for n, port in every if port.extent is not Extent.ROW]
-        with when(has_row & (self.member == 0)):
-            for n, port in (pair for pair in every if pair not in results):
-                store(self.starts[n], self.arrays[port], getattr(self.scope(), port.name))
-        for column, places, at in self.entries() if results else ():
-            # All are computed before any is stored, as one may overwrite an operand.
-            values = [getattr(at, port.name) for _, port in results]
-            takes_part = at.where != 0 if self.is_masked else as_value(True)
-            for (n, port), value in zip(results, values, strict=True):
-                access, place = self.arrays[port], places[n]
-                value = select(takes_part, value, 0 if port.sums_columns else self.program.masked)
-                if port.fmt and port.sums_columns:
-                    place += (part * self.length + column) * access.dtype.itemsize
-                    value += select(is_first_turn, 0, load(place, access, port.fmt))
-                store(place, access, value)
-
-
-@cache
-def kernel(
-    program: RowProgram, ports: tuple[Port, ...], accesses: Accesses, real: Format
-) -> KernelSpec:
-    arrays = {port: access for port, access in zip(ports, accesses, strict=True) if access}
-    names = [port.name for port in ports if port not in arrays]
-    takes_turns = any(port.sums_columns for port in ports)
-
-    def rows(
-        capability: Capability,
-        sizes: Values,
-        row_axes: Values,
-        entry_axes: Values,
-        addresses: Values,
-        numbers: Values,
-    ) -> None:
-        (count, parts, length, low, high), thread = sizes, thread_number()
-        group = Group(thread & BLOCK - 1, low, high)
-        part = thread >> high << low | thread & (1 << low) - 1
-        known = dict(zip(names, numbers, strict=True))
-        known["length"] = length.to(type_of(real.dtype), is_signed=True)
-        for first in each(0, count, parts) if takes_turns else [as_value(0)]:
-            has_row = (part < parts) & (first + part < count)
-            starts = element_addresses(select(has_row, first + part, 0), row_axes, addresses)
-            own_length = select(has_row, length, 0)
-            row = _Row(program, arrays, real, group, own_length, entry_axes, starts, known)
-            for own in program.passes:
-                do_while(partial(row.run, own))
-            row.write(has_row, part, first == 0)
-
-    words = 5, axes_words(len(arrays)), axes_words(len(arrays)), len(arrays)
-    return traced_kernel(f"{program.name}_{real.name}_rows", rows, words, len(names), real)
+# What a thread may keep of a row in registers: of one operand, and of all together. In float64
+# the row's statistics leave less room.
+_RESIDENT_BYTES, _RESIDENT_BYTES_IN_ALL = 128, {"float32": 256, "float64": 128}
+# Four threads read 64 bytes in a row, which is what the memory delivers at once.
+_FEWEST_BITS_FOR_VECTORS = 2
 
 
 def _bits_for(count: int) -> int:
@@ -182,16 +38,39 @@ class Arrangement(NamedTuple):
     threads: int
     words: Shape
     parts: int  # the groups of threads that have rows
+    tiling: Tiling
+    is_uniform: Sequence[bool]  # for each array: whether a tile's entries share one element of it
 
 
-def arrangement(x: View, axes: Shape, bindings: Sequence[Binding]) -> Arrangement | None:
+def _tiling(
+    bindings: Sequence[Binding], entries: Sequence[Axis], rows: Sequence[Axis], real: Format
+) -> Tiling:
+    """For the bindings that are arrays."""
+    along = [(n, each) for n, each in enumerate(bindings) if each.port.extent is not Extent.ROW]
+    if len(entries) != 1 or not along or math.prod(axis.length for axis in rows) >= 2**31:
+        return Tiling()
+    ((length, steps),) = entries
+    lanes = VECTOR_BYTES // max(min(each.view.dtype.itemsize for _, each in along), 2)
+    if length % lanes or not length:
+        return Tiling()
+    for n, each in along:
+        # A column's partial sums are fresh and contiguous, and an operand may be uniform.
+        is_exempt = each.port.sums_columns or not (steps[n] or each.port.is_result)
+        if not is_exempt and not fits_vectors(each.view, steps[n], [a.strides[n] for a in rows]):
+            return Tiling()
+    operands = sum(e.port.extent is Extent.ENTRY and not e.port.is_result for _, e in along)
+    operands += any(each.port.sums_columns for _, each in along)
+    room = min(_RESIDENT_BYTES, _RESIDENT_BYTES_IN_ALL[real.name] >> _bits_for(operands))
+    resident = room // (lanes * real.dtype.itemsize)
+    return Tiling(lanes, resident if length <= BLOCK * resident * lanes else 0)
+
+
+def arrangement(
+    x: View, axes: Shape, bindings: Sequence[Binding], real: Format
+) -> Arrangement | None:
     """None if there are too many axes."""
-    shape, lead = x.shape, x.strides_in(x.ndim)
-    strides = [
-        (0,) * x.ndim if each.port.sums_columns else each.view.strides_in(x.ndim)
-        for each in bindings
-        if each.port.fmt
-    ]
+    shape, lead, arrays = x.shape, x.strides_in(x.ndim), [e for e in bindings if e.port.fmt]
+    strides = [(0,) * x.ndim if e.port.sums_columns else e.view.strides_in(x.ndim) for e in arrays]
     order = by_stride(range(len(shape)), lead)
     entries, rows = (
         merged_axes(shape, [*strides, lead], [a for a in order if (a in axes) == is_entry])
@@ -204,23 +83,29 @@ def arrangement(x: View, axes: Shape, bindings: Sequence[Binding]) -> Arrangemen
     if any(each.port.sums_columns for each in bindings):
         turns = min(max(count // _FEWEST_PARTS, _FEWEST_ROWS_IN_A_PART), MOST_ROWS_IN_A_PART)
         parts = -(-count // turns)
-    if rows and entries and 0 < abs(rows[0].strides[-1]) < abs(entries[0].strides[-1]):
+    tiling, low, is_uniform = _tiling(arrays, entries, rows, real), 0, [False] * len(arrays)
+    if tiling.lanes > 1:
+        tiles = length // tiling.lanes
+        high = _bits_for(-(-tiles // tiling.resident)) if tiling.resident else BLOCK_BITS
+        high = max(high, min(_bits_for(tiles), _FEWEST_BITS_FOR_VECTORS))
+        pairs = zip(arrays, entries[0].strides, strict=False)
+        is_uniform = [not (step or each.port.is_result) for each, step in pairs]
+    elif rows and entries and 0 < abs(rows[0].strides[-1]) < abs(entries[0].strides[-1]):
         low = min(_bits_for(rows[0].length), WARP_BITS)
         high = min(low + _bits_for(length // _FEWEST_ENTRIES_A_THREAD), BLOCK_BITS)
     else:
-        low = 0
         high = min(_bits_for(length), WARP_BITS) if length <= _LONGEST_FOR_A_WARP else BLOCK_BITS
-    tables = (
-        word
-        for own in (rows, entries)
-        for word in packed_axes([a._replace(strides=a.strides[:-1]) for a in own], len(strides))
-    )
+    words = [count, parts, length, low, high]
+    for own, bits in (rows, tiling.index_bits), (entries, 64):
+        without_lead = [axis._replace(strides=axis.strides[:-1]) for axis in own]
+        words += packed_axes(without_lead, len(arrays), bits=bits)
     blocks = -(-parts // (BLOCK >> high - low))
-    return Arrangement(blocks * BLOCK, (count, parts, length, low, high, *tables), parts)
+    return Arrangement(blocks * BLOCK, tuple(words), parts, tiling, is_uniform)
 
 
 def launch(
     program: RowProgram, real: Format, found: Arrangement, bindings: Sequence[Binding]
 ) -> Launch:
     ports, values = zip(*bindings, strict=True)
-    return Launch(kernel(program, ports, accesses_of(values), real), *found[:2], values)
+    spec = kernel(program, ports, accesses_of(values, found.is_uniform), real, found.tiling)
+    return Launch(spec, found.threads, found.words, values)

@@ -56,7 +56,7 @@ class DeviceTarget(Target):
     def rows(
         self, program: RowProgram, real: Format, x: View, axes: Shape, bindings: Sequence[Binding]
     ) -> None:
-        if (found := rows.arrangement(x, axes, bindings)) is None:
+        if (found := rows.arrangement(x, axes, bindings, real)) is None:
             self._rows_of_copies(program, real, x, axes, bindings)
             return
         partials = self.with_partial_sums(bindings, real, x, axes, found.parts)

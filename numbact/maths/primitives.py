@@ -148,6 +148,13 @@ def larger(a: Value, b: Value) -> Value:
     return result
 
 
+def larger_number(a: Value, b: Value) -> Value:
+    """max(a, b), which skips a NaN in b. Of two zeros it gives either."""
+    if is_device_code():
+        return call_symbol(f"llvm.nvvm.fmax.{_member_for(a, ('f', 'd'))}", a.type, *unified(a, b))
+    return select(b > a, b, a)
+
+
 def add_in_any_order(a: Real, b: Real) -> Value:
     """A running sum that LLVM may spread over vector lanes."""
     a, b = unified(a, b)

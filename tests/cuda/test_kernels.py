@@ -37,7 +37,8 @@ def assert_sound(spec, fmt, capability=device_code.HOPPER, most_registers=64):
     loaded = EMULATOR and capability == device_code.HOPPER and LAUNCHERS.get((spec, 0))
     ptx = loaded.code.ptx if loaded else device_code.ptx_of(spec, capability)
     binary = device_code.assembled(ptx)
-    assert not device_code.faults(ptx, is_float64=fmt is FLOAT64), spec.name
+    is_row = spec.name.endswith("_rows")
+    assert not device_code.faults(ptx, is_float64=fmt is FLOAT64, finds_max=is_row), spec.name
     assert (binary.spilled_bytes, binary.registers <= most_registers) == (0, True), spec.name
     return binary
 
@@ -132,9 +133,10 @@ def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype)
 @each_dtype
 @pytest.mark.slow
 @pytest.mark.parametrize("label", [label for label in of_kind(RowFunction) if label != "softmin"])
+@pytest.mark.parametrize("length", [3, 64])
 @pytest.mark.sweep
-def test_every_row_kernel_is_sound(label, dtype):
-    x, definition = np.ones((2, 3), dtype), CATALOGUE[label]
+def test_every_row_kernel_is_sound(label, dtype, length):
+    x, definition = np.ones((2, length), dtype), CATALOGUE[label]
     given = definition.example_arguments(x) | dict.fromkeys(definition.learned, x[0])
     grad = np.ones(np.shape(getattr(numbact, label)(x, **given)), dtype)
     specs = kernels_of_call(getattr(numbact, label), x, **given)
@@ -142,9 +144,9 @@ def test_every_row_kernel_is_sound(label, dtype):
     row_kernels = [spec for spec in specs if spec.name.endswith("_rows")]
     assert len(row_kernels) == 2 + len(definition.learned)
     for spec in row_kernels:
-        # A pass that repeats holds more. Two blocks still fit a multiprocessor's registers.
-        repeats = label in ("layer_norm", "rms_norm", "sparsemax")
-        assert_sound(spec, format_for(dtype), most_registers=128 if repeats else 80)
+        # A resident row or a pass that repeats holds more. Two blocks still fit a multiprocessor.
+        holds_more = "resident" in spec.name or label in ("layer_norm", "rms_norm", "sparsemax")
+        assert_sound(spec, format_for(dtype), most_registers=128 if holds_more else 80)
 
 
 @pytest.mark.emulated
@@ -157,7 +159,7 @@ def test_the_halves_of_an_array_take_the_128_bit_kernel(emulator):
 @pytest.mark.parametrize(("shape", "axis"), [((64, 500), 1), ((64, 5000), 1), ((500, 64), 0)])
 def test_a_warp_reads_a_row_kernels_neighbours(shape, axis):
     x = View.of(np.empty(shape, np.float32), 0)
-    _, _, _, low, high, *_ = rows.arrangement(x, (axis,), []).words
+    _, _, _, low, high, *_ = rows.arrangement(x, (axis,), [], format_for(x.dtype)).words
     lanes = np.arange(32)
     index = [lanes >> high << low | lanes % (1 << low), (lanes >> low) % (1 << high - low)]
     assert np.ravel_multi_index(index[:: 1 if axis else -1], shape).tolist() == lanes.tolist()
@@ -172,13 +174,16 @@ def test_an_older_device_gives_the_same_bits(cuda, emulator, dtype):
     assert [launch.device for launch in emulator.launches] == [1]
 
 
-def test_division_by_multiplying_is_exact():
-    for length in (2, 3, 7, 1000, 2**31 - 1, 2**31, 2**31 + 1, 2**40 + 3, 2**62 + 1):
-        multiplier, shift = divider(length)
-        assert -(2**63) <= multiplier < 0
-        last = (2**63 - 1) // length * length
-        for n in (0, length - 1, length, last - 1, last, 2**63 - 1):
-            assert n * (multiplier + 2**64) >> 64 >> shift == n // length
+@pytest.mark.parametrize("bits", [32, 64])
+def test_division_by_multiplying_is_exact(bits):
+    limit = 2 ** (bits - 1)
+    lengths = 2, 3, 7, 1000, 2**30 + 1, 2**31 - 1, 2**31, 2**31 + 1, 2**40 + 3, 2**62 + 1
+    for length in (each for each in lengths if each < limit):
+        multiplier, shift = divider(length, bits)
+        assert -limit <= multiplier < 0
+        last = (limit - 1) // length * length
+        for n in (0, length - 1, length, last - 1, last, limit - 1):
+            assert n * (multiplier + 2**bits) >> bits >> shift == n // length
 
 
 def test_nvdisasm_is_looked_for_on_path(tmp_path, monkeypatch):
@@ -200,4 +205,5 @@ def test_the_ptx_command_needs_no_driver():
 
     ptx = output("silu", "bfloat16", "--backward")
     assert (".target sm_90" in ptx, ptx.count("ld.global.v4")) == (True, 2)
+    assert output("layer_norm").count("st.global.v4") == 8
     assert output("relu", "--summary").splitlines()[-1].endswith("| 0 |")

@@ -18,7 +18,7 @@ EXPRESSIONS = {
     rf"rcp\.rn\.{REAL}": ("1 / {a}", None),
     rf"fma\.rn\.{REAL}": ("__builtin_fma{f}({a}, {b}, {c})", None),
     rf"sqrt\.rn\.{REAL}": ("__builtin_sqrt{f}({a})", None),
-    rf"max\.{REAL}": ("__builtin_fmax{f}({a}, {b})", None),  # the lint keeps it to users' kernels
+    rf"max\.{REAL}": ("__builtin_fmax{f}({a}, {b})", None),
     rf"abs\.{REAL}": ("__builtin_fabs{f}({a})", None),
     rf"neg\.{NUMBER}": ("-{a}", None),
     rf"add\.{INTEGER}": ("{A} + {B}", None),
@@ -29,6 +29,7 @@ EXPRESSIONS = {
     r"mul\.wide\.(?P<t>[us]32)": ("(u64){a} * (u64){b}", "u64"),
     r"mul\.wide\.(?P<t>[us]16)": ("(u64){a} * (u64){b}", "u32"),
     r"mul\.hi\.(?P<t>u64)": ("(unsigned __int128){a} * {b} >> 64", None),
+    r"mul\.hi\.(?P<t>u32)": ("(u64){a} * {b} >> 32", None),
     rf"and\.{LOGICAL}": ("{a} & {b}", None),
     rf"or\.{LOGICAL}": ("{a} | {b}", None),
     rf"xor\.{LOGICAL}": ("{a} ^ {b}", None),

@@ -65,8 +65,9 @@ def _lines(body, parameters, declared):
 class Kernel:
     def __init__(self, ptx):
         ptx, shared_bytes = re.sub("//.*", "", ptx), 0
-        if shared := re.search(r"(?:\.weak )?\.shared \.align \d+ \.b8 (\w+)\[(\d+)\];", ptx):
-            ptx, shared_bytes = ptx.replace(shared[0], "").replace(shared[1], "0"), shared[2]
+        while shared := re.search(r"(?:\.weak )?\.shared \.align \d+ \.b8 (\w+)\[(\d+)\];", ptx):
+            ptx = re.sub(rf"\b{shared[1]}\b", str(shared_bytes), ptx.replace(shared[0], ""))
+            shared_bytes += int(shared[2])
         entry = re.search(r"\.entry \S+\((.*?)\)[^{]*\{(.*)\}", ptx, flags=re.DOTALL)
         declared = re.findall(r"\.param \.[usbf](\d+) ([\w$]+)", entry[1])
         if len(declared) != entry[1].count(".param"):
