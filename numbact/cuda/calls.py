@@ -1,5 +1,8 @@
 """A call with device arrays: find or make its plan, and queue the work."""
 
+from functools import lru_cache
+from types import NoneType
+
 from numbact.core.broadcasting import BroadcastMap
 from numbact.core.call import Call
 from numbact.core.lowering import lower
@@ -12,22 +15,24 @@ from numbact.cuda.queue import Queue
 from numbact.cuda.target import DeviceTarget
 
 _MAX_PLANS = 1024
+_PLAIN = {NoneType, bool, int, float, str}
 _plans: dict[tuple[object, ...], tuple[DeviceTarget, Results]] = {}
 
 
 def execute(call: Call) -> object:
     operation, arguments = call.operation, call.arguments
-    # x comes first: results are arrays of its kind, and go on its stream.
     arrays: dict[str, DeviceArray] = {}
-    views: list[object] = [None] * len(arguments)
-    for slot in (operation.lead, *range(len(call.operands))):
-        if views[slot] is None:
-            views[slot] = _operand(operation, operation.operands[slot], arguments[slot], arrays)
-    if call.has_out:
-        first = len(arguments) - operation.outs
-        for slot, (name, out) in enumerate(zip(operation.out_names, call.outs, strict=True), first):
-            views[slot] = None if out is None else _array(name, out, arrays)
-
+    views, addresses = [*arguments], [0] * len(arguments)
+    for slot, name, operand in _slots(operation):
+        # Python's own values are in the key as they are, so only a new plan converts them.
+        if type(value := arguments[slot]) not in _PLAIN:
+            view = (
+                _operand(operation, operand, value, arrays)
+                if operand
+                else _array(name, value, arrays)
+            )
+            if type(view) is View:
+                views[slot], addresses[slot] = view, view.address
     if (found := _plans.get(key := _key(call, views))) is None:
         found = _plan(call, views)
         if len(_plans) >= _MAX_PLANS:
@@ -35,12 +40,21 @@ def execute(call: Call) -> object:
         _plans[key] = found
     target, results = found
     with Queue(arrays) as queue:
-        fresh = target.run(queue, [view.address if type(view) is View else 0 for view in views])
+        fresh = target.run(queue, addresses)
     for out in call.outs:
         if out is not None:
             mark_written(out)
     held = *arguments, *fresh
     return held[results.slot] if isinstance(results, View) else tuple(held[v.slot] for v in results)
+
+
+@lru_cache(_MAX_PLANS)
+def _slots(operation: Operation) -> list[tuple[int, str, Operand | None]]:
+    """Of the operands, and then of the outs. x is first: results take its kind and stream."""
+    operands = [(slot, each.name, each) for slot, each in enumerate(operation.operands)]
+    operands.insert(0, operands.pop(operation.lead))
+    first = len(operands) + len(operation.options)
+    return [*operands, *((n, name, None) for n, name in enumerate(operation.out_names, first))]
 
 
 def _mixed(name: str, value: object) -> TypeError:
@@ -82,10 +96,10 @@ def _operand(
 
 def _key(call: Call, views: list[object]) -> tuple[object, ...]:
     """All that the checks and the plan depend on."""
-    key: list[object] = [call.operation, repr(call.options)]  # which tells 1 from 1.0 and True
+    key: list[object] = [call.operation]
     for slot, view in enumerate(views):
         if type(view) is not View:
-            key.append(view)
+            key.append(repr(view))  # which tells 1 from 1.0 and True, and 0.0 from -0.0
         elif view.host_array is not None:
             key.append((view.dtype, view.host_array.tobytes(), type(view.number)))
         else:
@@ -98,7 +112,11 @@ def _key(call: Call, views: list[object]) -> tuple[object, ...]:
 
 
 def _plan(call: Call, views: list[object]) -> tuple[DeviceTarget, Results]:
+    for slot, name, operand in _slots(call.operation):
+        if type(value := views[slot]) in _PLAIN and operand:
+            views[slot] = _operand(call.operation, operand, value, {})
+        elif type(value) in _PLAIN and value is not None:
+            raise _mixed(name, value)
     views = [v._replace(slot=slot) if type(v) is View else v for slot, v in enumerate(views)]
     target = DeviceTarget(views)
-    described = Call.of(call.operation, views)._replace(options=call.options)
-    return target, lower(described, target)
+    return target, lower(Call.of(call.operation, views), target)

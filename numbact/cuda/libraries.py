@@ -79,9 +79,10 @@ def _library_of_kind(kind: type) -> Library:
 
 def _cupy_view(name: str, array: Any) -> DeviceArray:
     # Its interface would name the stream of the current device, which need not be the array's.
-    device = array.data.device_id if array.size else array.device.id
+    data = array.data
+    device = data.device_id if array.size else array.device.id
     stream = sys.modules["cupy"].cuda.get_current_stream(device).ptr or driver.DEFAULT_STREAM
-    view = View(array.data.ptr, array.shape, array.strides, array.dtype)
+    view = View(data.ptr, array.shape, array.strides, array.dtype)
     return DeviceArray(view, array, device, stream)
 
 
