@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 
@@ -13,6 +14,12 @@ class Expression(NamedTuple):
     # Capitals get a gradient.
     arguments: str
     numexpr: tuple[str, ...] = ()  # assignments, of which the last is the result
+
+
+def library(activations: Any, log: Callable[[Any], Any]) -> SimpleNamespace:
+    """`m`, for a module that has PyTorch's names."""
+    names = "gelu", "sigmoid", "tanh", "softplus", "logsigmoid", "softshrink"
+    return SimpleNamespace(log=log, **{name: getattr(activations, name) for name in names})
 
 
 def bias_gelu(m, x, b):

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import numbact
-from bench.expressions import EXPRESSIONS, Expression
+from bench.expressions import EXPRESSIONS, Expression, library
 from bench.timing import race
 from devtools.results import fusion_tables, records
 from numbact.core.dtypes import dtype_like
@@ -24,9 +24,7 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
 
 COLUMNS = 1024
-_NAMES = "gelu", "sigmoid", "tanh", "softplus", "logsigmoid", "softshrink"
-NUMBACT = SimpleNamespace(log=np.log, **{name: getattr(numbact, name) for name in _NAMES})
-TORCH = SimpleNamespace(log=torch.log, **{n: getattr(torch.nn.functional, n) for n in _NAMES})
+NUMBACT, TORCH = library(numbact, np.log), library(torch.nn.functional, torch.log)
 JAX = SimpleNamespace(
     gelu=partial(jax.nn.gelu, approximate=False),
     sigmoid=jax.nn.sigmoid,

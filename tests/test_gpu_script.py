@@ -135,7 +135,7 @@ def test_the_benchmark_covers_everything_and_begins_with_the_headlines():
         kernels = list(dict.fromkeys((cell.label, cell.dtype) for cell in cells[launches:]))
         headlines = [(f, t) for t in ("float32", "bfloat16") for f in speed.HEADLINES]
         assert kernels[:launches] == headlines
-        assert len(kernels) == 4 * len(CATALOGUE)
+        assert len(kernels) == 4 * (len(CATALOGUE) + len(speed.FUSED))
     """)
 
 
@@ -159,7 +159,9 @@ def test_a_cell_that_raises_does_not_end_the_benchmark():
 
 @pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
 def test_the_benchmark(tmp_path):
-    status, output = ended(start("benchmark", tmp_path, "relu", "--dtype=float32", "--emulator"))
+    selection = "relu", "bias_and_gelu", "--dtype=float32"
+    status, output = ended(start("benchmark", tmp_path, *selection, "--emulator"))
     assert (status, "| elementwise | float32 | backward |" in output) == (0, True), output
     first, *others = records.read(tmp_path / "benchmark.csv")
-    assert (all(first.values()), len(others)) == (True, 3)
+    assert (all(first.values()), len(others)) == (True, 5)
+    assert "| fused | float32 | backward |" in output

@@ -15,15 +15,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import numbact
+from bench.expressions import EXPRESSIONS, library
 from devtools.cuda.machine import EMULATOR
 from devtools.markdown import table
 from devtools.results import records
 from devtools.results.cells import KINDS, add_selection, further_arguments, size_label
-from numbact.core.definition import CATALOGUE, Activation, ElementLoss, RowFunction, of_kind
+from numbact.core.definition import CATALOGUE, ElementLoss, RowFunction, of_kind
 from numbact.core.dtypes import FORMATS, Shape
 from numbact.cuda import toolkit
 
 NAMES = ("numbact", "numbact_on_cupy", "torch", "cupy", "copy")
+FUSED = {name.lower().replace(" ", "_"): each for name, each in EXPRESSIONS.items()}
+LABELS = [*CATALOGUE, *FUSED]
 PASSES = ("forward", "backward")
 # One function for each kind of kernel, and the activations that are used most.
 HEADLINES = ("gelu", "relu", "softmax", "swiglu", "prelu", "silu", "tanh", "log_softmax")
@@ -86,9 +89,11 @@ def emulated_device() -> Device:
 
 def cells(arguments: argparse.Namespace) -> list[Cell]:
     """Launch costs, then the headline functions in two dtypes, then the rest by dtype."""
-    labels, dtypes, size = arguments.functions or CATALOGUE, arguments.dtype, 2**arguments.log2_size
+    labels, dtypes, size = arguments.functions or LABELS, arguments.dtype, 2**arguments.log2_size
 
     def layouts(label: str) -> list[tuple[Shape, int]]:
+        if label in FUSED:
+            return [((max(size // 1024, 1), 1024), 1)]
         if not isinstance(CATALOGUE[label], RowFunction):
             return [((size,), 0)]
         # PyTorch's norms take the last axis alone, and so does the loss of its peer.
@@ -130,7 +135,31 @@ def race(field: Field, synchronize: Callable[[], None]) -> dict[str, float]:
     return {name: statistics.median(each[name] for each in rounds) for name in field}
 
 
+def fused_contestants(cell: Cell, device: Device) -> Field:
+    """The backward goes through each library's tape, so numbact is given CuPy's arrays."""
+    import torch
+
+    expression, dtype = FUSED[cell.label], getattr(torch, cell.dtype)
+    normal, letters = partial(torch.randn, dtype=dtype, device=device.name), expression.arguments
+    inputs = [normal(cell.shape[letter == "C" :]) for letter in letters]
+    ours = numbact.fuse(partial(expression.function, library(numbact, np.log)))
+    theirs = partial(expression.function, library(torch.nn.functional, torch.log), *inputs)
+    if cell.pass_name == "forward":
+        return {"numbact": partial(ours, *map(device.as_ours, inputs)), "torch": theirs}
+    arrays, count = [*map(device.as_cupy, inputs)], sum(map(str.isupper, letters))
+    y, pullback = numbact.vjp(lambda *watched: ours(*watched, *arrays[count:]), *arrays[:count])
+    grads = [normal(each.shape) for each in (y if isinstance(y, tuple) else [y])]
+    seeds = tuple(map(device.as_cupy, grads))
+    leaves = [each.requires_grad_() for each in inputs[:count]]
+    return {
+        "numbact": partial(pullback, seeds if isinstance(y, tuple) else seeds[0]),
+        "torch": partial(torch.autograd.grad, theirs(), leaves, grads, retain_graph=True),
+    }
+
+
 def contestants(cell: Cell, device: Device) -> Field:
+    if cell.label in FUSED:
+        return fused_contestants(cell, device)
     import torch
 
     from bench.composite_peers import peers_of
@@ -198,13 +227,14 @@ def summary(rows: list[records.Row]) -> str:
     launches = records.where(rows, size=size_label(LAUNCH_SHAPE, 1))
     large = [row for row in rows if row["numbact_us"] and row not in launches]
     lines = []
-    for (title, kind), dtype, name in product(KINDS.items(), FORMATS, PASSES):
+    kinds = {title: of_kind(kind) for title, kind in KINDS.items()} | {"fused": FUSED}
+    for (title, labels), dtype, name in product(kinds.items(), FORMATS, PASSES):
         chosen = records.where(large, dtype=dtype, **{"pass": name})
-        if chosen := [row for row in chosen if row["function"] in of_kind(kind)]:
+        if chosen := [row for row in chosen if row["function"] in labels]:
             # An elementwise backward moves three arrays, and a copy two.
             bandwidth = against("copy_us", chosen, 1.5 if name == "backward" else 1)
             peers = (against(peer, chosen) for peer in ("torch_us", "cupy_us"))
-            lines.append([title, dtype, name, bandwidth * (kind is Activation), *peers])
+            lines.append([title, dtype, name, bandwidth * (title == "elementwise"), *peers])
     columns = ["function", "pass", "numbact_us", "torch_us", "numbact_on_cupy_us", "cupy_us"]
     return "\n\n".join(
         [
@@ -220,7 +250,7 @@ def summary(rows: list[records.Row]) -> str:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser, CATALOGUE)
+    add_selection(parser, LABELS)
     size = 12 if EMULATOR else 28
     parser.add_argument("--log2-size", type=int, default=size, help="default: %(default)s")
 
