@@ -75,10 +75,10 @@ def row_ptx():
 
 def is_softmax_right(ptx):
     """In place, on a row that takes a whole block."""
-    x = np.linspace(-3, 3, 2000, dtype=np.float32)
+    x = np.linspace(-3, 3, 2001, dtype=np.float32)
     expected = np.exp(x) / np.exp(x).sum()
     view, start = View.of(x, 0), x.ctypes.data
-    layout = rows.arrangement(view, (0,), [result("y", Extent.ENTRY, view)] * 2).words
+    layout = rows.arrangement(view, (0,), [result("y", Extent.ENTRY, view)] * 2, FLOAT32).words
     arguments = [*(word % 2**64 for word in layout), start, start]
     Kernel(ptx).run(range(1), 256, arguments, [(start, start + x.nbytes)])
     return np.allclose(x, expected, 1e-5, 0)
