@@ -5,7 +5,7 @@ import numpy as np
 
 from devtools.composite_reference import exactly
 from devtools.row_reference import unit
-from devtools.ulps import compute_type, widened
+from devtools.ulps import BOUND_16_BIT, compute_type, widened
 
 BOUND = 8
 
@@ -24,6 +24,12 @@ def largest_error(got, expected, size):
         distance = distance - unit(abs(got).clip(0, largest), dtype) / 2
     size = np.asarray(size, object).astype(float).clip(0, np.finfo(float).max)
     return float(np.max(distance / exactly(unit(size, compute_type(dtype)))))
+
+
+def elementwise_bound(dtype, bound):
+    """In 16 bits an elementwise result has 0.51 ULP in all, here in `largest_error`'s unit."""
+    spare_bits = np.finfo(np.float32).nmant - ml_dtypes.finfo(dtype).nmant
+    return (BOUND_16_BIT - 0.5) * 2**spare_bits if np.dtype(dtype).itemsize == 2 else bound
 
 
 def assert_accuracy(results, references, bound=BOUND):

@@ -97,6 +97,7 @@ def target(request, monkeypatch):
     if request.param == "cuda":
         for name in {each.name + end for each in CATALOGUE.values() for end in ("", "_backward")}:
             monkeypatch.setattr(numbact, name, run_on_device(getattr(numbact, name)))
+    return request.param
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,8 @@ import numbact
 from devtools import row_reference
 from devtools.ulps import widened
 from numbact.core.definition import REGISTRY
+from numbact.cuda.transfer import run_on_device
+from numbact.dispatch import run
 
 ROOT = Path(__file__).parents[1]
 DTYPES = [np.float32, np.float64, numbact.bfloat16, np.float16]
@@ -39,6 +41,10 @@ def assert_same_bits(got, expected):
     got, expected = widened(got), widened(expected)
     np.testing.assert_array_equal(got, expected)
     np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
+
+
+def runner_on(target):
+    return run_on_device(run) if target == "cuda" else run
 
 
 def assert_all(got, expected):

@@ -30,7 +30,9 @@ def map_kernels(definition, grad_fmt, fmt, *, has_array_parameters=False) -> map
     dtypes = {Role.DATA: fmt.dtype, Role.GRAD: grad_fmt and grad_fmt.dtype}
     dtypes |= {Role.PARAMETER: fmt.compute} if has_array_parameters else {}
     inputs = [Access(dtypes[e.role]) if e.role in dtypes else None for e in operation.operands]
-    return maps.kernels_of(operation, fmt, (*[Access(fmt.dtype)] * operation.outs, *inputs))
+    return maps.kernels_of(
+        operation.for_format(fmt), fmt, (*[Access(fmt.dtype)] * operation.outs, *inputs)
+    )
 
 
 def launches_of_call(function, *arguments, **keywords) -> list[Launch]:
@@ -96,12 +98,15 @@ def opcodes(ptx: str) -> set[str]:
     return set(re.findall(r"^\s+(?:@!?%p\d+\s+)?([a-z][\w.]*)", ptx, re.MULTILINE))
 
 
-def faults(ptx: str, *, is_float64: bool, finds_max: bool = False) -> set[str]:
+def faults(
+    ptx: str, *, is_float64: bool, is_16_bit: bool = False, finds_max: bool = False
+) -> set[str]:
     """The instructions that would cost speed, or bits that the CPU has.
 
     The hardware's max drops a NaN, which only the search for a row's maximum may do.
     """
-    forbidden = r"\.ftz|\.approx|\.full|\.local|^call|^(mul|mad)\.f(32|64)|^min\.f(32|64)"
+    forbidden = r"\.local|^call|^(mul|mad)\.f(32|64)|^min\.f(32|64)|(?<!approx)\.ftz"
+    forbidden += "" if is_16_bit else r"|\.approx|\.full"
     forbidden += "" if finds_max else r"|^max\.f(32|64)"
     forbidden += "" if is_float64 else r"|\.f64"
     return {opcode for opcode in opcodes(ptx) if re.search(forbidden, opcode)}

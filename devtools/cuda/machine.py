@@ -5,6 +5,7 @@ Importing this installs the emulator, which must be there before numba-cuda look
 
 import ctypes
 import sys
+from itertools import product
 
 
 def _has_gpu():
@@ -24,3 +25,18 @@ if _found is None and sys.platform == "linux":
 
     EMULATOR = Driver()
 TARGETS = ["cpu", "cuda"] if HAS_GPU or EMULATOR else ["cpu"]
+
+
+def leanings():
+    """For a loop that launches one kernel. Each step puts the emulator's approximate instructions
+    at other ends of their errors, until all that the kernel has were tried in every combination.
+    """
+    yield EMULATOR and EMULATOR.leaning
+    if EMULATOR:
+        first = EMULATOR.leaning
+        ends = [(1, -1) if is_used else (1,) for is_used in EMULATOR.last_kernel.approximates]
+        try:
+            for EMULATOR.leaning in [each for each in product(*ends) if each != first]:
+                yield EMULATOR.leaning
+        finally:
+            EMULATOR.leaning = first

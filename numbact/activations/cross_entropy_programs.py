@@ -5,7 +5,6 @@ from dataclasses import replace
 from numbact.activations import softmax_programs as softmax
 from numbact.core.row_program import Formula, Pass, RowProgram, Scope, Statistics, sum_of
 from numbact.core.rows import Variant, sparing
-from numbact.maths.exponential import SCALE, unscale
 from numbact.maths.primitives import (
     HALF,
     ONE,
@@ -17,6 +16,11 @@ from numbact.maths.primitives import (
     mul,
     select,
     unless_zero,
+)
+from numbact.maths.subnormals import (
+    SCALE,
+    tail_product,
+    unscale,
 )
 
 
@@ -40,8 +44,8 @@ def _of_one_class(variant: Variant) -> RowProgram:
         }
 
     def dx(at: Scope) -> Value:
-        slope = select(at.is_class, at.slope_of_class, mul(at.exp, at.normaliser))
-        return unless_zero(at.factor, slope)
+        slope = select(at.is_class, at.slope_of_class, tail_product(at.normaliser, at.exp))
+        return select(at.factor == ZERO, ZERO, tail_product(at.factor, slope))
 
     own = {"x_of_class": sum_of(lambda at: select(at.is_class, at.x, -ZERO))}
     passes = (
@@ -58,7 +62,8 @@ def _of_one_class(variant: Variant) -> RowProgram:
         "y": lambda at: unless_zero(at.factor, at.loss),
         "dx": dx,
     }
-    return RowProgram("cross_entropy" + "_backward" * variant.is_backward, passes, formulas)
+    name = "cross_entropy" + "_backward" * variant.is_backward
+    return RowProgram(name, passes, formulas, has_tails=variant.is_backward)
 
 
 def _of_distribution(variant: Variant) -> RowProgram:
@@ -80,9 +85,8 @@ def _of_distribution(variant: Variant) -> RowProgram:
             "g": lambda at: -q(at),
             "dx": lambda at: unless_zero(at.factor, inner.formulas["dx"](at)),
         }
-        return sparing(
-            RowProgram("soft_cross_entropy_backward", inner.passes, formulas), False, "g"
-        )
+        program = replace(inner, name="soft_cross_entropy_backward", formulas=formulas)
+        return sparing(program, False, "g")
 
     # Half a distance from the maximum cannot overflow.
     sums = softmax.exp_sums(variant) | {

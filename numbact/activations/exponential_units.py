@@ -10,8 +10,29 @@ from numbact.core.maps import Cost
 from numbact.core.parameters import FINITE, NONZERO, Parameter
 from numbact.dispatch import run
 from numbact.maths.coefficients import SELU_LEFT, SELU_RIGHT
-from numbact.maths.exponential import expm1, far_exp, far_expm1, scaled_decay, times_square, unscale
-from numbact.maths.primitives import ONE, ZERO, Value, at_most, constant, exact, mul, select
+from numbact.maths.exponential import (
+    exp,
+    expm1,
+    far_decay,
+    far_expm1,
+    scaled_decay,
+    times_square,
+)
+from numbact.maths.low_precision import any_quotient
+from numbact.maths.primitives import (
+    ONE,
+    ZERO,
+    Value,
+    at_most,
+    constant,
+    exact,
+    mul,
+    select,
+    with_sign_of,
+)
+from numbact.maths.subnormals import (
+    unscale_tail,
+)
 
 
 def _elu(x: Value, alpha: Value) -> Value:
@@ -19,8 +40,8 @@ def _elu(x: Value, alpha: Value) -> Value:
 
 
 def _elu_slope(x: Value, alpha: Value) -> Value:
-    base, root = far_exp(x)
-    return select(x > ZERO, ONE, times_square(mul(alpha, base), root))
+    base, finish = far_decay(-abs(x))
+    return select(x > ZERO, ONE, with_sign_of(finish(mul(abs(alpha), base)), alpha))
 
 
 def _elu_flat(x: Value, alpha: Value) -> Value:
@@ -80,15 +101,14 @@ _LINEAR = exact(2.0**-60)
 
 
 def _celu(x: Value, alpha: Value) -> Value:
-    scaled = x / alpha
+    scaled = any_quotient(x, alpha)
     base, root = far_expm1(scaled)
     # Under a large alpha the quotient may have underflowed, and x still has its digits.
     return select((x > ZERO) | (abs(scaled) < _LINEAR), x, times_square(mul(alpha, base), root))
 
 
 def _celu_slope(x: Value, alpha: Value) -> Value:
-    base, root = far_exp(x / alpha)
-    return select(x > ZERO, ONE, times_square(base, root))
+    return select(x > ZERO, ONE, exp(any_quotient(x, alpha)))
 
 
 def _celu_second(grad: Array, x: Array, alpha: Array) -> Array:
@@ -143,7 +163,7 @@ def _selu(x: Value) -> Value:
 
 
 def _selu_slope(x: Value) -> Value:
-    left = unscale(mul(constant(x, SELU_LEFT), scaled_decay(abs(x))))
+    left = unscale_tail(mul(constant(x, SELU_LEFT), scaled_decay(abs(x))))
     return select(x > ZERO, constant(x, SELU_RIGHT), left)
 
 

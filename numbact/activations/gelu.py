@@ -20,19 +20,33 @@ from numbact.maths.coefficients import (
     GELU_SIGMOID_LO,
     NORMAL_PEAK,
 )
-from numbact.maths.exponential import scaled_exp
-from numbact.maths.logistic import self_gated, self_gated_slope
-from numbact.maths.normal import tail_moment, tail_moment_slope
-from numbact.maths.primitives import ONE, ZERO, Value, at_least, at_most, constant, fma, mul, select
+from numbact.maths.exponential import (
+    scaled_exp,
+)
+from numbact.maths.logistic import self_gated, self_gated_slope, slope_from_left
+from numbact.maths.low_precision import is_low_precision
+from numbact.maths.normal import left_moment, left_moment_slope
+from numbact.maths.primitives import (
+    NEGLIGIBLE,
+    ZERO,
+    Value,
+    at_most,
+    constant,
+    fma,
+    mul,
+    select,
+    square_floored,
+)
+from numbact.maths.subnormals import plus_unscaled, unscale_tail
 
 
 def _gelu(x: Value) -> Value:
-    return at_least(x, ZERO) - tail_moment(abs(x))
+    left = left_moment(abs(x))
+    return select(x < ZERO, unscale_tail(left, -1), plus_unscaled(x, left))
 
 
 def _gelu_slope(x: Value) -> Value:
-    left = tail_moment_slope(abs(x))
-    return select(x < ZERO, left, ONE - left)
+    return slope_from_left(x, left_moment_slope(abs(x)))
 
 
 # The largest |x| whose argument of σ is within DECAY_CUTOFF. The tails have long been 0 there.
@@ -47,7 +61,9 @@ def _tanh_decay(x: Value) -> tuple[Value, Value]:
     """
     a = at_most(abs(x), constant(x, _TANH_CUTOFF))
     linear, cubic = constant(x, GELU_LINEAR), constant(x, GELU_CUBIC)
-    square = mul(a, a)
+    square = square_floored(a)
+    if is_low_precision():
+        return a, scaled_exp(mul(-a, fma(cubic, square, constant(x, GELU_LINEAR_RATE))))
     ratio = fma(cubic, square, linear)
     # The last bits of `linear` are zero, which makes the difference exact.
     ratio_lo = fma(cubic, square, linear - ratio) + fma(
@@ -55,7 +71,7 @@ def _tanh_decay(x: Value) -> tuple[Value, Value]:
         fma(a, a, -square),
         fma(constant(x, GELU_CUBIC_LO), square, constant(x, GELU_LINEAR_LO)),
     )
-    z = mul(a, ratio)
+    z = fma(a, ratio, constant(x, NEGLIGIBLE))
     return a, scaled_exp(-z, -fma(a, ratio_lo, fma(a, ratio, -z)))
 
 
@@ -66,14 +82,14 @@ def _gelu_tanh(x: Value) -> Value:
 
 def _gelu_tanh_slope(x: Value) -> Value:
     a, scaled = _tanh_decay(x)
-    rate = fma(constant(x, GELU_CUBIC_RATE), mul(a, a), constant(x, GELU_LINEAR_RATE))
+    rate = fma(constant(x, GELU_CUBIC_RATE), square_floored(a), constant(x, GELU_LINEAR_RATE))
     return self_gated_slope(x, mul(a, rate), scaled)
 
 
 def _sigmoid_decay(x: Value) -> tuple[Value, Value, Value]:
     """(|x| clamped, |z|, the scaled exp(−|z|)) for z = 1.702x."""
     a, rate = at_most(abs(x), constant(x, _SIGMOID_CUTOFF)), constant(x, GELU_SIGMOID)
-    z = mul(a, rate)
+    z = fma(a, rate, constant(x, NEGLIGIBLE))
     return a, z, scaled_exp(-z, -fma(a, constant(x, GELU_SIGMOID_LO), fma(a, rate, -z)))
 
 

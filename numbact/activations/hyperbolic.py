@@ -11,18 +11,20 @@ from numbact.core.parameters import POSITIVE, Parameter
 from numbact.dispatch import run
 from numbact.maths.coefficients import TANHSHRINK_POLYNOMIAL
 from numbact.maths.exponential import (
+    NO_LO,
     SATURATION,
-    expm1,
+    exp_minus,
+    exp_plus_one,
     scaled_decay,
     scaled_exp_below_zero,
-    unscale,
 )
-from numbact.maths.logistic import logistic, over_logistic_square
+from numbact.maths.logistic import over_logistic_square
+from numbact.maths.low_precision import any_quotient, is_low_precision, quotient
 from numbact.maths.primitives import (
     FOUR,
+    NEGLIGIBLE,
     ONE,
     TWO,
-    ZERO,
     Value,
     at_most,
     constant,
@@ -31,28 +33,39 @@ from numbact.maths.primitives import (
     mul,
     polynomial,
     select,
+    square_floored,
+    with_sign_of,
 )
+from numbact.maths.subnormals import unscale_tail
 
 # From here on the slope of tanh is 0 in every dtype.
 _FLAT_FROM = 400
 _TINY_CAP, _LIFT = exact(2.0**-100), exact(2.0**64)
 
 
+def _doubled(x: Value) -> Value:
+    return at_most(mul(TWO, abs(x)), constant(x, SATURATION))
+
+
 def _growth(x: Value) -> Value:
     """m = exp(2|x|) − 1, clamped. Then |tanh x| = m/(m + 2)."""
-    return expm1(at_most(mul(TWO, abs(x)), constant(x, SATURATION)))
+    return exp_minus(_doubled(x), 1)
+
+
+def _deficit(x: Value) -> Value:
+    """1 − |tanh x|, as far as it matters beside 1."""
+    return quotient(TWO, exp_plus_one(_doubled(x)))
 
 
 def _tanh(x: Value) -> Value:
     m = _growth(x)
-    size = m / (m + TWO)
-    return select(x < ZERO, -size, size)
+    return with_sign_of(quotient(m, m + TWO), x)
 
 
 def _tanh_slope(x: Value) -> Value:
     """4σ′(2x)."""
     scaled = scaled_decay(mul(TWO, abs(x)))
-    return over_logistic_square(mul(FOUR, scaled), unscale(scaled))
+    return unscale_tail(over_logistic_square(mul(FOUR, scaled), scaled))
 
 
 def _tanh_second(grad: Array, x: Array) -> Array:
@@ -91,19 +104,18 @@ def tanh_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
 
 
 def _tanhshrink(x: Value) -> Value:
-    """A polynomial below 1. From there (|x| − 1) + 2σ(−2|x|), whose terms have one sign."""
+    """A polynomial below 1. From there (|x| − 1) + (1 − |tanh x|), whose terms have one sign."""
     a, square = abs(x), mul(x, x)
     rest = mul(a, polynomial(square, TANHSHRINK_POLYNOMIAL))
     # Without the square's residual, four roundings would come too close to the bound.
-    near = fma(square, rest, mul(fma(a, a, -square), rest))
-    size = select(a < ONE, near, fma(TWO, logistic(mul(a, -TWO)), a - ONE))
-    return select(x < ZERO, -size, size)
+    near = fma(square, rest, NO_LO if is_low_precision() else mul(fma(a, a, -square), rest))
+    return with_sign_of(select(a < ONE, near, _deficit(a) + (a - ONE)), x)
 
 
 def _tanhshrink_slope(x: Value) -> Value:
     """tanh²(x). Squaring the quotient would double its rounding errors."""
     m = _growth(x)
-    return mul(m, m) / fma(m, m + FOUR, FOUR)
+    return quotient(mul(m, m), fma(m, m + FOUR, FOUR))
 
 
 def _tanhshrink_second(grad: Array, x: Array) -> Array:
@@ -143,20 +155,20 @@ def tanhshrink_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result
 
 def _softcap(x: Value, cap: Value) -> Value:
     """Near 0 it is x less a small term, which holds even where x/cap underflows."""
-    t = abs(x) / cap
-    square = mul(t, t)
+    t = any_quotient(abs(x), cap)
+    square = square_floored(t)
     near = fma(-x, mul(square, polynomial(square, TANHSHRINK_POLYNOMIAL)), x)
-    far = fma(-cap, TWO / (_growth(t) + TWO), cap)
-    return select(t < ONE, near, select(x < ZERO, -far, far))
+    return select(t < ONE, near, with_sign_of(fma(-cap, _deficit(t), cap), x))
 
 
 def _softcap_slope(x: Value, cap: Value) -> Value:
     """The tail would magnify the rounding of x/cap, so the remainder is carried along."""
     lift = select(cap < _TINY_CAP, _LIFT, constant(cap, 1))  # or that remainder would underflow
-    a, cap = mul(abs(x), lift), mul(cap, lift)
-    t = a / cap
+    cap = mul(cap, lift)
+    a = fma(abs(x), lift, mul(cap, constant(cap, NEGLIGIBLE)))
+    t = any_quotient(a, cap)
     scaled = scaled_exp_below_zero(mul(t, -TWO), mul(fma(t, cap, -a) / cap, TWO))
-    return over_logistic_square(mul(FOUR, scaled), unscale(scaled))
+    return unscale_tail(over_logistic_square(mul(FOUR, scaled), scaled))
 
 
 def _over_cap(x: Array, cap: Array) -> Array:

@@ -15,14 +15,14 @@ from numbact.core.parameters import UP_TO_HALF, Parameter, no_gradient
 from numbact.dispatch import run
 from numbact.maths.coefficients import LOG_SOFTPLUS_POLYNOMIAL
 from numbact.maths.exponential import (
-    NO_LO,
     SATURATION,
     decay_and_complement,
     exp_minus,
     expm1,
-    times_exp,
+    scaled_exp,
 )
 from numbact.maths.logarithm import any_log, normal_log, unit_log1p
+from numbact.maths.low_precision import any_quotient, is_low_precision
 from numbact.maths.primitives import (
     HALF,
     INFINITY,
@@ -39,6 +39,11 @@ from numbact.maths.primitives import (
     polynomial,
     select,
 )
+from numbact.maths.subnormals import (
+    unscale,
+    unscale_floored,
+    unscale_tail,
+)
 
 # Below this 1 − p is 1, and 1/p may overflow.
 _RARE = exact(2.0**-60)
@@ -52,7 +57,7 @@ def _rarer(x: Value) -> Value:
 def _logit(x: Value, eps: Value) -> Value:
     """With p = min(x, 1 − x) the size is log(1 + (1 − 2p)/p), which does not cancel at ½."""
     p = at_least(_rarer(x), eps)
-    excess = fma(p, -TWO, ONE) / p
+    excess = any_quotient(fma(p, -TWO, ONE), p)
     size = abs(any_log(select(p < _RARE, p, ONE + excess), excess))
     return select(x < HALF, -size, size)
 
@@ -132,7 +137,7 @@ _FITTED_FROM, _FITTED_TO = exact(-0.75), ONE
 
 def _softplus_parts(x: Value) -> tuple[Value, Value, Value]:
     """(exp(−|x|), max(x, 0), the rest of softplus). In the tails the first is merely negligible."""
-    decay = times_exp(ONE, -at_most(abs(x), constant(x, SATURATION)), NO_LO)
+    decay = unscale(scaled_exp(at_most(abs(x), constant(x, SATURATION)), sign=-1))
     return decay, at_least(x, ZERO), unit_log1p(decay)
 
 
@@ -140,14 +145,15 @@ def _log_softplus(x: Value) -> Value:
     _, linear, rest = _softplus_parts(x)
     outer = normal_log(linear + rest, (linear - ONE) + rest)
     is_fitted = (x > _FITTED_FROM) & (x < _FITTED_TO)
-    regular = select(is_fitted, polynomial(x, LOG_SOFTPLUS_POLYNOMIAL), outer)
+    fitted = outer if is_low_precision() else polynomial(x, LOG_SOFTPLUS_POLYNOMIAL)
+    regular = select(is_fitted, fitted, outer)
     return select((x > -constant(x, SATURATION)) & (x < INFINITY), regular, x)
 
 
 def _log_softplus_slope(x: Value) -> Value:
     decay, linear, rest = _softplus_parts(x)
     total = linear + rest
-    return select(x < ZERO, decay, ONE) / fma(total, decay, total)
+    return any_quotient(select(x < ZERO, decay, ONE), fma(total, decay, total))
 
 
 def _log_softplus_second(grad: Array, x: Array) -> Array:
@@ -194,13 +200,15 @@ def log_softplus_backward(grad: Operand, x: Operand, *, out: Out = None) -> Resu
 
 
 def _log1mexp(x: Value) -> Value:
-    decay, rest = decay_and_complement(abs(x))
-    return select(x < ZERO, NAN, any_log(rest, -decay))
+    scaled, rest = decay_and_complement(abs(x))
+    near = select(x < ZERO, NAN, any_log(rest, -unscale_floored(scaled)))
+    return select(x > constant(x, SATURATION), unscale_tail(-scaled, -1), near)
 
 
 def _log1mexp_slope(x: Value) -> Value:
-    decay, rest = decay_and_complement(abs(x))
-    return select(x < ZERO, NAN, decay / rest)
+    scaled, rest = decay_and_complement(abs(x))
+    near = select(x < ZERO, NAN, any_quotient(unscale_floored(scaled), rest))
+    return select(x > constant(x, SATURATION), unscale_tail(scaled), near)
 
 
 def _log1mexp_second(grad: Array, x: Array) -> Array:
@@ -241,12 +249,12 @@ def log1mexp_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
 
 
 def _softplus_inverse(x: Value) -> Value:
-    clamped = at_most(x, constant(x, SATURATION))
-    return select(x > clamped, x, any_log(expm1(clamped), exp_minus(clamped, TWO)))
+    clamped = at_most(at_least(x, -ONE), constant(x, SATURATION))
+    return select(x > clamped, x, any_log(exp_minus(clamped, 1), exp_minus(clamped, 2)))
 
 
 def _softplus_inverse_slope(x: Value) -> Value:
-    return select(x < ZERO, NAN, ONE / abs(expm1(-abs(x))))
+    return select(x < ZERO, NAN, any_quotient(constant(x, 1), abs(expm1(-abs(x)))))
 
 
 _SOFTPLUS_INVERSE = define(

@@ -13,9 +13,17 @@ from numbact.core.dtypes import Array
 from numbact.core.maps import Cost
 from numbact.dispatch import run
 from numbact.maths import normal
-from numbact.maths.exponential import scaled_exp_below_zero, unscale
-from numbact.maths.logarithm import unit_log1p
-from numbact.maths.primitives import ONE, Value, select, two_sum
+from numbact.maths.exponential import (
+    scaled_exp_below_zero,
+)
+from numbact.maths.logarithm import scaled_log1p
+from numbact.maths.low_precision import quotient
+from numbact.maths.primitives import ONE, Value, constant, select, two_sum
+from numbact.maths.subnormals import (
+    SCALE,
+    plus_unscaled,
+    unscale_tail,
+)
 
 # Left of minus the first, so many terms of a continued fraction give x + slope to 16 digits.
 _FRACTION_FROM, _FRACTION_TERMS = 5, 28
@@ -68,20 +76,21 @@ def log_ndtr_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
 
 
 def _larger_and_decay(a: Value, b: Value) -> tuple[Value, Value]:
-    """(the larger, exp(−|a − b|)). Equal infinities differ by 0, and a NaN reaches the second."""
+    """(the larger, exp(−|a − b|) scaled). Equal infinities differ by 0. NaN reaches the second."""
     larger, smaller = select(a < b, b, a), select(a < b, a, b)
-    decay = unscale(scaled_exp_below_zero(*two_sum(smaller, -larger)))
-    return larger, select(a == b, ONE, decay)
+    scaled = scaled_exp_below_zero(*two_sum(smaller, -larger))
+    return larger, select(a == b, constant(scaled, SCALE), scaled)
 
 
 def _logaddexp(a: Value, b: Value) -> Value:
-    larger, decay = _larger_and_decay(a, b)
-    return larger + unit_log1p(decay)
+    larger, scaled = _larger_and_decay(a, b)
+    return plus_unscaled(larger, scaled_log1p(scaled))
 
 
 def _logaddexp_slopes(a: Value, b: Value) -> tuple[Value, Value]:
-    _, decay = _larger_and_decay(a, b)
-    major, minor = ONE / (ONE + decay), decay / (ONE + decay)
+    _, scaled = _larger_and_decay(a, b)
+    major, minor = (quotient(each, plus_unscaled(ONE, scaled)) for each in (ONE, scaled))
+    minor = select(minor == minor, unscale_tail(minor), minor)
     return select(a < b, minor, major), select(a < b, major, minor)
 
 

@@ -17,9 +17,24 @@ from numbact.core.operands import namespace
 from numbact.core.operation import Role
 from numbact.core.parameters import FINITE, UP_TO_ONE, Parameter
 from numbact.dispatch import run
-from numbact.maths.exponential import scaled_decay, unscale
-from numbact.maths.logarithm import unit_log1p
-from numbact.maths.primitives import ONE, ZERO, Value, at_least, fma, mul, select, unless_zero
+from numbact.maths.exponential import (
+    scaled_decay,
+)
+from numbact.maths.logarithm import scaled_log1p
+from numbact.maths.primitives import (
+    ONE,
+    ZERO,
+    Value,
+    at_least,
+    fma,
+    mul,
+    select,
+    unless_zero,
+)
+from numbact.maths.subnormals import (
+    unscale,
+    unscale_tail,
+)
 
 _TARGET = operation.Operand("target", Role.TARGET)
 
@@ -122,7 +137,7 @@ def cross_entropy_backward(
 
 def _binary(x: Value, target: Value, weight: Value, pos_weight: Value) -> Value:
     """Each outcome's share times its softplus. Both terms have one sign, so neither cancels."""
-    log = unit_log1p(unscale(scaled_decay(abs(x))))
+    log = unscale_tail(scaled_log1p(scaled_decay(abs(x))))
     of_yes = unless_zero(mul(pos_weight, target), at_least(-x, ZERO) + log)
     return unless_zero(weight, of_yes + unless_zero(ONE - target, at_least(x, ZERO) + log))
 

@@ -12,11 +12,10 @@ from numbact.core.maps import Cost
 from numbact.dispatch import run
 from numbact.maths.exponential import (
     DECAY_CUTOFF,
-    NO_LO,
     scaled_exp,
-    unscale,
 )
 from numbact.maths.logistic import self_gated, self_gated_slope
+from numbact.maths.low_precision import quotient
 from numbact.maths.primitives import (
     FOUR,
     ONE,
@@ -30,16 +29,21 @@ from numbact.maths.primitives import (
     mul,
     select,
 )
+from numbact.maths.subnormals import (
+    plus_unscaled,
+    unscale_floored,
+    unscale_tail,
+)
 
 
 def _silu(x: Value) -> Value:
     a = at_most(abs(x), constant(x, DECAY_CUTOFF))
-    return self_gated(x, a, scaled_exp(-a, NO_LO))
+    return self_gated(x, a, scaled_exp(a, sign=-1))
 
 
 def _silu_slope(x: Value) -> Value:
     a = at_most(abs(x), constant(x, DECAY_CUTOFF))
-    return self_gated_slope(x, a, scaled_exp(-a, NO_LO))
+    return self_gated_slope(x, a, scaled_exp(a, sign=-1))
 
 
 def clamped(x: Array) -> Array:
@@ -95,15 +99,16 @@ _MISH_LINEAR = (11.0, 22.0)
 def _mish_growth(x: Value) -> tuple[Value, Value, Value]:
     """(x clamped, the scaled exp(x), exp(x))."""
     clamped = at_most(at_least(x, -constant(x, DECAY_CUTOFF)), constant(x, _MISH_LINEAR))
-    scaled = scaled_exp(clamped, NO_LO)
-    return clamped, scaled, unscale(scaled)
+    scaled = scaled_exp(clamped)
+    return clamped, scaled, unscale_floored(scaled)
 
 
 def _mish(x: Value) -> Value:
     """x·m/(m + 2), with e = exp(x) and m = e·(e + 2)."""
     clamped, scaled, e = _mish_growth(x)
     scaled_m = fma(scaled, e, scaled + scaled)
-    return select(x > clamped, x, unscale(mul(clamped, scaled_m / (unscale(scaled_m) + TWO))))
+    ratio = quotient(scaled_m, plus_unscaled(TWO, scaled_m))
+    return select(x <= clamped, unscale_tail(mul(clamped, ratio), 0), x)
 
 
 def _mish_slope(x: Value) -> Value:
@@ -111,7 +116,8 @@ def _mish_slope(x: Value) -> Value:
     clamped, scaled, e = _mish_growth(x)
     cubic = fma(fma(e + FOUR, e, fma(clamped, FOUR, SIX)), e, fma(clamped, FOUR, FOUR))
     m = fma(e, e, e + e)
-    return select(x > clamped, ONE, unscale(mul(scaled, cubic) / fma(m, m + FOUR, FOUR)))
+    slope = quotient(mul(scaled, cubic), fma(m, m + FOUR, FOUR))
+    return select(x > clamped, ONE, unscale_tail(slope, 0))
 
 
 def _mish_second(grad: Array, x: Array) -> Array:

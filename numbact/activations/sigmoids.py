@@ -11,16 +11,28 @@ from numbact.core.maps import Cost
 from numbact.dispatch import run
 from numbact.maths.exponential import (
     scaled_decay,
-    unscale,
 )
-from numbact.maths.logarithm import unit_log1p
+from numbact.maths.logarithm import scaled_log1p
 from numbact.maths.logistic import logistic, over_logistic_square
-from numbact.maths.primitives import ONE, ZERO, Value, at_least, at_most, exact, mul
+from numbact.maths.primitives import (
+    ONE,
+    ZERO,
+    Value,
+    at_least,
+    at_most,
+    exact,
+    mul,
+    select,
+)
+from numbact.maths.subnormals import (
+    plus_unscaled,
+    unscale_tail,
+)
 
 
 def _sigmoid_slope(x: Value) -> Value:
     scaled = scaled_decay(abs(x))
-    return over_logistic_square(scaled, unscale(scaled))
+    return unscale_tail(over_logistic_square(scaled, scaled))
 
 
 def _sigmoid_second(grad: Array, x: Array) -> Array:
@@ -59,7 +71,8 @@ def sigmoid_backward(grad: Operand, x: Operand, *, out: Out = None) -> Result:
 
 
 def _logsigmoid(x: Value) -> Value:
-    return at_most(x, ZERO) - unit_log1p(unscale(scaled_decay(abs(x))))
+    rest = -scaled_log1p(scaled_decay(abs(x)))
+    return select(x > ZERO, unscale_tail(rest, -1), plus_unscaled(x, rest))
 
 
 def _logsigmoid_slope(x: Value) -> Value:

@@ -13,33 +13,38 @@ from numbact.core.maps import Cost
 from numbact.core.parameters import NONNEGATIVE, NONZERO, NOT_NAN, Parameter, no_gradient
 from numbact.dispatch import run
 from numbact.maths.exponential import (
-    far_exp,
-    times_square,
+    SATURATION,
+    far_decay,
 )
 from numbact.maths.logarithm import unit_log1p
 from numbact.maths.logistic import logistic
+from numbact.maths.low_precision import any_quotient, normal_sqrt
 from numbact.maths.primitives import (
     HALF,
     ONE,
     ZERO,
     Value,
     at_least,
+    at_most,
     constant,
     exact,
     fma,
     mul,
     select,
     sqrt,
+    with_sign_of,
 )
 
 
 def _softplus(x: Value, beta: Value, threshold: Value) -> Value:
     """With z = beta·x: (max(z, 0) + log1p(exp(−|z|))) / beta."""
     z = mul(beta, x)
-    base, root = far_exp(-abs(z))
-    # Where root is not 1, base is so small that log1p is linear in it.
-    excess = times_square(unit_log1p(base) / beta, root)
-    return select(z > threshold, x, select(z > ZERO, x + excess, excess))
+    # On the right a tail is negligible beside x, and is held where it is still a normal number.
+    base, finish = far_decay(at_most(z, at_least(-z, -constant(z, SATURATION))))
+    # Where the base is not the exponential itself, it is so small that log1p is linear in it.
+    product = any_quotient(unit_log1p(base), abs(beta))
+    size = select(z > ZERO, abs(x) + product, finish(product))
+    return select(z > threshold, x, with_sign_of(size, beta))
 
 
 def _softplus_slope(x: Value, beta: Value, threshold: Value) -> Value:
@@ -136,7 +141,7 @@ def _scaled_hypotenuse(x: Value, b: Value) -> tuple[Value, Value, Value, Value]:
     scale = select(is_large, shrink, select(is_small, grow, ONE))
     inverse = select(is_large, ONE / shrink, select(is_small, ONE / grow, ONE))
     a = mul(abs(x), scale)
-    hypotenuse = sqrt(fma(a, a, mul(mul(b, scale), scale)))
+    hypotenuse = normal_sqrt(fma(a, a, mul(mul(b, scale), scale)))
     return hypotenuse, mul(a + hypotenuse, HALF), scale, inverse
 
 
@@ -144,13 +149,13 @@ def _squareplus(x: Value, b: Value) -> Value:
     """The left side would cancel. It comes from f(x)·f(−x) = b/4."""
     _, scaled, _, inverse = _scaled_hypotenuse(x, b)
     right = mul(scaled, inverse)
-    return select(x < ZERO, mul(b / right, _QUARTER), right)
+    return select(x < ZERO, mul(any_quotient(b, right), _QUARTER), right)
 
 
 def _squareplus_slope(x: Value, b: Value) -> Value:
     """f(x)/√(x² + b) on the left. The slopes at x and −x add up to 1."""
     hypotenuse, scaled, scale, _ = _scaled_hypotenuse(x, b)
-    left = mul(mul(b, scale) / mul(hypotenuse, scaled), mul(scale, _QUARTER))
+    left = mul(any_quotient(mul(b, scale), mul(hypotenuse, scaled)), mul(scale, _QUARTER))
     return select(x < ZERO, left, select(x == ZERO, HALF, ONE - left))
 
 

@@ -7,6 +7,7 @@ apart, because the results of an entry that dominates its row are made from it.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from numbact.core.row_program import (
     Formula,
@@ -20,11 +21,9 @@ from numbact.core.row_program import (
 )
 from numbact.core.rows import Variant
 from numbact.maths.exponential import (
-    SCALE,
     exact_scaled_exp_difference,
     scaled_exp_below_zero,
     scaled_exp_difference,
-    unscale,
 )
 from numbact.maths.logarithm import normal_log
 from numbact.maths.primitives import (
@@ -40,6 +39,12 @@ from numbact.maths.primitives import (
     mul,
     select,
     two_sum,
+)
+from numbact.maths.subnormals import (
+    SCALE,
+    tail_product,
+    unscale,
+    unscale_tail,
 )
 
 # Rounded at this size, exp terms add up without error, in any order, until they reach 512·SCALE.
@@ -132,7 +137,7 @@ def _dominant(at: Scope) -> tuple[Statistics, Value, Value]:
 
 
 def _probability(at: Scope) -> Value:
-    return mul(at.exp, at.normaliser)
+    return tail_product(at.normaliser, at.exp)
 
 
 def _backward(variant: Variant, usual: Formula) -> Formula:
@@ -149,17 +154,21 @@ def softmax(variant: Variant, sign: int = 1) -> RowProgram:
         sums = {"hi": sum_of(lambda at: at.exp)} if variant.is_16_bit else exp_sums(variant)
         derive = (lambda at: {"normaliser": ONE / at.hi}) if variant.is_16_bit else _normaliser
         formulas = exp_formulas(variant, is_exact=False, sign=sign) | {"y": _probability}
-        return RowProgram("softmax", (FIND_MAX, Pass(sums, derive, stores=("exp",))), formulas)
+        passes = FIND_MAX, Pass(sums, derive, stores=("exp",))
+        return RowProgram("softmax", passes, formulas, has_tails=True)
 
     def summary(at: Scope) -> Statistics:
         known, denom, lead = _dominant(at)
         mean = (at.rest + at.g_at_max) / denom
         return {**known, "mean_g": mean, "dominant_result": lead / mul(denom, denom)}
 
-    sums_pass = _gradient_pass(variant, lambda at: mul(at.g, unscale(at.exp)), summary)
-    dx = _backward(variant, lambda at: mul(_probability(at), at.g - at.mean_g))
+    sums_pass = _gradient_pass(
+        variant, lambda at: tail_product(at.g, unscale_tail(at.exp)), summary
+    )
+    dx = _backward(variant, lambda at: tail_product(at.g - at.mean_g, _probability(at)))
     formulas = exp_formulas(variant, sign=sign) | {"dx": dx}
-    return RowProgram("softmax_backward", (FIND_MAX, sums_pass), formulas)
+    passes = FIND_MAX, replace(sums_pass, has_tails=True)
+    return RowProgram("softmax_backward", passes, formulas, has_tails=True)
 
 
 def log_softmax(variant: Variant) -> RowProgram:
@@ -173,18 +182,20 @@ def log_softmax(variant: Variant) -> RowProgram:
         known, denom, lead = _dominant(at)
         return {**known, "sum_g": at.rest + at.g_at_max, "dominant_result": lead / denom}
 
-    formulas["dx"] = _backward(variant, lambda at: fma(-_probability(at), at.sum_g, at.g))
+    formulas["dx"] = _backward(variant, lambda at: at.g - tail_product(at.sum_g, _probability(at)))
     passes = FIND_MAX, _gradient_pass(variant, lambda at: at.g, summary)
-    return RowProgram("log_softmax_backward", passes, formulas)
+    return RowProgram("log_softmax_backward", passes, formulas, has_tails=True)
 
 
 def logsumexp(variant: Variant) -> RowProgram:
     formulas = exp_formulas(variant, is_exact=variant.is_backward) | {
         "y": lambda at: select(abs(at.max_x) < INFINITY, at.max_x + at.log_denom, at.max_x),
-        "dx": lambda at: select(at.max_x == -INFINITY, ZERO, mul(at.grad, _probability(at))),
+        "dx": lambda at: select(
+            at.max_x == -INFINITY, ZERO, tail_product(at.grad, _probability(at))
+        ),
     }
     if variant.is_backward:
         sums = Pass(exp_sums(variant), _normaliser, stores=("exp",))
-        return RowProgram("logsumexp_backward", (_FIND_MAX_OR_NAN, sums), formulas)
+        return RowProgram("logsumexp_backward", (_FIND_MAX_OR_NAN, sums), formulas, has_tails=True)
     sums = Pass(exp_sums(variant), log_denominator)
     return RowProgram("logsumexp", (_FIND_MAX_OR_NAN, sums), formulas)

@@ -18,6 +18,12 @@ def has_features(*wanted: str) -> bool:
     return all(f"+{feature}" in features for feature in wanted)
 
 
+def is_slow_over_subnormals() -> bool:
+    """Intel's processors are. AMD's Zen and Arm's take a few cycles more at most."""
+    triple, name, _ = description() or ("", "", "")
+    return triple.startswith("x86_64") and not name.startswith("znver")
+
+
 @cache
 def vector_bytes() -> int:
     return 64 if has_features("avx512f", "avx512bw") else 32 if has_features("avx") else 16

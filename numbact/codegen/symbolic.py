@@ -30,6 +30,8 @@ class Tracer:
     calls_user_code: bool = False
     calls_library: bool = False  # such a loop cannot be vectorised
     rare_cases: list["Value"] | None = None  # see `control.rarely`
+    is_low_precision: bool = False  # see `maths/low_precision.py`
+    avoids_subnormals: bool = False  # see `subnormals.tail_product`
 
 
 _tracer: ContextVar[Tracer] = ContextVar("tracer")
@@ -268,6 +270,13 @@ def call_symbol(name: str, result: Type, *arguments: Value) -> Value:
     kind = ir.FunctionType(result, [each.ir.type for each in arguments])
     function = cgutils.get_or_insert_function(builder().module, kind, name)
     return Value(builder().call(function, [each.ir for each in arguments]))
+
+
+def ptx(text: str, registers: str, result: Type, *operands: Value) -> Value:
+    """One instruction of a GPU, as inline assembly."""
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    arguments = [operand.ir for operand in operands]
+    return Value(builder().asm(kind, text, registers, arguments, side_effect=False))
 
 
 def llvm_function(name: str, *arguments: Real) -> Value:

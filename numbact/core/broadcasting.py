@@ -111,4 +111,6 @@ def _variant(whole: Map, fmt: Format, narrow: tuple[bool, ...], summed: tuple[in
         outs=whole.outs - len(summed),
         cost=whole.cost,
         terms=terms,
-    )
+        allows_low_precision=whole.allows_low_precision,
+        has_tails=whole.has_tails,
+    ).for_format(fmt)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from numbact.codegen.symbolic import Condition, Value, is_device_code, select
 from numbact.core.broadcasting import BroadcastMap
 from numbact.core.dtypes import Array
-from numbact.core.maps import Map, Point, Pullback, wide
+from numbact.core.maps import Cost, Map, Point, Pullback, wide
 from numbact.core.operation import GRAD, Operand, Role, X
 from numbact.maths.primitives import ZERO, mul
+from numbact.maths.subnormals import tail_product
 
 if TYPE_CHECKING:
     from numbact.core.definition import Activation, Binary, Gate
@@ -26,12 +27,24 @@ def _chain(grad: Value, slope: Value, is_flat: Condition, x: Value) -> Value:
     # The sum is a second use of grad. With only one, AVX-512 loads it under the mask of `is_flat`,
     # which halves the speed of a loop over memory.
     nan = x if is_device_code() else x + grad
-    return select(x != x, nan, select(is_flat, ZERO, mul(grad, slope)))
+    return select(x != x, nan, select(is_flat, ZERO, tail_product(grad, slope)))
 
 
 def _through(activation: Activation, grad: Value, x: Value, *parameters: Value) -> Value:
     is_flat = activation.flat(x, *parameters) if activation.flat else False
     return _chain(grad, activation.slope(x, *parameters), is_flat, x)
+
+
+class _Traits(TypedDict):
+    cost: Cost
+    allows_low_precision: bool
+    has_tails: bool
+
+
+def _traits(cost: Cost, *, multiplies: bool) -> _Traits:
+    """The costly functions are the smooth ones, which have polynomials and tails."""
+    is_smooth = cost > Cost.SLIGHT
+    return _Traits(cost=cost, allows_low_precision=is_smooth, has_tails=is_smooth and multiplies)
 
 
 def _each(*rules: Rule | None) -> Pullback:
@@ -66,7 +79,7 @@ def activation_forward(activation: Activation) -> Map:
         operands,
         lambda *values: [activation.value(*values)],
         origin=(activation, "forward_map"),
-        cost=activation.cost,
+        **_traits(activation.cost, multiplies=False),
         pullbacks=(pullback,),
         by_kernel=(0, 1) if activation.partial else (0,),
     )
@@ -108,7 +121,7 @@ def activation_backward(activation: Activation) -> Map:
         operands,
         compute,
         origin=(activation, "backward_map"),
-        cost=activation.cost,
+        **_traits(activation.cost, multiplies=True),
         summed=(2,) if partial else (),
         terms=(None,) if partial else (),
         pullbacks=tuple(pullbacks),
@@ -124,9 +137,9 @@ def gate_forward(gate: Gate) -> Map:
         gate.name,
         gate.label,
         _PAIR,
-        lambda a, b: [mul(gate.activation.value(a), b)],
+        lambda a, b: [tail_product(b, gate.activation.value(a))],
         origin=(gate, "forward_map"),
-        cost=gate.activation.cost,
+        **_traits(gate.activation.cost, multiplies=True),
         pullbacks=(pullback,),
         by_kernel=(0, 1),
     )
@@ -152,10 +165,13 @@ def gate_backward(gate: Gate) -> Map:
         gate.name,
         f"{gate.label}_backward",
         (GRAD, *_PAIR),
-        lambda grad, a, b: [_through(activation, mul(grad, b), a), mul(grad, activation.value(a))],
+        lambda grad, a, b: [
+            _through(activation, mul(grad, b), a),
+            tail_product(grad, activation.value(a)),
+        ],
         origin=(gate, "backward_map"),
         outs=2,
-        cost=activation.cost,
+        **_traits(activation.cost, multiplies=True),
         pullbacks=(of_da, of_db),
     )
 
@@ -171,7 +187,7 @@ def binary_forward(binary: Binary) -> Map:
         _PAIR,
         lambda a, b: [binary.value(a, b)],
         origin=(binary, "forward_map"),
-        cost=binary.cost,
+        **_traits(binary.cost, multiplies=False),
         pullbacks=(pullback,),
         by_kernel=(0, 1),
     )
@@ -189,9 +205,9 @@ def binary_backward(binary: Binary) -> Map:
         binary.name,
         f"{binary.label}_backward",
         (GRAD, *_PAIR),
-        lambda grad, a, b: [mul(grad, slope) for slope in binary.slopes(a, b)],
+        lambda grad, a, b: [tail_product(grad, slope) for slope in binary.slopes(a, b)],
         origin=(binary, "backward_map"),
         outs=2,
-        cost=binary.cost,
+        **_traits(binary.cost, multiplies=True),
         pullbacks=(of_result(0), of_result(1)),
     )

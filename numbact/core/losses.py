@@ -147,6 +147,7 @@ class ElementLossOp(LossOp):
             operands,
             lambda *values: [scalar(*values)],
             cost=Cost.HEAVY,
+            allows_low_precision=not self.is_backward,  # the backward's two terms may cancel
             pullbacks=() if self.is_backward else (self._pullback,),
         )
         return own.sparing if self.is_for_tape and self.is_backward else own

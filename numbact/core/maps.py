@@ -15,6 +15,7 @@ from numbact.core.operands import Shaped, along_axis, check_broadcast, checked_a
 from numbact.core.operation import GRAD, Change, Operand, Operation, Options, X
 from numbact.core.parameters import requirements
 from numbact.core.views import Input, View
+from numbact.maths.low_precision import low_precision
 
 if TYPE_CHECKING:
     from numbact.core.target import Target
@@ -64,6 +65,8 @@ class Map(Operation):
     pullbacks: tuple[Pullback, ...] = ()  # for each result
     by_kernel: tuple[int, ...] = ()  # the operands whose gradient is a backward kernel's result
     spares_zeros: bool = False  # see `sparing`
+    allows_low_precision: bool = False  # see `for_format`
+    has_tails: bool = False  # whether it has a `tail_product`
 
     @property
     def is_elementwise(self) -> bool:
@@ -87,6 +90,23 @@ class Map(Operation):
         if self.spares_zeros:
             return self
         return replace(self, compute=compute, spares_zeros=True, origin=(self, "sparing"))
+
+    @cached_property
+    def _in_low_precision(self) -> Map:
+        def compute(*values: Value) -> Sequence[Value]:
+            with low_precision():
+                return self.compute(*values)
+
+        return replace(self, compute=compute, origin=(self, "_in_low_precision"))
+
+    def for_format(self, fmt: Format) -> Map:
+        """What runs for results of that format.
+
+        Sums keep all the digits of their terms. So do fused functions, whose later steps may
+        magnify an error.
+        """
+        is_cheaper = fmt.is_16_bit and self.allows_low_precision and not self.terms
+        return self._in_low_precision if is_cheaper else self
 
     def apply(self, values: Sequence[Value]) -> list[Value]:
         """`compute`, as every kernel runs it."""
@@ -122,7 +142,7 @@ class Map(Operation):
         first, x = len(given) - len(self.parameters), given[self.lead]
         assert isinstance(x, View)
         target.check(self.operands[first:], fmt, given[first:])
-        target.map(self, fmt, given, outs, sums, x)
+        target.map(self.for_format(fmt), fmt, given, outs, sums, x)
 
 
 @dataclass(frozen=True, eq=False)

@@ -92,6 +92,7 @@ class Pass:
     saves: tuple[str, ...] = ()
     # Whether it runs until it derives an `again` of 0. More runs must not change that row.
     repeats: bool = False
+    has_tails: bool = False  # whether its terms have a `tail_product`
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,7 @@ class RowProgram:
     passes: tuple[Pass, ...]
     formulas: Mapping[str, Formula]
     masked: float = 0.0  # the result at an entry that is left out
+    has_tails: bool = False  # whether its results have a `tail_product`
 
 
 class Port(NamedTuple):

@@ -3,28 +3,68 @@
 PyTorch on request, and any library built with -ffast-math, make a thread flush them to zero. New
 threads inherit that, so results would differ between workers, and a table would keep the damage.
 This is done on x86 alone.
+
+The same register says whether a subnormal has been met. Where that is slow, a loop with a
+`tail_product` has a second version, which gives the same bits without one, and then takes over.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from numbact.codegen.control import when
 from numbact.codegen.memory import on_stack
-from numbact.codegen.symbolic import I8, I32, VOID, Integer, Value, as_value, builder, call_symbol
+from numbact.codegen.processor import is_slow_over_subnormals
+from numbact.codegen.symbolic import (
+    I8,
+    I32,
+    VOID,
+    Integer,
+    Value,
+    as_value,
+    builder,
+    call_symbol,
+    tracer,
+)
 
 # MXCSR as a process starts: round to nearest, no traps, no flushing.
 IEEE_MODE = 0x1F80
+# Its flags for a subnormal operand, and for a result that underflowed.
+SUBNORMAL_FLAGS = 0x12
 _ARM_FLAGS = 0x1F
+
+
+def _through_memory(operation: str, mode: Integer = 0) -> Value:
+    place = on_stack(1, I32)
+    place[0] = mode
+    call_symbol(f"llvm.x86.sse.{operation}", VOID, Value(place.view(I8).ir))
+    return place[0]
 
 
 def swap_mode(mode: Integer) -> Value:
     """Set this thread's floating-point mode and flags, and return those that it had."""
     if not builder().module.triple.startswith("x86_64"):
         return as_value(mode, I32)
-    before, after = on_stack(1, I32), on_stack(1, I32)
-    after[0] = mode
-    for operation, place in (("stmxcsr", before), ("ldmxcsr", after)):
-        call_symbol(f"llvm.x86.sse.{operation}", VOID, Value(place.view(I8).ir))
-    return before[0]
+    before = _through_memory("stmxcsr")
+    _through_memory("ldmxcsr", mode)
+    return before
+
+
+def in_both_versions(emit: Callable[[], None], has_tails: bool) -> None:
+    """Emit some work, and if it needs one, the version that runs once a subnormal has been met."""
+    if not needs_second_version(has_tails):
+        emit()
+        return
+    has_met = _through_memory("stmxcsr") & SUBNORMAL_FLAGS != 0
+    with when(~has_met):
+        emit()
+    with when(has_met):
+        tracer().avoids_subnormals = True
+        emit()
+        tracer().avoids_subnormals = False
+
+
+def needs_second_version(has_tails: bool) -> bool:
+    return has_tails and is_slow_over_subnormals()
 
 
 @contextmanager

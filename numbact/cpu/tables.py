@@ -5,7 +5,7 @@ the product with grad is still rounded only once.
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -19,8 +19,15 @@ from numbact.core.maps import Cost, Map
 from numbact.cpu import plans
 from numbact.cpu.casts import widen
 from numbact.cpu.loop import OK, Arena, Loop, compile_loop
-from numbact.cpu.map_loops import Reads, arrays_at, computing_loop, emit_elements, emit_pairs
-from numbact.maths.primitives import mul
+from numbact.cpu.map_loops import (
+    Reads,
+    arrays_at,
+    computing_loop,
+    emit_elements,
+    emit_in_blocks,
+    emit_pairs,
+)
+from numbact.maths.subnormals import tail_product
 
 _SIZE = 1 << 16
 # A table has at most 256 KiB, so this holds them to 64 MiB.
@@ -97,12 +104,13 @@ def _value_loop() -> int:
 def _slope_loop(grad_fmt: Format, fmt: Format, spares_zeros: bool) -> int:
     def loop(start: Value, stop: Value, pointers: Pointer, constants: Pointer) -> int:
         def compute(grad: Value, bits: Value) -> list[Value]:
-            dx = mul(grad := widen(grad, grad_fmt), constants.view(F32)[bits.to(I64)])
+            dx = tail_product(grad := widen(grad, grad_fmt), constants.view(F32)[bits.to(I64)])
             return [select(grad == 0, 0, dx) if spares_zeros else dx]
 
         formats = fmt, grad_fmt, fmt
         arrays = arrays_at(pointers, start, formats)
-        emit_elements(stop - start, arrays, formats, 1, compute, Cost.HEAVY)
+        emit = partial(emit_elements, formats=formats, outs=1, compute=compute, cost=Cost.HEAVY)
+        emit_in_blocks(stop - start, arrays, emit, has_tails=True)
         return OK
 
     return compile_loop(f"look_up_slope_{fmt.name}", loop)

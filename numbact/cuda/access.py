@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from numbact.codegen.symbolic import F32, I8, I16, I32, Type, Value, as_value, builder, type_of
+from numbact.codegen.symbolic import F32, I8, I16, I32, Type, Value, as_value, builder, ptx, type_of
 from numbact.core.dtypes import BFLOAT16, FLOAT16, DType, Format, format_for, is_float, own_format
 from numbact.core.operation import Operand
 from numbact.core.views import Input, View
@@ -66,22 +66,16 @@ def _store(address: Value, value: Value, alignment: int) -> None:
     builder().store(value.ir, pointer, align=alignment)
 
 
-def _ptx(text: str, registers: str, result: Type, *operands: Value) -> Value:
-    kind = ir.FunctionType(result, [operand.type for operand in operands])
-    arguments = [operand.ir for operand in operands]
-    return Value(builder().asm(kind, text, registers, arguments, side_effect=False))
-
-
 def _widened(bits: Value, fmt: Format) -> Value:
     if fmt is FLOAT16:
-        return _ptx("cvt.f32.f16 $0, $1;", "=f,h", F32, bits)
+        return ptx("cvt.f32.f16 $0, $1;", "=f,h", F32, bits)
     return widen_bfloat16(bits) if fmt is BFLOAT16 else bits.view(type_of(fmt.compute))
 
 
 def _narrowed(value: Value, fmt: Format) -> Value:
     value = value.to(type_of(fmt.compute))
     if fmt is FLOAT16:
-        return _ptx("cvt.rn.f16.f32 $0, $1;", "=h,f", I16, value)
+        return ptx("cvt.rn.f16.f32 $0, $1;", "=h,f", I16, value)
     return narrow_bfloat16(value) if fmt is BFLOAT16 else value.view(ir.IntType(value.bits))
 
 
@@ -138,7 +132,7 @@ def store_lanes(
         if capability < (8, 0):
             return _narrowed(low, fmt).to(I32) | _narrowed(high, fmt).to(I32) << 16
         kind = "bf16x2" if fmt is BFLOAT16 else "f16x2"
-        return _ptx(f"cvt.rn.{kind}.f32 $0, $1, $2;", "=r,f,f", I32, high.to(F32), low.to(F32))
+        return ptx(f"cvt.rn.{kind}.f32 $0, $1, $2;", "=r,f,f", I32, high.to(F32), low.to(F32))
 
     narrowed = (_narrowed(lane, fmt) for lane in lanes)
     words = [*(map(packed, lanes[::2], lanes[1::2]) if fmt.is_16_bit else narrowed)]

@@ -2,7 +2,7 @@
 
 from numbact.maths import exponential
 from numbact.maths.coefficients import TANHSHRINK_POLYNOMIAL
-from numbact.maths.exponential import SATURATION, far_exp, far_expm1, times_square
+from numbact.maths.exponential import SATURATION, far_expm1, times_square
 from numbact.maths.logarithm import any_log
 from numbact.maths.primitives import (
     ONE,
@@ -15,11 +15,12 @@ from numbact.maths.primitives import (
     mul,
     polynomial,
     select,
+    square_floored,
 )
 
 
 def exp(x: Value) -> Value:
-    return times_square(*far_exp(x))
+    return exponential.exp(x)
 
 
 def expm1(x: Value) -> Value:
@@ -37,7 +38,7 @@ def log1p(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     """Both forms take a small term from an exact one. The activation's is quicker, at 2.6 ULP."""
     a = at_most(abs(x), ONE)
-    square = mul(a, a)
+    square = square_floored(a)
     near = fma(-square, mul(a, polynomial(square, TANHSHRINK_POLYNOMIAL)), a)
     growth = exponential.expm1(at_most(mul(TWO, abs(x)), constant(x, SATURATION)))
     size = select(a < ONE, near, ONE - TWO / (growth + TWO))

@@ -1,6 +1,13 @@
 """The logarithm."""
 
-from numbact.maths.coefficients import LN2, LN2_LO, LOG_POLYNOMIAL
+from numbact.maths.coefficients import (
+    LN2,
+    LN2_LO,
+    LOG_POLYNOMIAL,
+    NEAR_LOG_POLYNOMIAL,
+    NEAR_LOG_RANGE,
+)
+from numbact.maths.low_precision import approximate, may_approximate, quotient
 from numbact.maths.primitives import (
     HALF,
     INFINITY,
@@ -16,10 +23,17 @@ from numbact.maths.primitives import (
     polynomial,
     select,
     split_binade,
+    square_floored,
 )
+from numbact.maths.subnormals import unscale_floored
 
 # Any subnormal number is below the first, and is normal once multiplied by the second.
 _TINY, _LIFT, _LIFT_EXPONENT = map(exact, (2.0**-100, 2.0**64, 64))
+
+
+def _atanh_rest(s: Value, f: Value) -> Value:
+    square = square_floored(s)
+    return fma(square, polynomial(square, LOG_POLYNOMIAL), -f)
 
 
 def unit_log1p(f: Value) -> Value:
@@ -28,9 +42,22 @@ def unit_log1p(f: Value) -> Value:
     It is 2·atanh(s) with s = f/(2 + f). Writing 2s as f − s·f leaves the division's rounding
     in the smaller term.
     """
-    s = f / (TWO + f)
-    square = mul(s, s)
-    return fma(s, fma(square, polynomial(square, LOG_POLYNOMIAL), -f), f)
+    s = quotient(f, TWO + f)
+    return fma(s, _atanh_rest(s, f), f)
+
+
+def scaled_log1p(scaled: Value) -> Value:
+    """The same for 0 ≤ f ≤ 1, where f and the result are scaled."""
+    f = unscale_floored(scaled)
+    s = quotient(scaled, TWO + f)
+    return fma(s, _atanh_rest(unscale_floored(s), f), scaled)
+
+
+def _approximate_log(u: Value, excess: Value, *, keeps_subnormals: bool) -> Value:
+    """Near 1 the instruction's error is absolute, so a series takes over there."""
+    far = mul(approximate("lg2", u, keeps_subnormals=keeps_subnormals), constant(u, LN2))
+    near = mul(excess, polynomial(excess, NEAR_LOG_POLYNOMIAL))
+    return select(abs(excess) < NEAR_LOG_RANGE, near, far)
 
 
 def _joined(u: Value, excess: Value, m: Value, e: Value) -> Value:
@@ -41,6 +68,8 @@ def _joined(u: Value, excess: Value, m: Value, e: Value) -> Value:
 
 def normal_log(u: Value, excess: Value) -> Value:
     """log(u) for a positive normal u. Near 1 it uses excess = u − 1, which has more digits."""
+    if may_approximate():
+        return _approximate_log(u, excess, keeps_subnormals=False)
     m, e = split_binade(u)
     return _joined(u, excess, m, e)
 
@@ -54,6 +83,8 @@ def any_binade(u: Value) -> tuple[Value, Value]:
 
 def any_log(u: Value, excess: Value) -> Value:
     """`normal_log` for any u: −inf at 0, and NaN below."""
+    if may_approximate():
+        return _approximate_log(u, excess, keeps_subnormals=True)
     regular = _joined(u, excess, *any_binade(u))
     edge = select(u == ZERO, -INFINITY, select(u < ZERO, NAN, u))
     return select((u > ZERO) & (u < INFINITY), regular, edge)

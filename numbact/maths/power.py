@@ -3,7 +3,7 @@
 from llvmlite import ir
 
 from numbact.maths.coefficients import LN2, LN2_LO, POWER_POLYNOMIAL, TWO_THIRDS, TWO_THIRDS_LO
-from numbact.maths.exponential import far_exp, times_square
+from numbact.maths.exponential import exp
 from numbact.maths.logarithm import any_binade
 from numbact.maths.primitives import (
     HALF,
@@ -60,7 +60,7 @@ def power(x: Value, y: Value) -> Value:
     z, z_lo = two_product(y, hi)
     # Far beyond the range of results the low part may be large, or NaN.
     z_lo = select(abs(z) < 1024, fma(y, lo, z_lo), ZERO)
-    size = select((a == ONE) & (y == y), ONE, times_square(*far_exp(z, z_lo)))
+    size = select((a == ONE) & (y == y), ONE, exp(z, z_lo))
     is_whole, half = nearest_integer(y) == y, mul(y, HALF)
     is_odd = is_whole & (nearest_integer(half) != half)
     signed = select(is_odd & (x.view(ir.IntType(x.bits)) < 0), -size, size)

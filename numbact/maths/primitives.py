@@ -29,6 +29,7 @@ from numbact.codegen.symbolic import (
     maximum,
     minimum,
     select,
+    tracer,
     unified,
 )
 
@@ -47,6 +48,9 @@ def exact(value: float) -> Value:
 
 ZERO, HALF, ONE, TWO, THREE, FOUR, SIX = map(exact, (0, 0.5, 1, 2, 3, 4, 6))
 INFINITY, NAN = exact(np.inf), exact(np.nan)
+# Far below the last place of 1, and its square is still a normal number.
+NEGLIGIBLE = (2.0**-60, 2.0**-200)
+_LONG_CHAIN = 9
 
 
 def fma(a: Real, b: Real, c: Real) -> Value:
@@ -72,6 +76,13 @@ def sqrt(x: Real) -> Value:
     return llvm_function("sqrt", x)
 
 
+def with_sign_of(size: Value, model: Value) -> Value:
+    """For a size whose own sign bit is clear."""
+    size, model = unified(size, model)
+    kind = ir.IntType(size.bits)
+    return (size.view(kind) | model.view(kind) & -(1 << size.bits - 1)).view(size.type)
+
+
 def _bounded(x: Real, bound: Real, is_beyond: Callable[[Real, Real], Condition]) -> Value:
     x = as_value(x)
     if getattr(x.ir, "opname", None) == "fpext" and not isinstance(bound, Value) and bound == 0:
@@ -91,22 +102,44 @@ def at_most(x: Real, bound: Real) -> Value:
 
 
 def _member_for(like: Real, pair: Sequence[Member]) -> Member:
-    return pair[1 if as_value(like).type == F64 else 0]
+    """A third member, if there is one, is for low precision."""
+    if as_value(like).type == F64:
+        return pair[1]
+    return pair[2 if tracer().is_low_precision and len(pair) > 2 else 0]
 
 
-def constant(like: Real, value: float | tuple[float, float]) -> Value:
+def constant(like: Real, value: float | tuple[float, ...]) -> Value:
     """`value` in the type of `like`. A pair holds one value for float32 and one for float64."""
     chosen = _member_for(like, value) if isinstance(value, tuple) else value
     return as_value(chosen, as_value(like).type)
 
 
-def polynomial(x: Real, pair: Sequence[Sequence[float]]) -> Value:
-    """Horner's rule, on the member of a pair of coefficient tuples that suits x."""
-    *lower, highest = _member_for(x, pair)
-    total = constant(x, highest)
-    for coefficient in reversed(lower):
+def square_floored(x: Value) -> Value:
+    """x², for a result that matters only beside 1. It never underflows."""
+    return fma(x, x, constant(x, NEGLIGIBLE))
+
+
+def _horner(x: Value, coefficients: Sequence[float]) -> Value:
+    total = constant(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)
     return total
+
+
+def polynomial(x: Value, pair: Sequence[Sequence[float]], square: Value | None = None) -> Value:
+    """That of the member of a pair of coefficient tuples that suits x.
+
+    Horner's rule is a chain in which each step waits for the last. Given x², or if the chain would
+    be long, the even and the odd terms make two chains.
+    """
+    own = _member_for(x, pair)
+    if square is not None:
+        return fma(_horner(square, own[1::2]), x, _horner(square, own[::2]))
+    if len(own) < _LONG_CHAIN or tracer().is_low_precision:
+        return _horner(x, own)
+    # The last two steps decide the error, so they stay as they are.
+    higher = polynomial(x, [own[2:]] * 2, square_floored(x))
+    return fma(fma(higher, x, own[1]), x, own[0])
 
 
 def low_bits_as_exponent(x: Real) -> Value:

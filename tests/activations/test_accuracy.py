@@ -7,7 +7,7 @@ import numbact
 from devtools import ulps
 from devtools.array_reference import FORMULAS, approximate_results
 from devtools.calls import call, value_or_slope
-from devtools.cuda.machine import TARGETS
+from devtools.cuda.machine import TARGETS, leanings
 from devtools.reference import REFERENCES, exactly, mp, mpf
 from numbact.core.definition import REGISTRY
 from numbact.cuda.transfer import run_on_device
@@ -24,12 +24,14 @@ def assert_within_bound(label, is_slope, x, parameters, exact=None):
     """On every target at once, because the exact results are what takes the time."""
     exact = exact or ulps.exact_results(label, is_slope, x, parameters)
     bound = ulps.bound(label, is_slope, x.dtype)
+    is_approximate = x.itemsize == 2 and REGISTRY[label].forward_map.allows_low_precision
     for target in TARGETS:
         function = run_on_device(call) if target == "cuda" else call
-        got = function(label, x, np.ones_like(x) if is_slope else None, **parameters)
-        errors = ulps.errors(label, is_slope, x, got, exact)
-        worst = errors.argmax()
-        assert errors[worst] <= bound, f"{x[worst]} gave {got[worst]} on {target}"
+        for leaning in leanings() if is_approximate and target == "cuda" else [None]:
+            got = function(label, x, np.ones_like(x) if is_slope else None, **parameters)
+            errors = ulps.errors(label, is_slope, x, got, exact)
+            worst = errors.argmax()
+            assert errors[worst] <= bound, f"{x[worst]} gave {got[worst]} on {target}, {leaning}"
 
 
 def test_every_activation_has_a_reference():

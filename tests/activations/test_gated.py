@@ -1,6 +1,7 @@
 """The gated functions, on both targets, against products of the activations."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numbact
-from devtools.calls import call
+from devtools.calls import before_rounding
 from devtools.cuda.machine import TARGETS
 from devtools.ulps import compute_type, widened
 from numbact.core.definition import Gate, of_kind
 from numbact.cuda.transfer import run_on_device
 from tests.cuda.foreign import Mirror, mirrored
-from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype, normal
+from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype, normal, runner_on
 from tests.layouts import broadcast_source, dtypes, laid_out, shapes
 
 ACTIVATIONS = {
@@ -44,16 +45,16 @@ def gated(label, a, b, grad=None):
 
 
 @np.errstate(all="ignore")
-def products(label, a, b, grad=None):
+def products(label, a, b, grad=None, on="cpu"):
     dtype = a.dtype.newbyteorder("=")
+    call = partial(before_rounding, ACTIVATIONS[label], dtype, run=runner_on(on))
     a, b = (each.astype(compute_type(dtype)) for each in (a, b))
-    value = call(ACTIVATIONS[label], a)
+    value = call(a)
     if grad is None:
         return [np.asarray(value * b).astype(dtype)]
     grad = np.asarray(grad).astype(a.dtype)
     return [
-        np.asarray(each).astype(dtype)
-        for each in (call(ACTIVATIONS[label], a, grad * b), grad * value)
+        np.asarray(each).astype(dtype) for each in (call(a, np.asarray(grad * b)), grad * value)
     ]
 
 
@@ -77,12 +78,11 @@ def test_the_results_are_products_rounded_once(label, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("target")
 @each_dtype
-def test_a_grad_of_another_type_is_converted_to_the_compute_type(dtype):
+def test_a_grad_of_another_type_is_converted_to_the_compute_type(dtype, target):
     a, b = normal((2, 1027), dtype)
     for grad in (0.1, normal(1027, np.float32, 1), normal(1027, np.float64, 1), np.arange(1027)):
-        assert_each(gated("swiglu", a, b, grad), products("swiglu", a, b, grad))
+        assert_each(gated("swiglu", a, b, grad), products("swiglu", a, b, grad, target))
 
 
 @st.composite
@@ -119,7 +119,7 @@ def swiglu_into(on, outs, a, b, grad, memory=None):
 def test_any_layout(on, problem):
     *operands, outs = problem
     swiglu_into(on, outs, *operands)
-    assert_each(outs, products("swiglu", *operands))
+    assert_each(outs, products("swiglu", *operands, on))
 
 
 @each_target

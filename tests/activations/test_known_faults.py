@@ -1,6 +1,7 @@
 """Inputs that other libraries have got wrong."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import ml_dtypes
@@ -9,8 +10,8 @@ import pytest
 
 import numbact
 from devtools import ulps
-from devtools.calls import value_or_slope
-from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype
+from devtools.calls import before_rounding, value_or_slope
+from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype, runner_on
 
 pytestmark = pytest.mark.usefixtures("target")
 
@@ -109,13 +110,12 @@ def test_bfloat16_hardswish_of_1000_is_1000():
 
 @pytest.mark.parametrize("dtype", [numbact.bfloat16, np.float16])
 @pytest.mark.parametrize("name", ["gelu", "hardswish", "hardsigmoid"])
-def test_16_bit_types_compute_in_float32_and_round_once(name, dtype):
+def test_16_bit_types_compute_in_float32_and_round_once(name, dtype, target):
     x = ulps.every_value(dtype)[:-3]
     grad = np.random.default_rng(0).permutation(x)
     backward = getattr(numbact, f"{name}_backward")
     with np.errstate(all="ignore"):
         wide_x, wide_grad = x.astype(np.float32), grad.astype(np.float32)
-        assert_same_bits(
-            value_or_slope(name, False, x), getattr(numbact, name)(wide_x).astype(dtype)
-        )
-        assert_same_bits(backward(grad, x), backward(wide_grad, wide_x).astype(dtype))
+        wide = partial(before_rounding, name, dtype, wide_x, run=runner_on(target))
+        assert_same_bits(value_or_slope(name, False, x), wide().astype(dtype))
+        assert_same_bits(backward(grad, x), wide(wide_grad).astype(dtype))

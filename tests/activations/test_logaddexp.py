@@ -6,8 +6,9 @@ import pytest
 
 import numbact
 from devtools import composite_reference as reference
-from devtools.composite_errors import assert_accuracy
+from devtools.composite_errors import assert_accuracy, elementwise_bound
 from devtools.composite_reference import exactly
+from devtools.cuda.machine import leanings
 from devtools.ulps import widened
 from numbact import ufuncs
 from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
@@ -17,16 +18,19 @@ INF, NAN = np.inf, np.nan
 A, B, GRAD = normal((4, 1), np.float32), normal(5, np.float32, 1), normal((4, 5), np.float32, 2)
 
 
-@on_each_target
 @each_dtype
-def test_accuracy(dtype):
+def test_accuracy(dtype, target):
     a = widened(normal(900, dtype)) * np.repeat([1, 1e-3, 100], 300)
     b = a - np.resize([0, 1e-4, 0.5, 3, 17, 95, 730], 900) * normal(900, float, 1) / 3
     p = np.linspace(0.001, 0.999, 200)  # these add up to 1, so that the result is near 0
     a, b = np.r_[a, np.log(p)].astype(dtype), np.r_[b, np.log1p(-p)].astype(dtype)
     value, *slopes = reference.logaddexp(exactly(a), exactly(b))
-    assert_accuracy([numbact.logaddexp(a, b)], [value], 4)
-    assert_accuracy(numbact.logaddexp_backward(1, a, b), slopes)
+    for function, expected, bound in [
+        (lambda: [numbact.logaddexp(a, b)], [value], 4),
+        (lambda: numbact.logaddexp_backward(1, a, b), slopes, 8),
+    ]:
+        for _ in leanings() if target == "cuda" else [None]:
+            assert_accuracy(function(), expected, elementwise_bound(dtype, bound))
 
 
 @on_each_target

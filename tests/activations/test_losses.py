@@ -7,9 +7,9 @@ import pytest
 
 import numbact
 from devtools import composite_reference as reference
-from devtools.composite_errors import assert_accuracy
+from devtools.composite_errors import assert_accuracy, elementwise_bound
 from devtools.composite_reference import exactly
-from devtools.cuda.machine import TARGETS
+from devtools.cuda.machine import TARGETS, leanings
 from devtools.ulps import compute_type, widened
 from numbact.cuda.transfer import run_on_device
 from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
@@ -108,20 +108,23 @@ def test_a_term_whose_factor_is_0_is_0():
     assert (*y, *dx) == (0, 0, INF, 0, 0, 1)
 
 
-@on_each_target
 @each_dtype
-def test_accuracy_of_binary_cross_entropy(dtype):
+def test_accuracy_of_binary_cross_entropy(dtype, target):
     reach = 760 if dtype == np.float64 else 110
     x = np.r_[widened(normal(150, dtype)), np.linspace(-reach, reach, 150)].astype(dtype)
-    target = np.resize([0, 1, 0.3], 300).astype(dtype)
+    share = np.resize([0, 1, 0.3], 300).astype(dtype)
     grad, (weight, pos_weight) = normal(300, dtype, 1), abs(normal((2, 300), dtype, 2))
     # A subnormal exponential is rounded before these multiply it.
     grad, weight, pos_weight = (
         np.where(abs(x) < 80, e, dtype(1)) for e in (grad, weight, pos_weight)
     )
-    got = both(BINARY, grad, x, target, weight=weight, pos_weight=pos_weight, reduction="none")
-    given = map(exactly, (grad, x, target, weight, pos_weight))
-    assert_accuracy(got, reference.binary_cross_entropy(*given))
+    weights = {"weight": weight, "pos_weight": pos_weight}
+    got = both(BINARY, grad, x, share, **weights, reduction="none")
+    given = map(exactly, (grad, x, share, weight, pos_weight))
+    assert_accuracy(got, expected := reference.binary_cross_entropy(*given))
+    for _ in leanings() if target == "cuda" else ():
+        y = numbact.binary_cross_entropy_with_logits(x, share, **weights, reduction="none")
+        assert_accuracy([y], expected[:1], elementwise_bound(dtype, 8))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, numbact.bfloat16])

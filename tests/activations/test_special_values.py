@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numbact
-from devtools.calls import call, value_or_slope
+from devtools.calls import before_rounding, call, value_or_slope
 from devtools.reference import REFERENCES, exactly, mpf
 from devtools.ulps import compute_type, widened
 from tests.helpers import (
@@ -111,7 +111,8 @@ def test_a_wild_grad_gives_0_on_constant_pieces_and_the_ieee_product_elsewhere(l
 @each_activation
 def test_the_backward_is_grad_times_the_slope_rounded_once(label, dtype):
     x, grad = normal(1027, dtype), normal(1027, dtype, seed=1)
-    slope = value_or_slope(label, True, x.astype(compute_type(dtype)))
+    wide = x.astype(compute_type(dtype))
+    slope = before_rounding(label, dtype, wide, np.ones_like(wide))
     assert_all(call(label, x, grad), widened((grad.astype(slope.dtype) * slope).astype(dtype)))
 
 
@@ -121,7 +122,7 @@ def test_a_wide_grad_is_not_rounded_to_16_bits_first(label, dtype):
     x, grad = normal(1027, dtype), normal(1027, np.float32, seed=1)
     grad[:6] = nans(np.float32)
     with np.errstate(all="ignore"):
-        expected = call(label, x.astype(np.float32), grad).astype(dtype)
+        expected = before_rounding(label, dtype, x.astype(np.float32), grad).astype(dtype)
         assert_same_bits(call(label, x, grad), expected)
         assert_same_bits(call(label, x, grad.astype(np.float64)), expected)
 

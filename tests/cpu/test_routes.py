@@ -11,6 +11,7 @@ from devtools.reference import REFERENCES, exactly
 from devtools.ulps import compute_type, every_value
 from numbact.codegen.compiler import KERNELS
 from numbact.core.definition import REGISTRY, Gate, of_kind
+from numbact.core.dtypes import format_for
 from numbact.core.maps import Cost
 from numbact.cpu import plans, tables, target
 from numbact.dispatch import run
@@ -39,16 +40,21 @@ def inputs(dtype):
 @each_activation
 @pytest.mark.sweep
 def test_the_ufunc_has_the_bits_of_the_loop(label, dtype, is_backward):
-    """In 16 bits, where a table may serve, those of the float32 ufunc, rounded."""
+    """In 16 bits, those of the float32 ufunc, rounded, unless cheaper arithmetic serves."""
     x, real = inputs(dtype), np.dtype(compute_type(dtype)).type
     grad = np.random.default_rng(1).permutation(x) if is_backward else None
     ufunc = getattr(numbact.ufuncs, label + "_backward" * is_backward)
+    operation = REGISTRY[label].backward_map if is_backward else REGISTRY[label].forward_map
     assert any(name.startswith(f"{ufunc.__name__}_float32_ufunc") for name in KERNELS)
     for parameters in (REFERENCES[label].parameters, *REFERENCES[label].variations):
         with np.errstate(all="ignore"):
             values = [real(float(value)) for value in exactly(parameters)]
             operands = [each.astype(real) for each in ([grad, x] if is_backward else [x])]
             got = ufunc(*operands, *values).astype(dtype)
+            if (own := operation.for_format(format_for(dtype))) is not operation:
+                pairs = zip(own.parameters, values, strict=True)
+                given = [None if value == each.if_none else value for each, value in pairs]
+                got = run(own, *operands, *given, None).astype(dtype)
         assert_same_bits(got, call(label, x, grad, **parameters))
 
 
@@ -83,13 +89,14 @@ def test_length_and_place_change_no_bit_and_nothing_spills(label, dtype, is_back
 
 @pytest.mark.parametrize("dtype", [np.float16, numbact.bfloat16])
 @pytest.mark.parametrize("label", of_kind(Gate))
-def test_a_16_bit_gate_has_the_bits_of_float32_rounded(label, dtype):
+def test_a_16_bit_gate_computes_in_float32_and_rounds_once(label, dtype):
     gate, a = of_kind(Gate)[label], every_value(dtype)
     grad, b = normal((2, a.size), dtype)
     with np.errstate(all="ignore"):
         for operation, operands in [(gate.forward_map, (a, b)), (gate.backward_map, (grad, a, b))]:
             outs = [None] * operation.outs
-            wide = run(operation, *(each.astype(np.float32) for each in operands), *outs)
+            own = operation.for_format(format_for(dtype))
+            wide = run(own, *(each.astype(np.float32) for each in operands), *outs)
             assert_same_bits(
                 np.array(run(operation, *operands, *outs)), np.array(wide).astype(dtype)
             )
@@ -99,7 +106,7 @@ def test_tables_are_held_in_a_bounded_cache():
     x = normal(4, np.float16)
     held = []
     for step in range(tables.MAX_TABLES + 20):
-        expected = numbact.softplus(x.astype(np.float32), 1 + step).astype(np.float16)
+        expected = numbact.softplus(x, np.full(4, 1 + step))  # an array takes no table
         assert_same_bits(numbact.softplus(x, 1 + step), expected)
         held.append(len(tables.TABLES))
     assert {table.size for table in tables.TABLES.values()} == {2**16}
@@ -152,7 +159,7 @@ def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tm
         name, (kernel, assembly) = kernel.split()[0], kernel.split("ASSEMBLY")
         # A masked load of the data, in AVX-512, waits for its condition.
         assert not re.search(r"v(mov|mul)\w+\s+\S*\(%\w+,.*%zmm\d+ \{%k", assembly), name
-        assert re.search(r"store <\d+ x (float|double)>", kernel), name
+        assert re.search(r"store <\d+ x (float|double|i32|i64)>", kernel), name
         assert "vector.memcheck" not in kernel, name
         called = set(re.findall(r"call [^@\n]*@\"?([\w.]+)", kernel))
         maths = r"fma|fabs|sqrt|copysign|is\.fpclass|[su]m(in|ax)"

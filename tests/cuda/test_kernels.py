@@ -12,8 +12,8 @@ from devtools.calls import call
 from devtools.cuda import device_code
 from devtools.cuda.device_code import kernels_of_call, map_kernels
 from devtools.cuda.machine import EMULATOR
-from numbact.core.definition import CATALOGUE, REGISTRY, Gate, RowFunction, of_kind
-from numbact.core.dtypes import FLOAT64, format_for
+from numbact.core.definition import CATALOGUE, REGISTRY, Activation, Gate, RowFunction, of_kind
+from numbact.core.dtypes import BFLOAT16, FLOAT64, format_for
 from numbact.core.target import COPY
 from numbact.core.views import View
 from numbact.cuda import maps, rows, sums
@@ -28,6 +28,10 @@ from tests.helpers import ROOT, assert_same_bits, each_activation, each_dtype, r
 needs_nvdisasm = pytest.mark.skipif(not device_code.nvdisasm(), reason="needs nvdisasm")
 
 
+def is_smooth(definition):
+    return isinstance(definition, Activation | Gate) and definition.forward_map.allows_low_precision
+
+
 def grad_forms(fmt):
     return dict.fromkeys([None, fmt, fmt.computing])
 
@@ -38,7 +42,8 @@ def assert_sound(spec, fmt, capability=device_code.HOPPER, most_registers=64):
     ptx = loaded.code.ptx if loaded else device_code.ptx_of(spec, capability)
     binary = device_code.assembled(ptx)
     is_row = spec.name.endswith("_rows")
-    assert not device_code.faults(ptx, is_float64=fmt is FLOAT64, finds_max=is_row), spec.name
+    allowed = {"is_float64": fmt is FLOAT64, "is_16_bit": fmt.is_16_bit, "finds_max": is_row}
+    assert not device_code.faults(ptx, **allowed), spec.name
     assert (binary.spilled_bytes, binary.registers <= most_registers) == (0, True), spec.name
     return binary
 
@@ -77,6 +82,23 @@ def test_the_lint_itself(opcode):
     assert device_code.faults(ptx, is_float64=False) == {opcode}
 
 
+@np.errstate(all="ignore")
+def assert_as_on_the_cpu(label, got, expected, factor=None):
+    """The same bits, but for a smooth function in 16 bits, which may give the next number.
+
+    A slope's error near its zero is absolute, and so is a subnormal's. `factor` multiplies that.
+    """
+    if got.itemsize > 2 or not is_smooth(CATALOGUE[label]):
+        assert_same_bits(got, expected)
+        return
+    factor = np.broadcast_to(1 if factor is None else abs(ulps.widened(factor)), got.shape)
+    distance = abs(ulps.widened(got) - ulps.widened(expected))
+    is_near = abs(got.view(np.int16).astype(int) - expected.view(np.int16)) <= 1
+    is_near |= (distance <= 2.0**-20 * factor) | np.isnan(got) & np.isnan(expected)
+    assert is_near[np.isfinite(factor)].all()
+    assert np.mean(distance > 0) < 0.01
+
+
 def awkward(dtype):
     with np.errstate(all="ignore"):
         if np.dtype(dtype).itemsize == 2:
@@ -95,11 +117,13 @@ def test_every_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype):
         grad = grad_fmt and np.random.default_rng(0).permutation(
             np.resize(awkward(grad_fmt.dtype.type), x.size)
         )
-        # Whole vectors and a tail, then misaligned, then strided.
-        for part in (slice(None), slice(1, None), slice(None, None, -1)):
+        whole = to_host(call(label, mirrored(x), None if grad is None else mirrored(grad)))
+        assert_as_on_the_cpu(label, whole, call(label, x, grad), grad)
+        # Misaligned, and then strided.
+        for part in (slice(1, None), slice(None, None, -1)):
             operands = [None if each is None else each[part] for each in (x, grad)]
             got = to_host(call(label, *map(mirrored, operands)))
-            assert_same_bits(got, call(label, *operands))
+            assert_same_bits(got, whole[part])
         kernels = map_kernels(REGISTRY[label], grad_fmt, format_for(dtype))
         for kernel in (kernels.dense, kernels.strided):
             assert_sound(kernel, format_for(dtype))
@@ -124,7 +148,11 @@ def test_every_gated_kernel_is_sound_and_gives_the_bits_of_the_cpu(label, dtype)
             )
         )
         for own, wanted in zip(got, expected, strict=True):
-            assert_same_bits(to_host(own), wanted)
+            with np.errstate(all="ignore"):
+                factor = np.maximum(abs(ulps.widened(b)), 1) * (
+                    ulps.widened(grad) if grad_fmt else 1
+                )
+            assert_as_on_the_cpu(label, to_host(own), wanted, factor)
         kernels = map_kernels(gate, grad_fmt, fmt)
         for kernel in (kernels.dense, kernels.vectors, kernels.strided):
             assert_sound(kernel, fmt)
@@ -149,6 +177,17 @@ def test_every_row_kernel_is_sound(label, dtype, length):
         assert_sound(spec, format_for(dtype), most_registers=128 if holds_more else 80)
 
 
+@pytest.mark.slow
+@needs_nvdisasm
+@pytest.mark.parametrize("label", [label for label, own in CATALOGUE.items() if is_smooth(own)])
+def test_a_smooth_16_bit_forward_is_within_its_budget_of_instructions(label):
+    spec = map_kernels(CATALOGUE[label], None, BFLOAT16).dense
+    path = device_code.vector_instructions(
+        device_code.disassembled(assert_sound(spec, BFLOAT16).cubin)
+    )
+    assert len(path) / 8 <= (30 if label in ("gelu", "silu", "sigmoid", "tanh") else 39)
+
+
 @pytest.mark.emulated
 def test_the_halves_of_an_array_take_the_128_bit_kernel(emulator):
     x = to_device(np.ones((5, 7, 64), np.float32))
@@ -170,7 +209,7 @@ def test_a_warp_reads_a_row_kernels_neighbours(shape, axis):
 def test_an_older_device_gives_the_same_bits(cuda, emulator, dtype):
     x = awkward(dtype)
     with cuda.gpus[1]:
-        assert_same_bits(to_host(call("gelu", to_device(x))), call("gelu", x))
+        assert_as_on_the_cpu("gelu", to_host(call("gelu", to_device(x))), call("gelu", x))
     assert [launch.device for launch in emulator.launches] == [1]
 
 

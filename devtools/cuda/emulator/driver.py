@@ -13,7 +13,7 @@ from ctypes import c_char_p, c_int, c_uint64
 from typing import NamedTuple
 
 from devtools.cuda.emulator import library
-from devtools.cuda.emulator.runner import Kernel
+from devtools.cuda.emulator.runner import UPWARDS, Kernel
 
 CAPABILITIES = [(9, 0), (7, 5)]
 FIRST_CONTEXT = 0x1000
@@ -49,6 +49,7 @@ class Driver:
         self.frees = deque(maxlen=1000)  # (an address, its stream, or None if that waits)
         self.is_idle = threading.Event()  # while it is clear, no event has been reached
         self.is_idle.set()
+        self.leaning, self.last_kernel = UPWARDS, None
         self.chosen_blocks = lambda count: [range(count)]
         self._handles, self._contexts = itertools.count(0x10000, 16), Contexts()
         self._kernels, self._events, self._stream_devices = {}, {}, {}
@@ -248,5 +249,6 @@ class Driver:
         owners = self._owners(arguments).items()
         regions = [(start, each.end) for start, each in owners if each.device == device]
         self.log.append(Launch(name, device, stream, blocks))
+        self.last_kernel = kernel
         for chosen in self.chosen_blocks(blocks):
-            kernel.run(chosen, threads, arguments, regions)
+            kernel.run(chosen, threads, arguments, regions, self.leaning)

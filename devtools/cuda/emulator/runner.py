@@ -14,6 +14,9 @@ from devtools.cuda.emulator.instructions import raw, statement
 
 HERE = Path(__file__).parent
 FAULTS = {1: "a misaligned access", 2: "an access out of bounds", 3: "threads that diverge"}
+# A leaning has −1, 0 or 1 for each: the end of its documented error that the instruction gives.
+APPROXIMATE = "ex2", "lg2", "rcp", "sqrt", "div"
+UPWARDS = (1,) * len(APPROXIMATE)
 SOURCE = """
 #define KEPT_REGISTERS {kept}
 #define SHARED_BYTES {shared_bytes}
@@ -84,10 +87,14 @@ class Kernel:
             body=body,
         )
         exact = ("-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing")
-        self._run = built(source, "-O1", "-w", "-march=native", *exact, "-lm").run_blocks
+        library = built(source, "-O1", "-w", "-march=native", *exact, "-lm")
+        self.approximates = [bool(re.search(rf"\b{n}\.(approx|full)", ptx)) for n in APPROXIMATE]
+        self._run = library.run_blocks
+        self._leaning = (ctypes.c_int * len(APPROXIMATE)).in_dll(library, "leaning")
 
-    def run(self, blocks, threads, arguments, regions):
+    def run(self, blocks, threads, arguments, regions, leaning=UPWARDS):
         """`arguments` are raw bits, and `regions` the (start, end) that may be touched."""
+        self._leaning[:] = leaning
 
         def words(values):
             return (ctypes.c_uint64 * len(values))(*values)

@@ -29,6 +29,29 @@ static inline u64 to_bf16(float real) {
     return real != real ? 0x7fff : kept + (rest > 0x8000 || (rest == 0x8000 && kept % 2));
 }
 
+/* For each approximate instruction, the end of its documented error that it gives: -1, 0 or 1. */
+enum { EX2, LG2, RCP, SQRT, DIV };
+int leaning[5];
+
+static inline int is_plain(double real) { return real != 0 && real - real == 0; }
+static inline float flushed(float real) { return __builtin_fabsf(real) < 0x1p-126f ? real * 0 : real; }
+
+static inline float off_by(float real, int ulps) {
+    for (int step = 0; is_plain(real) && step < __builtin_abs(ulps); step++)
+        real = __builtin_nextafterf(real, ulps > 0 ? real * __builtin_inff() : 0);
+    return real;
+}
+
+static inline float ex2(float a) { return a == 0 ? 1 : off_by(__builtin_exp2(a), 2 * leaning[EX2]); }
+static inline float rcp(float a) { return off_by(1 / a, leaning[RCP]); }
+static inline float root(float a) { return __builtin_sqrt(a) * (1 + 0x1p-23 * leaning[SQRT]); }
+static inline float quotient(float a, float b) { return off_by(a / b, 2 * leaning[DIV]); }
+
+static inline float lg2(float a) {
+    double exact = __builtin_log2(a), error = 0x1p-22 * leaning[LG2];
+    return 0.5 < a && a < 2 ? exact + error : exact * (1 + error);
+}
+
 /* Four bytes out of eight, each chosen by a digit of `selector`, whose high bit asks for the sign. */
 static inline u32 permuted(u32 low, u32 high, u32 selector) {
     u32 result = 0;

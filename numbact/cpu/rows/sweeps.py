@@ -4,6 +4,7 @@ A vector holds neighbouring entries of one row, or, across the rows, one entry o
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from operator import add
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from numbact.codegen.symbolic import I32, Type, Value, as_value, maximum, minimu
 from numbact.core.dtypes import Format
 from numbact.core.row_program import RUN, Extent, Pass, Port, Reduction, RowProgram, Scope, carried
 from numbact.cpu.casts import narrow, widen
+from numbact.cpu.float_mode import in_both_versions
 
 MOST_ROWS = 1024  # of a group
 
@@ -156,7 +158,12 @@ class Sweeper:
             vectors.store(place, value, lanes)
 
     def sweep(self, own: Pass, tile: Tile) -> None:
-        stored, lanes = [name for name in own.stores if name in tile.places], self._form.lanes
+        stored = [name for name in own.stores if name in tile.places]
+        in_both_versions(partial(self._sweep, own, tile, stored), own.has_tails)
+        self._readable |= dict.fromkeys(stored, Extent.ENTRY)
+
+    def _sweep(self, own: Pass, tile: Tile, stored: Sequence[str]) -> None:
+        lanes = self._form.lanes
 
         def started(value: float) -> Local:
             return Local(as_value(value, self._kind).splat(lanes))
@@ -180,11 +187,14 @@ class Sweeper:
                 part = runs[name].get() + totals[name].get() if name in totals else runs[name].get()
                 part = part if self._form.is_across else vectors.folded(part, reduction.join)
                 self.merge(name, reduction, row, part)
-        self._readable |= dict.fromkeys(stored, Extent.ENTRY)
 
     def write(self, tile: Tile) -> None:
         """The results for each entry, and this tile's terms of those for each column."""
-        for row, known in self._rows(tile) if self._results else ():
+        if self._results:
+            in_both_versions(partial(self._write, tile), self._program.has_tails)
+
+    def _write(self, tile: Tile) -> None:
+        for row, known in self._rows(tile):
             for entry, mask in self._steps(tile, row):
                 at, takes_part = self._scope(tile, row, entry, mask, known)
                 # All are computed before any is stored, as one may overwrite an operand.

@@ -1,0 +1,152 @@
+"""Wide data takes no step that is slow on Intel's processors, as MXCSR's flags show."""
+
+import ctypes
+import platform
+
+import numpy as np
+import pytest
+
+from devtools.reference import REFERENCES, exactly
+from numbact.codegen.compiler import c_function, vectorized
+from numbact.codegen.control import Simd, each
+from numbact.codegen.memory import Pointer, call_address
+from numbact.codegen.symbolic import I64, tracer, type_of
+from numbact.core.definition import REGISTRY
+from numbact.core.dtypes import format_for
+from numbact.core.maps import Cost
+from numbact.cpu.float_mode import IEEE_MODE, SUBNORMAL_FLAGS, swap_mode
+from numbact.cpu.loop import OK
+from numbact.cpu.map_loops import computing_loop
+from numbact.maths.subnormals import SCALE, tail_product, unscale_tail
+from tests.helpers import assert_same_bits, each_pass, random_bits, run_python
+
+pytestmark = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="x86 alone")
+each_wide_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+SMOOTH = [label for label, own in REGISTRY.items() if own.cost > Cost.SLIGHT]
+
+
+def flagged(name, body, *arguments):
+    """Whether `body` meets a subnormal. It gets the arguments as words."""
+
+    def watched(first, second, third, fourth):
+        before = swap_mode(IEEE_MODE)
+        body(first, second, third, fourth)
+        return swap_mode(before).to(I64) & SUBNORMAL_FLAGS
+
+    return bool(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(c_function(name, watched))(*arguments))
+
+
+def loop_is_flagged(operation, arrays, numbers):
+    """Runs the loop that a call would. The first array gets the result."""
+    fmt = format_for(arrays[0].dtype)
+    reads = tuple(None if each.parameter else fmt for each in operation.operands)
+    pointers = np.array([each.ctypes.data for each in arrays])
+    words = pointers.ctypes.data, numbers.ctypes.data
+    loop = computing_loop(operation, reads, fmt)
+    return flagged(
+        "loop",
+        lambda own, stop, *rest: call_address(own, 0, stop, *rest),
+        loop,
+        len(arrays[0]),
+        *words,
+    )
+
+
+def wide_data(label, dtype):
+    """Through every tail, far beyond, and so near 0 that squares underflow."""
+    reach, info = 130 if dtype == np.float32 else 800, np.finfo(dtype)
+    sizes = np.concatenate([np.linspace(0, reach, 50_001), np.geomspace(reach, 1e9, 500)])
+    if label != "tanhshrink":  # it vanishes with x³
+        sizes = np.append(sizes, np.geomspace(float(info.tiny) * 2**20, 1, 500))
+    x = np.concatenate([sizes, -sizes]).astype(dtype)
+    low, high = REGISTRY[label].domain
+    return x[(low <= x) & (x <= high)]
+
+
+@pytest.mark.slow
+@each_pass
+@each_wide_dtype
+@pytest.mark.parametrize("label", SMOOTH)
+def test_no_step_is_subnormal_but_a_product_with_a_subnormal_slope(label, dtype, is_backward):
+    own, x = REGISTRY[label], wide_data(label, dtype)
+    numbers = np.array([*map(float, exactly(REFERENCES[label].parameters))], dtype)
+    operation, y = own.backward_map if is_backward else own.forward_map, np.empty_like(x)
+    grad = [np.ones_like(x)] * is_backward
+    is_flagged = loop_is_flagged(operation, [y, *grad, x], numbers)
+    if is_backward:
+        x = x[(y == 0) | ~(abs(y) < np.finfo(dtype).tiny)]
+        is_flagged = loop_is_flagged(operation, [y[: len(x)], *grad, x], numbers)
+    assert not is_flagged
+
+
+def products(factor, tail, avoids_subnormals):
+    result = np.empty_like(tail)
+
+    def body(count, *addresses):
+        out, a, b = (Pointer(each, type_of(tail.dtype)) for each in addresses)
+        tracer().avoids_subnormals = avoids_subnormals
+        for i in each(0, count, simd=Simd()):
+            out[i] = tail_product(a[i], b[i])
+        return OK
+
+    arrays = result, factor, tail
+    return result, flagged("products", body, len(tail), *(each.ctypes.data for each in arrays))
+
+
+def near_underflow(dtype, count):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    exponents = rng.integers(info.minexp - info.nmant - 2, info.minexp + 10, count)
+    return np.ldexp(rng.uniform(-2, 2, count), exponents).astype(dtype)
+
+
+@each_wide_dtype
+@np.errstate(all="ignore")
+def test_the_second_version_of_a_product_is_exact_and_meets_no_subnormal(dtype):
+    tail = near_underflow(dtype, 100_000)
+    # Few digits make ties.
+    factor = (np.random.default_rng(1).integers(-4000, 4000, tail.size) / 128).astype(dtype)
+    (result, is_flagged), (_, is_first_flagged) = (products(factor, tail, n) for n in (True, False))
+    assert_same_bits(result, factor * tail)
+    assert (is_flagged, is_first_flagged) == (False, True)
+
+    info = np.finfo(dtype)
+    ends = np.array([0, info.smallest_subnormal, info.tiny, 1, info.max, np.inf, np.nan], dtype)
+    ends = [own.ravel() for own in np.meshgrid(*[np.concatenate([ends, -ends])] * 2)]
+    bits = random_bits(2 * tail.size, dtype).reshape(2, -1)
+    for a, b in [ends, bits, (bits[0], tail), (tail, bits[1])]:
+        assert_same_bits(products(a, b, True)[0], a * b)
+
+
+@each_wide_dtype
+@pytest.mark.parametrize("sign", [-1, 0, 1])
+@np.errstate(all="ignore")
+def test_unscaling_rounds_as_a_product_does(dtype, sign):
+    scale, rng = dtype(SCALE[dtype == np.float64]), np.random.default_rng(0)
+    scaled = near_underflow(dtype, 100_000) * scale * rng.choice([1, 0.5, 0.7, 1e9], 100_000)
+    scaled = (sign * abs(scaled) if sign else scaled).astype(dtype)
+    ufunc = vectorized("unscale", lambda x: unscale_tail(x, sign), np.dtype(dtype), 1)
+    assert_same_bits(ufunc(scaled), scaled / scale)
+
+
+@pytest.mark.slow
+def test_a_loop_with_a_second_version_gives_the_same_bits():
+    code = """
+        import hashlib
+        from numbact.cpu import float_mode
+        float_mode.is_slow_over_subnormals = lambda: {}
+        rng = np.random.default_rng(0)
+        for dtype, spread in [(np.float32, 50), (np.float64, 400), (numbact.bfloat16, 50)]:
+            x, grad = (rng.normal(0, each, (300, 301)).astype(dtype) for each in (spread, 1))
+            results = [
+                numbact.tanh_backward(grad, x),
+                *numbact.swiglu_backward(grad, x, grad),
+                numbact.softmax(x, 0),
+                numbact.softmax_backward(grad, x),
+                numbact.cross_entropy_backward(0.7, x, np.arange(300)),
+            ]
+            for result in results:
+                tiny = 2.0 ** (-1022 if dtype is np.float64 else -126)
+                assert ((result != 0) & (abs(result) < tiny)).any()
+                print(hashlib.sha256(result.tobytes()).hexdigest())
+    """
+    assert run_python(code.format(True)) == run_python(code.format(False))
