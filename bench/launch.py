@@ -30,11 +30,14 @@ def main() -> None:
     sys.modules["cupy"] = cupy
     x, weight = array(np.ones((2, 4), np.float32)), array(np.ones(4, np.float32))
     classes = array(np.arange(2))
+    fused = numbact.fuse(lambda x, bias, scale: numbact.gelu(x + bias) * scale)
     calls = {
         "relu": lambda: numbact.relu(x),
         "elu": lambda: numbact.elu(x, 0.5),
         "gelu_backward": lambda: numbact.gelu_backward(x, x),
         "swiglu": lambda: numbact.swiglu(x, x),
+        "relu with out": lambda: numbact.relu(x, out=x),
+        "a fused function": lambda: fused(x, weight, 0.5),
         "softmax": lambda: numbact.softmax(x),
         "layer_norm": lambda: numbact.layer_norm(x, weight, weight),
         "cross_entropy": lambda: numbact.cross_entropy(x, classes),

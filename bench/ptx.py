@@ -16,7 +16,7 @@ from devtools.cuda import device_code
 from devtools.results import instruction_tables, records
 from numbact.core.definition import CATALOGUE, RowFunction
 from numbact.core.dtypes import FORMATS
-from numbact.cuda import toolkit
+from numbact.cuda import row_kernels, toolkit
 from numbact.cuda.access import VECTOR_BYTES
 from numbact.cuda.launches import Launch
 
@@ -38,8 +38,7 @@ def main_launch(label: str, dtype: str, is_backward: bool, is_strided: bool = Fa
     return next(
         launch
         for launch in device_code.launches_of_call(function, *arguments, **keywords)
-        if not launch.spec.name.startswith("sum")
-        and any(v.ndim == 2 < v.shape[1] for v in launch.views)
+        if any(v.ndim == 2 < v.shape[1] for v in launch.views)
     )
 
 
@@ -50,8 +49,8 @@ def measured(cell: tuple[str, str, bool]) -> records.Row:
     instructions = device_code.vector_instructions(device_code.disassembled(binary.cubin))
     elements = VECTOR_BYTES // FORMATS[dtype].dtype.itemsize
     if isinstance(CATALOGUE[label], RowFunction):
-        _, _, length, _, group_bits, *_ = launch.words
-        elements = length >> group_bits
+        sizes = dict(zip(row_kernels.SIZES, launch.words, strict=False))
+        elements = sizes["length"] >> sizes["high"]
     return {
         "function": label,
         "dtype": dtype,

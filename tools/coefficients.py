@@ -192,7 +192,7 @@ def render() -> str:
         selu_scale = mp.mpf("1.0507009873554804934")
         parts = [
             HEADER + "\n",
-            constant("LOG2_E", 1 / mp.log(2)),
+            split_constant("LOG2_E", 1 / mp.log(2)),
             split_constant("LN2", mp.log(2)),
             constant("NORMAL_PEAK", mp.npdf(0)),
             f"NORMAL_OFFSET = {tuple(float(p.normal_offset) for p in PRECISIONS)}\n",

@@ -48,7 +48,7 @@ def launches_of_call(function, *arguments, **keywords) -> list[Launch]:
             for slot, each in enumerate(given)
         ]
         lower(Call.of(operation, views), target := DeviceTarget(views))
-        return [launch for launch, _, _ in target._launches]
+        return [launch for launch, _, _ in target.launches]
 
     with mock.patch.dict(function.__globals__, run=planned):
         return function(*arguments, **keywords)

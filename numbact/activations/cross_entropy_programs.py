@@ -48,10 +48,13 @@ def _of_one_class(variant: Variant) -> RowProgram:
         return select(at.factor == ZERO, ZERO, tail_product(at.factor, slope))
 
     own = {"x_of_class": sum_of(lambda at: select(at.is_class, at.x, -ZERO))}
+    others = sum_of(
+        lambda at: select(at.is_class, -ZERO, at.exp), lambda at: softmax.rebased(at, at.others)
+    )
     passes = (
         replace(softmax.FIND_MAX, reductions={**softmax.FIND_MAX.reductions, **own}),
         Pass(
-            {"others": sum_of(lambda at: select(at.is_class, -ZERO, at.exp))},
+            {"others": others},
             summary,
             stores=("exp",) * variant.is_backward,
             saves=("normaliser", "slope_of_class"),
@@ -88,10 +91,15 @@ def _of_distribution(variant: Variant) -> RowProgram:
         program = replace(inner, name="soft_cross_entropy_backward", formulas=formulas)
         return sparing(program, False, "g")
 
-    # Half a distance from the maximum cannot overflow.
+    def distance(at: Scope, share: Value) -> Value:
+        """Half a distance from the maximum cannot overflow."""
+        return unless_zero(share, fma(at.logit, -HALF, mul(at.max_x, HALF)))
+
     sums = softmax.exp_sums(variant) | {
         "mass": sum_of(lambda at: at.q),
-        "distance": sum_of(lambda at: unless_zero(at.q, fma(at.x, -HALF, mul(at.max_x, HALF)))),
+        "distance": sum_of(
+            lambda at: distance(at, at.q), lambda at: at.distance + distance(at, at.mass)
+        ),
     }
     formulas = softmax.exp_formulas(variant) | {
         "q": q,

@@ -22,6 +22,7 @@ from numbact.core.row_program import (
 from numbact.core.rows import Variant
 from numbact.maths.exponential import (
     exact_scaled_exp_difference,
+    narrow_scaled_exp_difference,
     scaled_exp_below_zero,
     scaled_exp_difference,
 )
@@ -57,8 +58,7 @@ _FIND_MAX_OR_NAN = Pass({"max_x": max_of(lambda at: at.logit, keeps_nan=True)}, 
 
 
 def exp_difference(variant: Variant) -> Callable[[Value, Value], Value]:
-    """The difference of two 16-bit numbers is nearly always exact by itself."""
-    return scaled_exp_difference if variant.is_16_bit else exact_scaled_exp_difference
+    return narrow_scaled_exp_difference if variant.is_16_bit else exact_scaled_exp_difference
 
 
 def _tempered(at: Scope) -> tuple[Value, Value]:
@@ -71,7 +71,7 @@ def _tempered(at: Scope) -> tuple[Value, Value]:
 
 
 def exp_formulas(variant: Variant, *, is_exact: bool = True, sign: int = 1) -> dict[str, Formula]:
-    difference = exp_difference(variant) if is_exact else scaled_exp_difference
+    difference = exp_difference(variant) if is_exact or variant.is_16_bit else scaled_exp_difference
     formulas: dict[str, Formula] = {
         "logit": lambda at: at.x if sign > 0 else -at.x,
         "g": lambda at: at.grad if sign > 0 else -at.grad,
@@ -85,6 +85,11 @@ def exp_formulas(variant: Variant, *, is_exact: bool = True, sign: int = 1) -> d
     return formulas
 
 
+def rebased(at: Scope, part: Value, of_max: Value | None = None) -> Value:
+    """A segment's sum of exp terms. If its maximum is not the row's, that one's term joins it."""
+    return select(at.is_max, part, mul(unscale(part if of_max is None else part + of_max), at.exp))
+
+
 def exp_sums(variant: Variant) -> dict[str, Reduction]:
     """The terms as hi + lo. The maximum's is all in hi, so it can be subtracted exactly."""
 
@@ -95,7 +100,10 @@ def exp_sums(variant: Variant) -> dict[str, Reduction]:
     def lo(at: Scope) -> Value:
         return select(at.is_max, -ZERO, at.exp) if variant.is_16_bit else at.exp - hi(at)
 
-    return {"hi": sum_of(hi), "lo": sum_of(lo)}
+    return {
+        "hi": sum_of(hi, lambda at: select(at.is_max, at.hi, ZERO)),
+        "lo": sum_of(lo, lambda at: rebased(at, at.lo, at.hi)),
+    }
 
 
 def _sum_without_max(at: Scope) -> Value:
@@ -115,10 +123,17 @@ def _normaliser(at: Scope) -> Statistics:
 
 
 def _gradient_pass(variant: Variant, term: Formula, derive: Callable[[Scope], Statistics]) -> Pass:
-    """Besides the exp terms it sums `term` at all but the maximum, and g there."""
+    """Besides the exp terms it sums `term`, linear in g, at all but the maximum, and g there."""
+
+    def rebased_rest(at: Scope) -> Value:
+        return select(at.is_max, at.rest, term(at.with_values(g=at.rest + at.g_at_max)))
+
     sums = exp_sums(variant) | {
-        "rest": sum_of(lambda at: select(at.is_max, -ZERO, term(at))),
-        "g_at_max": sum_of(lambda at: select(at.is_max, at.g, -ZERO)),
+        "rest": sum_of(lambda at: select(at.is_max, -ZERO, term(at)), rebased_rest),
+        "g_at_max": sum_of(
+            lambda at: select(at.is_max, at.g, -ZERO),
+            lambda at: select(at.is_max, at.g_at_max, ZERO),
+        ),
     }
     return Pass(sums, derive, stores=("exp",))
 
@@ -151,7 +166,8 @@ def _backward(variant: Variant, usual: Formula) -> Formula:
 def softmax(variant: Variant, sign: int = 1) -> RowProgram:
     if not variant.is_backward:
         # The plain sum of 16-bit data's terms has digits enough.
-        sums = {"hi": sum_of(lambda at: at.exp)} if variant.is_16_bit else exp_sums(variant)
+        plain = {"hi": sum_of(lambda at: at.exp, lambda at: rebased(at, at.hi))}
+        sums = plain if variant.is_16_bit else exp_sums(variant)
         derive = (lambda at: {"normaliser": ONE / at.hi}) if variant.is_16_bit else _normaliser
         formulas = exp_formulas(variant, is_exact=False, sign=sign) | {"y": _probability}
         passes = FIND_MAX, Pass(sums, derive, stores=("exp",))

@@ -42,6 +42,17 @@ class Reshapable(Shaped, Protocol):
 Weight = TypeVar("Weight", bound=Reshapable)
 
 
+def plain_option(option: object) -> object:
+    """With Python's own integers, booleans and strings, as a plan's key needs them."""
+    if isinstance(option, str):
+        return str(option)
+    if isinstance(option, tuple):
+        return tuple(map(plain_option, option))
+    if isinstance(option, bool | np.bool_):
+        return bool(option)
+    return int(option) if isinstance(option, int | np.integer) else option
+
+
 def is_on_device(value: object) -> bool:
     if type(value) in USUAL_TYPES:
         return False

@@ -47,6 +47,10 @@ class Scope:
         setattr(self, name, value := self._formulas[name](self) if value is None else value)
         return value
 
+    def with_values(self, **values: Value) -> Scope:
+        """A scope in which these names have those values, and all formulas are computed anew."""
+        return Scope(self._formulas, lambda n: values[n] if n in values else self._read(n))
+
 
 Formula = Callable[[Scope], Value]
 Statistics = Mapping[str, Value]
@@ -56,6 +60,9 @@ class Reduction(NamedTuple):
     term: Formula
     join: Callable[[Value, Value], Value]
     identity: float
+    # For an online pass: a segment's part, as if the row's maximum had been known. It reads the
+    # segment's parts by their names, and the formulas of an entry whose logit is its maximum.
+    rebased: Formula | None = None
 
     @property
     def is_sum(self) -> bool:
@@ -66,8 +73,8 @@ class Reduction(NamedTuple):
         return joined if takes_part is None else select(takes_part, joined, so_far)
 
 
-def sum_of(term: Formula) -> Reduction:
-    return Reduction(term, add, 0.0)
+def sum_of(term: Formula, rebased: Formula | None = None) -> Reduction:
+    return Reduction(term, add, 0.0, rebased)
 
 
 def max_of(term: Formula, *, keeps_nan: bool = False) -> Reduction:
@@ -93,6 +100,11 @@ class Pass:
     # Whether it runs until it derives an `again` of 0. More runs must not change that row.
     repeats: bool = False
     has_tails: bool = False  # whether its terms have a `tail_product`
+
+    @property
+    def is_online(self) -> bool:
+        """Whether a segment of a row can run it with its own `max_x`, the largest `logit`."""
+        return any(each.rebased for each in self.reductions.values())
 
 
 @dataclass(frozen=True, eq=False)

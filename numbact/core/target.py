@@ -44,6 +44,7 @@ class Target(ABC):
     def __init__(self, arguments: Sequence[object]) -> None:
         """The arrays among them are Views."""
         self._addresses = [each.address if isinstance(each, View) else 0 for each in arguments]
+        self.argument_count = len(arguments)
         self.fresh: list[tuple[View, Shape | None]] = []  # each with its order of axes
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> View:

@@ -100,7 +100,7 @@ class View(NamedTuple):
         return np.asarray(SimpleNamespace(__array_interface__=interface))
 
     def _extent(self) -> tuple[int, int]:
-        below, above = _span(self.shape, self.strides)
+        below, above = span(self.shape, self.strides)
         return self.address + below, self.address + above + self.dtype.itemsize
 
 
@@ -111,7 +111,7 @@ Results = View | tuple[View, ...]
 
 
 @lru_cache(256)
-def _span(shape: Shape, strides: Shape) -> tuple[int, int]:
+def span(shape: Shape, strides: Shape) -> tuple[int, int]:
     """The least and the greatest offset of an element."""
     spans = [(length - 1) * step for length, step in zip(shape, strides, strict=True)]
     return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)

@@ -7,7 +7,7 @@ import numpy as np
 from numbact.core.call import Call
 from numbact.core.dtypes import Array, converted, own_format
 from numbact.core.lowering import lower
-from numbact.core.operands import refuse_masked
+from numbact.core.operands import plain_option, refuse_masked
 from numbact.core.operation import Operand, Role
 from numbact.core.views import Results, View
 from numbact.cpu import plans
@@ -21,7 +21,7 @@ def execute(call: Call) -> object:
     operation = call.operation
     operands = tuple(map(_operand, operation.operands, call.operands))
     outs = tuple(map(_out, operation.out_names, call.outs))
-    plain = Call(operation, operands, tuple(map(_option, call.options)), outs)
+    plain = Call(operation, operands, tuple(map(plain_option, call.options)), outs)
     result = plans.replay(operation, operation.argument_kinds, plain.arguments)
     result = _plan_and_run(plain) if result is None else result
     if not call.has_out:
@@ -52,14 +52,6 @@ def _out(name: str, out: object) -> Array | None:
         raise TypeError(f"{name} must be a NumPy array or None; got {type(out).__name__}")
     refuse_masked(name, out)
     return np.asarray(out)
-
-
-def _option(option: object) -> object:
-    if isinstance(option, tuple):
-        return tuple(map(_option, option))
-    if isinstance(option, bool | np.bool_):
-        return bool(option)
-    return int(option) if isinstance(option, int | np.integer) else option
 
 
 def _plan_and_run(call: Call) -> object:

@@ -11,7 +11,6 @@ from llvmlite import ir
 
 from numbact.codegen.symbolic import F32, I8, I16, I32, Type, Value, as_value, builder, ptx, type_of
 from numbact.core.dtypes import BFLOAT16, FLOAT16, DType, Format, format_for, is_float, own_format
-from numbact.core.operation import Operand
 from numbact.core.views import Input, View
 from numbact.cuda.compiler import Capability
 from numbact.maths.conversions import narrow_bfloat16, widen_bfloat16
@@ -142,18 +141,3 @@ def store_lanes(
         for n in range(kind.count):
             vector = builder().insert_element(vector, words[number * kind.count + n].ir, I32(n))
         _store(address + number * VECTOR_BYTES, Value(vector), VECTOR_BYTES)
-
-
-def load_all(
-    operands: Sequence[Operand],
-    addresses: Sequence[Value],
-    numbers: Sequence[Value],
-    accesses: Accesses,
-    fmt: Format,
-) -> list[Value]:
-    """The value of each input. Only the arrays have addresses."""
-    places, fixed = iter(addresses), iter(numbers)
-    return [
-        load(next(places), access, operand.read_as(fmt, access.dtype)) if access else next(fixed)
-        for operand, access in zip(operands, accesses, strict=True)
-    ]

@@ -23,7 +23,7 @@ from numbact.codegen.compiler import traced_code
 from numbact.codegen.symbolic import Value
 from numbact.core.dtypes import Format
 from numbact.cuda import toolkit
-from numbact.cuda.driver import Code, Launcher
+from numbact.cuda.driver import Code, Kernel
 
 Capability = tuple[int, int]
 
@@ -70,27 +70,27 @@ def traced_kernel(
     return KernelSpec(name, tuple(kinds), grouped)
 
 
-LAUNCHERS: dict[tuple[KernelSpec, int], Launcher] = {}
+LOADED: dict[tuple[KernelSpec, int], Kernel] = {}
 
 
-def launcher_for(spec: KernelSpec, device: int) -> Launcher:
+def loaded_kernel(spec: KernelSpec, device: int) -> Kernel:
     """The device must be current."""
     key = spec, device
-    if key not in LAUNCHERS:
+    if key not in LOADED:
         with compiling():
-            if key not in LAUNCHERS:
-                LAUNCHERS[key] = _compiled(spec, device)
-    return LAUNCHERS[key]
+            if key not in LOADED:
+                LOADED[key] = _compiled(spec, device)
+    return LOADED[key]
 
 
-def _compiled(spec: KernelSpec, device: int) -> Launcher:
+def _compiled(spec: KernelSpec, device: int) -> Kernel:
     capability = tuple(toolkit.runtime().gpus[device].compute_capability)
     if capability < _OLDEST:
         raise toolkit.CudaUnavailableError(
             "numbact needs a GPU of compute capability {}.{} or later; ".format(*_OLDEST)
             + "got {}.{}".format(*capability)
         )
-    return Launcher(_code(spec, capability), [_CODES[each] for each in spec.kinds])
+    return Kernel(_code(spec, capability), [_CODES[each] for each in spec.kinds])
 
 
 def _code(spec: KernelSpec, capability: Capability) -> Code:

@@ -1,9 +1,8 @@
 """The few calls into the CUDA driver."""
 
-import ctypes
 import importlib
 import struct
-import threading
+from array import array
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,7 +12,6 @@ from numbact.cuda import toolkit
 DEFAULT_STREAM = 1  # the legacy one, which is ordered with every other default stream
 PER_THREAD_STREAM = 2
 BLOCK = 256
-_MOST_ARGUMENTS = 512  # a kernel can take 4 KiB of them
 
 
 @cache
@@ -22,10 +20,14 @@ def _api() -> Any:
     return importlib.import_module("cuda.bindings.driver")
 
 
+def failure(name: str, status: Any) -> RuntimeError:
+    return RuntimeError(f"the CUDA driver's {name} failed: {_api().CUresult(status).name}")
+
+
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     outcome = function(*arguments)
     if outcome[0]:
-        raise RuntimeError(f"the CUDA driver's {function.__name__} failed: {outcome[0].name}")
+        raise failure(function.__name__, outcome[0])
     return outcome[-1]
 
 
@@ -107,19 +109,13 @@ def free(address: int, stream: int) -> None:
     _call(_api().cuMemFreeAsync, address, DEFAULT_STREAM)
 
 
-class _Slots(threading.local):
-    """Eight bytes for each argument of a launch, and the table of their addresses."""
-
-    def __init__(self) -> None:
-        self.values = (ctypes.c_int64 * _MOST_ARGUMENTS)()
-        first = ctypes.addressof(self.values)
-        self.table = (ctypes.c_void_p * _MOST_ARGUMENTS)(
-            *range(first, first + 8 * _MOST_ARGUMENTS, 8)
-        )
-        self.address = ctypes.addressof(self.table)
-
-
-_slots = _Slots()
+@cache
+def launch_address() -> int:
+    """That of cuLaunchKernel, for compiled code. Every CUDA since 4.0 has the same one."""
+    status, address, _ = _api().cuGetProcAddress(b"cuLaunchKernel", 4000, 0)
+    if status or not address:
+        raise failure("cuGetProcAddress", status)
+    return int(address)
 
 
 class Code(NamedTuple):
@@ -130,20 +126,17 @@ class Code(NamedTuple):
     cubin: bytes
 
 
-class Launcher:
-    """Launches a loaded kernel. Numba's own way costs tens of microseconds of Python."""
+class Kernel:
+    """A loaded kernel, for `LaunchSequence`. Numba's own launch costs tens of microseconds."""
 
     def __init__(self, code: Code, codes: Sequence[str]) -> None:
         """`codes` has `struct`'s letter for each scalar that the kernel takes."""
         api, self.code = _api(), code
         # A library belongs to no context, so it outlives `cuda.close()`.
         library = _call(api.cuLibraryLoadData, code.cubin, None, None, 0, None, None, 0)
-        kernel = _call(api.cuLibraryGetKernel, library, code.entry.encode())
-        self._function, self._launch = api.CUfunction(int(kernel)), api.cuLaunchKernel
-        padded = (f"{code}{8 - struct.calcsize(code)}x" for code in codes)
-        self._pack = struct.Struct("<" + "".join(padded)).pack_into
+        self.handle = int(_call(api.cuLibraryGetKernel, library, code.entry.encode()))
+        self._format = "<" + "".join(f"{code}{8 - struct.calcsize(code)}x" for code in codes)
 
-    def __call__(self, stream: int, threads: int, arguments: Sequence[float]) -> None:
-        self._pack(_slots.values, 0, *arguments)
-        blocks, table = -(-threads // BLOCK), _slots.address
-        _call(self._launch, self._function, blocks, 1, 1, BLOCK, 1, 1, 0, stream, table, 0)
+    def packed(self, arguments: Sequence[float]) -> Sequence[int]:
+        """A word for each."""
+        return array("q", struct.pack(self._format, *arguments))

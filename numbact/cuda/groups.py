@@ -49,6 +49,11 @@ def _shared_cell(number: int, like: Value, index: Value) -> object:
     return builder().gep(cells, [I64(0), index.to(I64).ir])
 
 
+def any_in_block(condition: Value) -> Value:
+    """Whether it holds in any thread of the block, all of which must come here."""
+    return call_symbol("llvm.nvvm.barrier0.or", I32, condition.to(I32)) != 0
+
+
 class Group(NamedTuple):
     """The threads whose numbers in the block differ from this one's in bits low to high − 1."""
 

@@ -45,6 +45,30 @@ class DeviceArray(NamedTuple):
         return self._replace(view=self.view.reshape(shape))
 
 
+# (the address, (shape, strides, dtype, device, stream, is_writable, is_borrowed, allocator)).
+# Plain tuples take a fraction of the time of named ones, and every call makes them.
+Reading = tuple[int, tuple[Shape, Shape, DType, int | None, int | None, bool, bool, object]]
+Reader = Callable[[str, Any], Reading]
+
+
+def _read_again(_: str, array: DeviceArray) -> Reading:
+    view, kind = array.view, library_of(array.array).empty
+    layout = view.shape, view.strides, view.dtype, array.device, array.stream
+    return view.address, (*layout, view.is_writable, array.is_borrowed, kind)
+
+
+# By type, for the arrays that a plan can be found for at once.
+READERS: dict[type, Reader] = {DeviceArray: _read_again}
+
+
+def _viewing(read: Reader) -> Callable[[str, Any], DeviceArray]:
+    def view(name: str, array: Any) -> DeviceArray:
+        address, (shape, strides, dtype, device, stream, *_) = read(name, array)
+        return DeviceArray(View(address, shape, strides, dtype), array, device, stream)
+
+    return view
+
+
 class Library(NamedTuple):
     view: Callable[[str, Any], DeviceArray]
     # (an array of the kind, shape, dtype, order of axes, device, stream) -> (array, address)
@@ -68,22 +92,31 @@ def library_of(array: object) -> Library:
 
 @cache
 def _library_of_kind(kind: type) -> Library:
-    for module, name, library in (
-        ("cupy", "ndarray", Library(_cupy_view, _cupy_empty)),
-        ("torch", "Tensor", Library(_torch_view, _torch_empty)),
+    for module, name, read, empty in (
+        ("cupy", "ndarray", _read_cupy, _cupy_empty),
+        ("torch", "Tensor", _read_torch, _torch_empty),
     ):
         if issubclass(kind, getattr(sys.modules.get(module), name, ())):
-            return library
+            READERS[kind] = read
+            return Library(_viewing(read), empty)
     return Library(_foreign_view, _numba_empty)
 
 
-def _cupy_view(name: str, array: Any) -> DeviceArray:
+def _read_cupy(name: str, array: Any) -> Reading:
     # Its interface would name the stream of the current device, which need not be the array's.
     data = array.data
     device = data.device_id if array.size else array.device.id
     stream = sys.modules["cupy"].cuda.get_current_stream(device).ptr or driver.DEFAULT_STREAM
-    view = View(data.ptr, array.shape, array.strides, array.dtype)
-    return DeviceArray(view, array, device, stream)
+    return data.ptr, (
+        array.shape,
+        array.strides,
+        array.dtype,
+        device,
+        stream,
+        True,
+        False,
+        _cupy_empty,
+    )
 
 
 def _cupy_empty(
@@ -110,9 +143,11 @@ def _to_torch(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
 
 
-def _torch_view(name: str, tensor: Any) -> DeviceArray:
+def _read_torch(name: str, tensor: Any) -> Reading:
     # Its interface names no stream, and hides bfloat16.
     torch, dtype = sys.modules["torch"], _from_torch(tensor.dtype)
+    if not tensor.is_cuda:  # `device_array` is never given one, but a plan's key may be
+        raise TypeError(f"{name} must be a CUDA tensor")
     if dtype is None:
         raise TypeError(f"{name} must hold {ALLOWED_VALUES}; got dtype {tensor.dtype}")
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -122,7 +157,16 @@ def _torch_view(name: str, tensor: Any) -> DeviceArray:
         )
     view, device = plain_view(name, tensor, dtype), tensor.get_device()
     stream = torch.cuda.current_stream(device).cuda_stream or driver.DEFAULT_STREAM
-    return DeviceArray(view, tensor, device, stream)
+    return view.address, (
+        view.shape,
+        view.strides,
+        dtype,
+        device,
+        stream,
+        True,
+        False,
+        _torch_empty,
+    )
 
 
 def plain_view(name: str, tensor: Any, dtype: DType) -> View:
@@ -159,7 +203,7 @@ def _torch_empty(
 
 def mark_written(array: Any) -> None:
     """PyTorch counts writes, to refuse a gradient from values that have changed."""
-    if library_of(array).view is _torch_view and not array.is_inference():
+    if library_of(array).empty is _torch_empty and not array.is_inference():
         sys.modules["torch"].autograd.graph.increment_version(array)
 
 

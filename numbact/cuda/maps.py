@@ -17,9 +17,7 @@ from numbact.cuda.access import (
     accesses_of,
     fits_vectors,
     is_contiguous,
-    load_all,
     load_lanes,
-    store,
     store_lanes,
 )
 from numbact.cuda.compiler import Capability, KernelSpec, traced_kernel
@@ -29,11 +27,40 @@ from numbact.cuda.launches import Launch, arrays_among
 Values = Sequence[Value]
 
 
+class Element:
+    """Emits a Map's work on neighbouring elements. The accesses are of outs, and then of inputs."""
+
+    def __init__(self, operation: Map, fmt: Format, accesses: Accesses, outs: int) -> None:
+        self._operation, self._fmt = operation, fmt
+        self._outs, self._inputs = [own for own in accesses[:outs] if own], accesses[outs:]
+
+    def _results(self, values: Values) -> list[Value]:
+        """NaN where an array parameter breaks its rule: the host cannot look without waiting."""
+        parameters = self._inputs[len(values) - len(self._operation.parameters) :]
+        return self._operation.apply_or_nan(values, [*map(bool, parameters)])
+
+    def run(
+        self, capability: Capability, addresses: Values, numbers: Values, lanes: int
+    ) -> list[Values]:
+        """Stores the outs, and gives the lanes of every result."""
+        places, fixed = iter(addresses[len(self._outs) :]), iter(numbers)
+        inputs = [
+            load_lanes(next(places), own, operand.read_as(self._fmt, own.dtype), lanes)
+            if own
+            else [next(fixed)] * lanes
+            for operand, own in zip(self._operation.operands, self._inputs, strict=True)
+        ]
+        results: list[Values] = [*zip(*map(self._results, zip(*inputs, strict=True)), strict=True)]
+        for place, access, values in zip(addresses, self._outs, results, strict=False):
+            store_lanes(place, access, values, capability)
+        return results
+
+
 class Kernels:
     """Those of one Map, for operands that are reached in one way: the results, then the inputs."""
 
     def __init__(self, operation: Map, fmt: Format, accesses: Accesses) -> None:
-        self._operation, self._inputs = operation, accesses[operation.outs :]
+        self._run = Element(operation.unsummed, fmt, accesses, operation.outs).run
         self._arrays = [access for access in accesses if access]
         self._fmt, self._out = fmt, own_format(self._arrays[0].dtype)
         self._lanes = VECTOR_BYTES // self._out.dtype.itemsize
@@ -49,31 +76,6 @@ class Kernels:
         self.vectors = kernel("vectors", self._vectors, 1, axes_words(count))
         self.strided = kernel("strided", self._strided, 1, axes_words(count))
 
-    def _results(self, values: Values) -> list[Value]:
-        """NaN where an array parameter breaks its rule: the host cannot look without waiting."""
-        parameters = self._inputs[len(values) - len(self._operation.parameters) :]
-        return self._operation.unsummed.apply_or_nan(values, [*map(bool, parameters)])
-
-    def _element(self, addresses: Values, numbers: Values) -> None:
-        operands, places = self._operation.operands, addresses[self._operation.outs :]
-        values = load_all(operands, places, numbers, self._inputs, self._fmt)
-        for place, access, result in zip(
-            addresses, self._arrays, self._results(values), strict=False
-        ):
-            store(place, access, result)
-
-    def _vector(self, capability: Capability, addresses: Values, numbers: Values) -> None:
-        places, fixed, lanes = iter(addresses[self._operation.outs :]), iter(numbers), self._lanes
-        inputs = [
-            load_lanes(next(places), own, operand.read_as(self._fmt, own.dtype), lanes)
-            if own
-            else [next(fixed)] * lanes
-            for operand, own in zip(self._operation.operands, self._inputs, strict=True)
-        ]
-        results = zip(*map(self._results, zip(*inputs, strict=True)), strict=True)
-        for place, access, values in zip(addresses, self._arrays, results, strict=False):
-            store_lanes(place, access, values, capability)
-
     def _dense(
         self, capability: Capability, sizes: Values, starts: Values, numbers: Values
     ) -> None:
@@ -83,23 +85,23 @@ class Kernels:
         (count, vectors), thread = sizes, thread_number()
         with block() as leave_if:
             with when(thread < vectors):
-                self._vector(capability, addresses(thread * self._lanes), numbers)
+                self._run(capability, addresses(thread * self._lanes), numbers, self._lanes)
                 leave_if(True)
             index = thread + vectors * (self._lanes - 1)
             leave_if(index >= count)
-            self._element(addresses(index), numbers)
+            self._run(capability, addresses(index), numbers, 1)
 
     def _vectors(
         self, capability: Capability, count: Values, axes: Values, starts: Values, numbers: Values
     ) -> None:
         with when((thread := thread_number()) < count[0]):
-            self._vector(capability, element_addresses(thread, axes, starts, 32), numbers)
+            self._run(capability, element_addresses(thread, axes, starts, 32), numbers, self._lanes)
 
     def _strided(
-        self, _: Capability, count: Values, axes: Values, starts: Values, numbers: Values
+        self, capability: Capability, count: Values, axes: Values, starts: Values, numbers: Values
     ) -> None:
         with when((thread := thread_number()) < count[0]):
-            self._element(element_addresses(thread, axes, starts), numbers)
+            self._run(capability, element_addresses(thread, axes, starts), numbers, 1)
 
 
 kernels_of = cache(Kernels)

@@ -4,19 +4,23 @@ Neighbouring threads take whichever of entries and rows are neighbours in memory
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from numbact.core.dtypes import Format, Shape
 from numbact.core.layout import Axis, by_stride, merged_axes
 from numbact.core.row_program import MOST_ROWS_IN_A_PART, Binding, Extent, RowProgram
+from numbact.core.target import Target
 from numbact.core.views import View
 from numbact.cuda.access import VECTOR_BYTES, accesses_of, fits_vectors
 from numbact.cuda.driver import BLOCK
 from numbact.cuda.groups import BLOCK_BITS, WARP_BITS
 from numbact.cuda.indexing import RANK, packed_axes
 from numbact.cuda.launches import Launch
-from numbact.cuda.row_kernels import Tiling, kernel
+from numbact.cuda.row_kernels import SIZES, kernel
+from numbact.cuda.row_segments import part_names, phases_of
+from numbact.cuda.row_sweeps import Tiling
 
 # A row of up to so many entries has a warp at most, and a longer one a block.
 _LONGEST_FOR_A_WARP = 1024
@@ -26,8 +30,14 @@ _FEWEST_PARTS, _FEWEST_ROWS_IN_A_PART = 1024, 4
 # What a thread may keep of a row in registers: of one operand, and of all together. In float64
 # the row's statistics leave less room.
 _RESIDENT_BYTES, _RESIDENT_BYTES_IN_ALL = 128, {"float32": 256, "float64": 128}
-# Four threads read 64 bytes in a row, which is what the memory delivers at once.
-_FEWEST_BITS_FOR_VECTORS = 2
+# A group reads so many neighbours at once, which is at least the 32 bytes that the memory delivers.
+_LEAST_ENTRIES_AT_ONCE = 16
+# A contiguous row that is not whole vectors stays in registers from this length on.
+_SHORTEST_RESIDENT = 128
+# A segment has at least so many entries for each thread, where none is resident.
+_ENTRIES_A_THREAD = 32
+# Each segment's threads merge the parts of all. Fewer blocks than this leave a large GPU half idle.
+_MOST_SEGMENTS, _FEW_BLOCKS = 256, 512
 
 
 def _bits_for(count: int) -> int:
@@ -35,38 +45,63 @@ def _bits_for(count: int) -> int:
 
 
 class Arrangement(NamedTuple):
-    threads: int
-    words: Shape
-    parts: int  # the groups of threads that have rows
+    """The threads whose numbers in a block differ only in bits low to high − 1 share a row."""
+
+    row_count: int
+    parts: int  # the groups of threads that have rows, for each segment
+    length: int
+    low: int
+    high: int
+    segments: int
+    segment_length: int
+    entries: Sequence[Axis]  # these two have the strides of each array
+    rows: Sequence[Axis]
     tiling: Tiling
-    is_uniform: Sequence[bool]  # for each array: whether a tile's entries share one element of it
+
+    @property
+    def blocks(self) -> int:
+        """For each segment."""
+        return -(-self.parts // (BLOCK >> self.high - self.low))
 
 
 def _tiling(
     bindings: Sequence[Binding], entries: Sequence[Axis], rows: Sequence[Axis], real: Format
 ) -> Tiling:
-    """For the bindings that are arrays."""
+    """For the bindings that are arrays. It has as many resident tiles as the registers hold."""
     along = [(n, each) for n, each in enumerate(bindings) if each.port.extent is not Extent.ROW]
     if len(entries) != 1 or not along or math.prod(axis.length for axis in rows) >= 2**31:
         return Tiling()
     ((length, steps),) = entries
+    # A column's partial sums are fresh and contiguous, and an operand may be uniform.
+    varying = [
+        (n, e.view) for n, e in along if not e.port.sums_columns and (steps[n] or e.port.is_result)
+    ]
     lanes = VECTOR_BYTES // max(min(each.view.dtype.itemsize for _, each in along), 2)
-    if length % lanes or not length:
-        return Tiling()
-    for n, each in along:
-        # A column's partial sums are fresh and contiguous, and an operand may be uniform.
-        is_exempt = each.port.sums_columns or not (steps[n] or each.port.is_result)
-        if not is_exempt and not fits_vectors(each.view, steps[n], [a.strides[n] for a in rows]):
+    fits = all(fits_vectors(v, steps[n], [a.strides[n] for a in rows]) for n, v in varying)
+    if length % lanes or not (length and fits):
+        if length < _SHORTEST_RESIDENT or any(steps[n] != v.dtype.itemsize for n, v in varying):
             return Tiling()
+        lanes = 1
     operands = sum(e.port.extent is Extent.ENTRY and not e.port.is_result for _, e in along)
     operands += any(each.port.sums_columns for _, each in along)
     room = min(_RESIDENT_BYTES, _RESIDENT_BYTES_IN_ALL[real.name] >> _bits_for(operands))
-    resident = room // (lanes * real.dtype.itemsize)
-    return Tiling(lanes, resident if length <= BLOCK * resident * lanes else 0)
+    return Tiling(lanes, room // (lanes * real.dtype.itemsize))
+
+
+def _can_gain_by_segments(program: RowProgram, bindings: Sequence[Binding], blocks: int) -> bool:
+    if any(own.repeats for own in program.passes):
+        # A further run reads the whole row, whose other segments may be written meanwhile.
+        views = [
+            [e.view for e in bindings if e.port.is_result == is_result] for is_result in (0, 1)
+        ]
+        if any(a.address and a.may_overlap(b) for a, b in product(*views)):
+            return False
+    has_reductions = len(phases_of(program)) > 1
+    return has_reductions and (blocks < _FEW_BLOCKS or any(own.is_online for own in program.passes))
 
 
 def arrangement(
-    x: View, axes: Shape, bindings: Sequence[Binding], real: Format
+    program: RowProgram, x: View, axes: Shape, bindings: Sequence[Binding], real: Format
 ) -> Arrangement | None:
     """None if there are too many axes."""
     shape, lead, arrays = x.shape, x.strides_in(x.ndim), [e for e in bindings if e.port.fmt]
@@ -83,29 +118,69 @@ def arrangement(
     if any(each.port.sums_columns for each in bindings):
         turns = min(max(count // _FEWEST_PARTS, _FEWEST_ROWS_IN_A_PART), MOST_ROWS_IN_A_PART)
         parts = -(-count // turns)
-    tiling, low, is_uniform = _tiling(arrays, entries, rows, real), 0, [False] * len(arrays)
-    if tiling.lanes > 1:
-        tiles = length // tiling.lanes
-        high = _bits_for(-(-tiles // tiling.resident)) if tiling.resident else BLOCK_BITS
-        high = max(high, min(_bits_for(tiles), _FEWEST_BITS_FOR_VECTORS))
-        pairs = zip(arrays, entries[0].strides, strict=False)
-        is_uniform = [not (step or each.port.is_result) for each, step in pairs]
+    tiling, low = _tiling(arrays, entries, rows, real), 0
+    share = tiling.lanes * tiling.resident or _ENTRIES_A_THREAD
+    if tiling.is_contiguous:
+        fewest = min(
+            _bits_for(length // tiling.lanes), _bits_for(_LEAST_ENTRIES_AT_ONCE // tiling.lanes)
+        )
+        high = min(max(_bits_for(-(-length // share)), fewest), BLOCK_BITS)
     elif rows and entries and 0 < abs(rows[0].strides[-1]) < abs(entries[0].strides[-1]):
         low = min(_bits_for(rows[0].length), WARP_BITS)
         high = min(low + _bits_for(length // _FEWEST_ENTRIES_A_THREAD), BLOCK_BITS)
     else:
         high = min(_bits_for(length), WARP_BITS) if length <= _LONGEST_FOR_A_WARP else BLOCK_BITS
-    words = [count, parts, length, low, high]
-    for own, bits in (rows, tiling.index_bits), (entries, 64):
-        without_lead = [axis._replace(strides=axis.strides[:-1]) for axis in own]
-        words += packed_axes(without_lead, len(arrays), bits=bits)
-    blocks = -(-parts // (BLOCK >> high - low))
-    return Arrangement(blocks * BLOCK, tuple(words), parts, tiling, is_uniform)
+    found = Arrangement(count, parts, length, low, high, 1, length, entries, rows, tiling)
+
+    threads = 1 << high - low
+    if length > share * threads and _can_gain_by_segments(program, arrays, found.blocks):
+        segments = min(-(-length // (share * threads)), _MOST_SEGMENTS, 4 * threads)
+        step = threads * tiling.lanes
+        each = -(-length // (segments * step)) * step
+        found = found._replace(segments=-(-length // each), segment_length=each)
+    repeats_whole_rows = found.segments > 1 and any(own.repeats for own in program.passes)
+    if found.segment_length > share * threads or repeats_whole_rows:
+        found = found._replace(tiling=tiling._replace(resident=0))
+    return found
 
 
-def launch(
-    program: RowProgram, real: Format, found: Arrangement, bindings: Sequence[Binding]
+def launches(
+    target: Target,
+    program: RowProgram,
+    real: Format,
+    found: Arrangement,
+    bindings: Sequence[Binding],
+) -> Iterator[Launch]:
+    if found.segments == 1:
+        yield _launch(program, real, found, bindings, None, 1)
+        return
+    parts = target.empty((found.row_count, found.segments, len(part_names(program))), real.dtype)
+    *earlier, last = phases_of(program)
+    for phase in earlier:
+        own = _launch(
+            program, real, found._replace(parts=found.row_count), bindings, phase, found.segments
+        )
+        yield own._replace(operands=[*own.operands, parts])
+    writes_entries = any(e.port.is_result and e.port.extent is not Extent.ROW for e in bindings)
+    own = _launch(program, real, found, bindings, last, found.segments if writes_entries else 1)
+    yield own._replace(operands=[*own.operands, parts])
+
+
+def _launch(
+    program: RowProgram,
+    real: Format,
+    found: Arrangement,
+    bindings: Sequence[Binding],
+    phase: int | None,
+    blocks_a_row: int,
 ) -> Launch:
     ports, values = zip(*bindings, strict=True)
-    spec = kernel(program, ports, accesses_of(values, found.is_uniform), real, found.tiling)
-    return Launch(spec, found.threads, found.words, values)
+    arrays, tiling = [port for port in ports if port.fmt], found.tiling
+    steps = found.entries[0].strides if tiling.is_contiguous else [1] * len(arrays)
+    is_uniform = [not (step or port.is_result) for port, step in zip(arrays, steps, strict=False)]
+    words = [*(getattr(found, name) for name in SIZES), blocks_a_row]
+    for own, bits in (found.rows, tiling.index_bits), (found.entries, 64):
+        without_lead = [axis._replace(strides=axis.strides[:-1]) for axis in own]
+        words += packed_axes(without_lead, len(arrays), bits=bits)
+    spec = kernel(program, ports, accesses_of(values, is_uniform), real, tiling, phase)
+    return Launch(spec, found.blocks * blocks_a_row * BLOCK, tuple(words), values)

@@ -1,4 +1,4 @@
-"""A CUDA device as a target: it chooses the kernels for each piece of work, and runs the plan."""
+"""A CUDA device as a target: it chooses the kernels for each piece of work."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,28 +9,18 @@ from numbact.core.row_program import Binding, Extent, Port, RowProgram
 from numbact.core.target import COPY, Target
 from numbact.core.views import Input, View
 from numbact.cuda import maps, rows
+from numbact.cuda import sums as summed
 from numbact.cuda.launches import Launch
-from numbact.cuda.queue import Queue
-from numbact.cuda.sums import sum_launches
 
 
 class DeviceTarget(Target):
     def __init__(self, arguments: Sequence[object]) -> None:
         super().__init__(arguments)
-        self._launches: list[tuple[Launch, list[tuple[int, int]], list[float]]] = []
+        self.launches: list[tuple[Launch, list[tuple[int, int]], list[float]]] = []
 
     def _add(self, launches: Iterable[Launch]) -> None:
         for launch in launches:  # one by one, because finding the next may add a copy before it
-            self._launches.append((launch, [*map(self.locate, launch.views)], launch.numbers))
-
-    def run(self, queue: Queue, addresses: list[int]) -> list[object]:
-        """Given the address of each argument, this gives the arrays that it has allocated."""
-        fresh = [queue.empty(view.shape, view.dtype, order) for view, order in self.fresh]
-        addresses = addresses + [address for _, address in fresh]
-        for (spec, threads, words, _), places, numbers in self._launches:
-            pointers = [addresses[slot] + offset for slot, offset in places]
-            queue.launch(spec, threads, (*words, *pointers, *numbers))
-        return [array for array, _ in fresh]
+            self.launches.append((launch, [*map(self.locate, launch.views)], launch.numbers))
 
     def require(self, test: Map, fmt: Format, inputs: Sequence[Input]) -> None:
         """The host cannot look without waiting, so the kernels give NaN instead."""
@@ -44,23 +34,20 @@ class DeviceTarget(Target):
         sums: Sequence[View] = (),
         domain: View | None = None,
     ) -> None:
-        # Each sum has a kernel of its own. They come first, as an out may overwrite an operand.
-        for number, total in enumerate(sums, len(outs)):
+        if any(total.size for total in sums):
             assert domain is not None
-            if total.size:
-                out = total.with_axes((), domain.ndim)
-                self._add(sum_launches(self, operation, number, fmt, inputs, domain, out))
-        if outs and outs[0].size:
+            self._add(summed.launches(self, operation, fmt, inputs, outs, sums, domain))
+        elif outs and outs[0].size:
             self._add(maps.launches(operation, fmt, inputs, outs))
 
     def rows(
         self, program: RowProgram, real: Format, x: View, axes: Shape, bindings: Sequence[Binding]
     ) -> None:
-        if (found := rows.arrangement(x, axes, bindings, real)) is None:
+        if (found := rows.arrangement(program, x, axes, bindings, real)) is None:
             self._rows_of_copies(program, real, x, axes, bindings)
             return
         partials = self.with_partial_sums(bindings, real, x, axes, found.parts)
-        self._add([rows.launch(program, real, found, partials)])
+        self._add(rows.launches(self, program, real, found, partials))
         self.add_up(partials, bindings, real)
 
     def _rows_of_copies(

@@ -18,11 +18,21 @@ from numbact.cpu import calls as host
 from numbact.cpu import plans
 from numbact.dispatch.hooks import align_by_position, hook_of
 
+# Nothing of CUDA is imported before the first device array.
+_device_plans: ModuleType | None = None
+
 
 def run(operation: Operation, *arguments: object) -> Any:
     """What every public function calls, with (*operands, *options, *outs)."""
     result = plans.replay(operation, operation.argument_kinds, arguments)
-    return submit(Call.of(operation, arguments)) if result is None else result
+    return resumed(operation, arguments) if result is None else result
+
+
+def resumed(operation: Operation, arguments: tuple[object, ...]) -> Any:
+    """For a call that the CPU has no plan for."""
+    if _device_plans and (result := _device_plans.replay(operation, arguments)) is not None:
+        return result
+    return submit(Call.of(operation, arguments))
 
 
 def submit(call: Call) -> Any:
@@ -42,8 +52,11 @@ def submit(call: Call) -> Any:
 
 def execute(call: Call) -> Any:
     """On a device if any array is there."""
-    is_remote = any(map(is_on_device, call.operands + call.outs))
-    return (_cuda("calls") if is_remote else host).execute(call)
+    global _device_plans
+    if not any(map(is_on_device, call.operands + call.outs)):
+        return host.execute(call)
+    _device_plans = _cuda("plans")
+    return _cuda("calls").execute(call)
 
 
 def _submit_aligned(operation: Aligned, call: Call) -> Any:

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from functools import lru_cache, update_wrapper
 from typing import ParamSpec, TypeVar, cast
 
-from numbact.core.call import Call
 from numbact.cpu import plans
-from numbact.dispatch import submit
+from numbact.dispatch import resumed
 from numbact.fusion import calls  # noqa: F401  (it registers numbact's functions with Symbol)
 from numbact.fusion.expression import UsersFunction
 
@@ -39,7 +38,7 @@ class FusedFunction:
         if order:
             arguments = tuple([arguments[place] for place in order])
         result = plans.replay(operation, operation.argument_kinds, arguments)
-        return submit(Call(operation, arguments, (), ())) if result is None else result
+        return resumed(operation, arguments) if result is None else result
 
     def _bind(self, form: Form) -> tuple[UsersFunction, tuple[object, ...], list[int] | None]:
         """All forms that reach the same parameters share an operation, and so its graphs."""

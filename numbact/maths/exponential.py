@@ -7,7 +7,7 @@ They differ in when 2ⁿ is applied: a factor must come first, or it multiplies 
 from collections.abc import Callable
 
 from numbact.codegen.symbolic import is_device_code
-from numbact.maths.coefficients import EXP_POLYNOMIAL, LN2, LN2_LO, LOG2_E
+from numbact.maths.coefficients import EXP_POLYNOMIAL, LN2, LN2_LO, LOG2_E, LOG2_E_LO
 from numbact.maths.low_precision import approximate, is_low_precision, may_approximate
 from numbact.maths.primitives import (
     HALF,
@@ -119,6 +119,20 @@ def scaled_exp_difference(x: Value, row_max: Value) -> Value:
 def exact_scaled_exp_difference(x: Value, row_max: Value) -> Value:
     """The same, without that rounding."""
     return scaled_exp_below_zero(*two_sum(x, -row_max))
+
+
+def narrow_scaled_exp_difference(x: Value, row_max: Value) -> Value:
+    """The same for 16-bit numbers, whose difference is nearly always exact by itself.
+
+    A GPU's instruction takes the polynomial's place. That costs 2 ULP, and is exact at 0.
+    """
+    if not is_device_code():
+        return scaled_exp_difference(x, row_max)
+    z, rounder = x - row_max, constant(x, _SCALED_ROUNDER)
+    shifted = fma(z, constant(z, LOG2_E), rounder)
+    fraction = fma(z, constant(z, LOG2_E_LO), fma(z, constant(z, LOG2_E), rounder - shifted))
+    result = mul(approximate("ex2", fraction), low_bits_as_exponent(shifted))
+    return select(z < -constant(z, DECAY_CUTOFF), ZERO, result)
 
 
 def exp(z: Value, lo: Value = NO_LO) -> Value:

@@ -14,11 +14,12 @@ from devtools.cuda.device_code import kernels_of_call, map_kernels
 from devtools.cuda.machine import EMULATOR
 from numbact.core.definition import CATALOGUE, REGISTRY, Activation, Gate, RowFunction, of_kind
 from numbact.core.dtypes import BFLOAT16, FLOAT64, format_for
+from numbact.core.row_program import RowProgram
 from numbact.core.target import COPY
 from numbact.core.views import View
-from numbact.cuda import maps, rows, sums
+from numbact.cuda import maps, rows
 from numbact.cuda.access import Access
-from numbact.cuda.compiler import LAUNCHERS
+from numbact.cuda.compiler import LOADED
 from numbact.cuda.indexing import divider
 from numbact.cuda.transfer import to_device, to_host
 from numbact.dispatch import run
@@ -38,7 +39,7 @@ def grad_forms(fmt):
 
 def assert_sound(spec, fmt, capability=device_code.HOPPER, most_registers=64):
     # Compiling is what takes the time, and the emulator's first device is a Hopper.
-    loaded = EMULATOR and capability == device_code.HOPPER and LAUNCHERS.get((spec, 0))
+    loaded = EMULATOR and capability == device_code.HOPPER and LOADED.get((spec, 0))
     ptx = loaded.code.ptx if loaded else device_code.ptx_of(spec, capability)
     binary = device_code.assembled(ptx)
     is_row = spec.name.endswith("_rows")
@@ -60,11 +61,12 @@ def test_each_architecture_gets_128_bit_accesses(capability, dtype):
         accesses = [each for each in path if "LDG" in each or "STG" in each]
         expected = 2 + (grad_fmt.dtype.itemsize // fmt.dtype.itemsize if grad_fmt else 0)
         assert [".128" in each for each in accesses] == [True] * expected
+    x = np.ones((2, 3, 400), dtype)
     own, swapped = Access(fmt.dtype), Access(np.dtype(">i4"))
     for spec in (
         map_kernels(REGISTRY["clamp"], fmt, fmt, has_array_parameters=True).strided,
         maps.kernels_of(COPY, fmt, (own._replace(is_aligned=False), swapped)).strided,
-        sums.kernel(REGISTRY["prelu"].backward_map, 1, (own, own, None), fmt, fmt),
+        *kernels_of_call(numbact.prelu_backward, x, x, x[0, :, 0]),
         map_kernels(CATALOGUE["swiglu"], fmt, fmt).vectors,
     ):
         assert_sound(spec, fmt, capability)
@@ -198,7 +200,8 @@ def test_the_halves_of_an_array_take_the_128_bit_kernel(emulator):
 @pytest.mark.parametrize(("shape", "axis"), [((64, 500), 1), ((64, 5000), 1), ((500, 64), 0)])
 def test_a_warp_reads_a_row_kernels_neighbours(shape, axis):
     x = View.of(np.empty(shape, np.float32), 0)
-    _, _, _, low, high, *_ = rows.arrangement(x, (axis,), [], format_for(x.dtype)).words
+    found = rows.arrangement(RowProgram("none", (), {}), x, (axis,), [], format_for(x.dtype))
+    low, high = found.low, found.high
     lanes = np.arange(32)
     index = [lanes >> high << low | lanes % (1 << low), (lanes >> low) % (1 << high - low)]
     assert np.ravel_multi_index(index[:: 1 if axis else -1], shape).tolist() == lanes.tolist()

@@ -6,14 +6,10 @@ import numpy as np
 import pytest
 
 import numbact
-from devtools.cuda.device_code import kernels_of_call, map_kernels, ptx_of
+from devtools.cuda.device_code import kernels_of_call, launches_of_call, map_kernels, ptx_of
 from devtools.cuda.emulator.runner import Kernel
 from numbact.core.definition import REGISTRY
 from numbact.core.dtypes import FLOAT32
-from numbact.core.row_program import Extent
-from numbact.core.rows import result
-from numbact.core.views import View
-from numbact.cuda import rows
 
 pytestmark = pytest.mark.emulated
 
@@ -75,12 +71,12 @@ def row_ptx():
 
 def is_softmax_right(ptx):
     """In place, on a row that takes a whole block."""
-    x = np.linspace(-3, 3, 2001, dtype=np.float32)
+    memory = np.linspace(-3, 3, 4002, dtype=np.float32)
+    x, start = memory[::2], memory.ctypes.data
     expected = np.exp(x) / np.exp(x).sum()
-    view, start = View.of(x, 0), x.ctypes.data
-    layout = rows.arrangement(view, (0,), [result("y", Extent.ENTRY, view)] * 2, FLOAT32).words
-    arguments = [*(word % 2**64 for word in layout), start, start]
-    Kernel(ptx).run(range(1), 256, arguments, [(start, start + x.nbytes)])
+    (launch,) = launches_of_call(numbact.softmax, x, out=x)
+    arguments = [*(word % 2**64 for word in launch.words), start, start]
+    Kernel(ptx).run(range(1), 256, arguments, [(start, start + memory.nbytes)])
     return np.allclose(x, expected, 1e-5, 0)
 
 

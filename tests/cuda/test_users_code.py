@@ -18,8 +18,9 @@ def launch(cuda, monkeypatch):
     from numbact.codegen.internals import cuda_code
     from numbact.core.dtypes import FLOAT32
     from numbact.cuda import access
-    from numbact.cuda.compiler import LAUNCHERS, KernelSpec
-    from numbact.cuda.driver import Code, Launcher
+    from numbact.cuda.compiler import LOADED, KernelSpec
+    from numbact.cuda.driver import Code, Kernel
+    from numbact.cuda.sequences import LaunchSequence
 
     own, word, real = access.Access(FLOAT32.dtype), types.int64, types.float32
     load = as_intrinsic(lambda place: access.load(place, own, FLOAT32), real, word)
@@ -33,9 +34,10 @@ def launch(cuda, monkeypatch):
             store((place, on_device(load((place,)))))
 
         array = to_device(x)
-        launcher = Launcher(Code(*cuda_code(cuda.jit(kernel, lto=False).compile((word,)))), "q")
-        monkeypatch.setitem(LAUNCHERS, (KernelSpec("users_kernel", (word,), kernel), 0), launcher)
-        launcher(1, x.size, [array.__cuda_array_interface__["data"][0]])
+        loaded = Kernel(Code(*cuda_code(cuda.jit(kernel, lto=False).compile((word,)))), "q")
+        monkeypatch.setitem(LOADED, (KernelSpec("users_kernel", (word,), kernel), 0), loaded)
+        address = array.__cuda_array_interface__["data"][0]
+        LaunchSequence([(loaded, x.size, (), [(0, 0)], ())])(1, [address])
         return to_host(array)
 
     return run

@@ -1,18 +1,24 @@
 """Contiguous rows and broadcast operands take kernels with 128-bit accesses."""
 
+import re
+from functools import partial
+
+import ml_dtypes
 import numpy as np
 import pytest
 
 import numbact
 from devtools.calls import call_row
-from devtools.cuda.device_code import kernels_of_call
+from devtools.cuda.device_code import kernels_of_call, launches_of_call
+from devtools.cuda.machine import leanings
 from devtools.row_reference import assert_row_accuracy
+from devtools.ulps import widened
 from numbact.cuda.transfer import run_on_device, to_host
 from tests.cuda.foreign import Mirror, mirrored
 from tests.helpers import assert_same_bits, each_dtype, each_pass, normal
 
 # Each size of a group of threads, full and partly filled, and rows too long for the registers.
-LENGTHS = 8, 24, 136, 520, 1024, 1032, 2056, 4096, 8192, 8200, 40_000
+LENGTHS = 8, 24, 136, 520, 1024, 1032, 2056, 4096, 8192, 8200, 40_000, 131, 9001
 
 
 def kernel_for(function, *arguments, **keywords):
@@ -24,14 +30,66 @@ def test_the_layout_chooses_the_row_kernel():
     for part, expected in [
         (x[:, :8192], "resident_rows"),
         (x[::-2, 4:12], "resident_rows"),
-        (x, "streamed_rows"),
+        (x, "resident_rows"),
+        (x[:, 1:200], "resident_rows"),
         (x[:, :7], "rows"),
         (x[:, 1:9], "rows"),
         (x[:, ::2], "rows"),
         (x.ravel()[:27].reshape(3, 9)[:, :8], "rows"),
     ]:
         assert kernel_for(numbact.softmax, part) == expected
-    assert kernel_for(numbact.softmax, x, where=x > 0) == "rows"
+    assert kernel_for(numbact.softmax, x, where=x > 0) == "resident_rows"
+    assert kernel_for(numbact.softmax, np.empty(2**22, np.float32)) == "streamed_rows"
+
+
+def test_a_long_row_is_read_twice_by_many_blocks():
+    def blocks(function, *arguments, **keywords):
+        launches = launches_of_call(function, *arguments, **keywords)
+        return [each.threads // 256 for each in launches if each.spec.name.endswith("_rows")]
+
+    x, many = np.empty((2, 10 * 8192), np.float32), np.empty((600, 2 * 8192), np.float32)
+    assert blocks(numbact.softmax, x) == blocks(numbact.layer_norm, x) == [20, 20]
+    assert blocks(numbact.softmax_backward, x, x) == [20, 20]
+    assert blocks(numbact.cross_entropy, x, np.arange(2)) == [20, 2]
+    assert (blocks(numbact.softmax, many), blocks(numbact.layer_norm, many)) == ([1200] * 2, [600])
+    # Its pass may repeat, on entries that another block would have overwritten.
+    assert blocks(numbact.layer_norm, x, out=x) == [2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, numbact.bfloat16])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_segments_keep_special_rows_and_small_terms(dtype, axis):
+    x = normal((9, 17_003), dtype)
+    x[0, :9000] = x[1, :9000] = x[2] = -np.inf
+    x[1, 5], x[3, -1], x[4, 7], x[5, 7], x[5, -7] = np.nan, np.inf, 60, 30, 30
+    x[6, 9000:], x[7] = -3e38, 1e8
+    grad, classes = normal(x.shape, dtype, 1), np.array([-1, 0, 0, 0, 7, 7, 3, 3, 9000]) % 17_003
+    shares = abs(grad) * np.isfinite(x.astype(np.float32))
+    x, grad, shares = (each if axis else each.T.copy() for each in (x, grad, shares))
+    for name, arguments, keywords in [
+        ("softmax", [x], {"temperature": 0.7}),
+        ("softmin", [x], {"where": grad > 0}),
+        ("logsumexp", [x], {}),
+        ("softmax_backward", [grad, x], {}),
+        ("log_softmax_backward", [grad, x], {}),
+        ("cross_entropy", [x, classes], {"reduction": "none"}),
+        ("cross_entropy", [x, shares], {"reduction": "none"}),
+        ("cross_entropy_backward", [1.0, x, classes], {}),
+        ("sparsemax", [x], {}),
+    ]:
+        function = partial(getattr(numbact, name), axis=axis)
+        got, expected = (
+            widened(own(*arguments, **keywords)) for own in (run_on_device(function), function)
+        )
+        # A backward's two terms may cancel.
+        slack = 0
+        if name.endswith("max_backward"):
+            slack = 1e-6 * np.nan_to_num(abs(expected)).max(axis, keepdims=True)
+        allowed = (1e-5 if dtype == np.float32 else 2**-7) * abs(expected) + slack + 1e-44
+        with np.errstate(invalid="ignore"):
+            is_close = (got == expected) | (abs(got - expected) <= allowed)
+        assert (is_close | np.isnan(got) & np.isnan(expected)).all(), name
 
 
 @pytest.mark.slow
@@ -43,14 +101,15 @@ def test_rows_of_each_size_class(name, dtype, is_backward):
         x = normal((3 if length > 1000 else 70, length), dtype)
         x[1, -1], x[2, 0] = 30, -np.inf
         grad = normal(x.shape, dtype, 1) if is_backward else None
-        assert_row_accuracy(name, run_on_device(call_row)(name, x, grad), x, grad)
+        for _ in leanings():
+            assert_row_accuracy(name, run_on_device(call_row)(name, x, grad), x, grad)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_norms_and_classes_of_each_size_class(dtype):
     tolerance = 8 * np.finfo(dtype).eps
-    for length in LENGTHS[:-1]:
+    for length in (each for each in LENGTHS if each < 40_000):
         x, grad = (normal((11, length), dtype, seed) for seed in range(2))
         x[3] += 300  # this row repeats its pass, and the others of its block with it
         weight, bias = normal(length, dtype, 2), normal(length, np.float32, 3)
@@ -97,3 +156,24 @@ def test_a_broadcast_operand_takes_whole_vectors(emulator, dtype, shape, kernel)
         got = to_host(numbact.leaky_relu_backward(*map(mirrored, (grad, x, slope))))
         assert_same_bits(got, numbact.leaky_relu_backward(grad, x, slope))
         assert [launch.kernel.rpartition("_")[2] for launch in emulator.launches] == [kernel]
+
+
+@pytest.mark.slow
+@pytest.mark.emulated
+@each_dtype
+@pytest.mark.parametrize("shape", [(), (5, 1, 1), (3, 1, 70, 1), (24,), (5, 1, 24)])
+def test_one_kernel_of_whole_vectors_gives_dx_and_the_partial_sums(emulator, dtype, shape):
+    x, grad, weight = (
+        normal((3, 5, 70, 24), dtype),
+        normal((3, 5, 70, 24), dtype, 1),
+        normal(shape, dtype, 2),
+    )
+    dx, dweight = map(to_host, numbact.prelu_backward(*map(mirrored, (grad, x, weight)), axis=-1))
+    first, *rest = (launch.kernel for launch in emulator.launches)
+    assert re.fullmatch(r"sum_prelu_backward_\w+_vectors", first)
+    assert all(name.startswith("sum_copy") for name in rest)
+    expected = numbact.prelu_backward(grad, x, weight, axis=-1)
+    assert_same_bits(dx, expected[0])
+    size = numbact.prelu_backward(abs(grad), -abs(x), weight, axis=-1)[1]
+    allowed = 2 * float(ml_dtypes.finfo(dtype).eps) * abs(widened(size))
+    assert (abs(widened(dweight) - widened(expected[1])) <= allowed).all()

@@ -224,15 +224,15 @@ class Driver:
         put(value, 0, c_int)
 
     def _kernel(self, handle):
-        """The driver got machine code. Its PTX is with the launcher that loaded it."""
+        """The driver got machine code. Its PTX is with the loaded kernel."""
         from numbact.cuda import compiler
 
         assert self._libraries[handle] not in self._unloaded
         if handle not in self._kernels:
             self._kernels[handle] = next(
-                (spec.name, device, Kernel(launcher.code.ptx))
-                for (spec, device), launcher in list(compiler.LAUNCHERS.items())
-                if int(launcher._function) == handle
+                (spec.name, device, Kernel(loaded.code.ptx))
+                for (spec, device), loaded in list(compiler.LOADED.items())
+                if loaded.handle == handle
             )
         return self._kernels[handle]
 

@@ -141,6 +141,9 @@ def statement(opcode, text, parameters):
         return "return DONE;"
     if (opcode, operands) == ("bar.sync", ["0"]):
         return "WAIT(AT_BARRIER)"
+    if opcode == "bar.red.or":
+        target, vote = map(raw, operands)
+        return f"self->offered = {vote}; WAIT(AT_BARRIER) {target} = block->votes != 0;"
     if opcode == "shfl.sync.bfly.b32":
         (target, is_valid), (value, distance, last, lanes) = operands[0].split("|"), operands[1:]
         return (

@@ -24,6 +24,7 @@ static int unsupported(void) { return 801; }
 
 int cuGetProcAddress_v2(char *symbol, void **function, int version, uint64_t flags, int *status) {
     *function = unsupported;
+    if (!strcmp(symbol, "cuGetProcAddress")) *function = cuGetProcAddress_v2;
     EACH(OFFER)
     if (status) *status = 0;
     return 0;

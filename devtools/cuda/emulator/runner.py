@@ -50,8 +50,11 @@ def built(source, *options):
 
 def _lines(body, parameters, declared):
     """Adds the registers' names to `declared`."""
-    # A scope of its own only ever holds a scratch register.
+    # A scope of its own only ever holds a scratch register, or the predicates of a vote.
     body = re.sub(r"\{\s*(\.reg \.b\d+ tmp;[^;]+;)\s*\}", r"\1", body)
+    vote = r"\{[^{}]*setp\.ne\.u32\s+%p1, ([^,]+), 0;\s*"
+    vote += r"bar\.red\.or\.pred[^;]+;\s*selp\.u32\s+([^,]+),[^{}]*\}"
+    body = re.sub(vote, r"bar.red.or \2, \1;", body)
     for text in map(str.strip, re.sub(r"^(\$\w+:)", r"\1;", body, flags=re.MULTILINE).split(";")):
         if label := re.fullmatch(r"\$(\w+):", text):
             yield f"{label[1]}:;"

@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     u64 ntid, ctaid;
     const u64 *arguments, *regions;
+    u32 votes; /* what the threads offered at the last barrier, joined by or */
     _Alignas(16) u8 shared[SHARED_BYTES + 1];
 } Block;
 
@@ -53,6 +54,8 @@ static int run_block(Thread *threads, Block *block) {
             if (is_fault(status)) return status;
             if (!agree(threads, threads + first)) return DIVERGED;
         }
+        block->votes = 0;
+        for (u64 tid = 0; tid < block->ntid; tid++) block->votes |= threads[tid].offered;
     } while (threads->status == AT_BARRIER);
     return DONE;
 }

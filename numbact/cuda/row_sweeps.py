@@ -1,0 +1,194 @@
+"""One thread's share of a row: its sweeps over the entries, and its steps with the statistics."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from numbact.codegen.control import Local, each, when
+from numbact.codegen.symbolic import I32, I64, Integer, Value, as_value, select, type_of
+from numbact.core.dtypes import Format
+from numbact.core.row_program import RUN, Extent, Pass, Port, RowProgram, Scope, carried
+from numbact.cuda.access import Access, load, load_lanes, store, store_lanes
+from numbact.cuda.compiler import Capability
+from numbact.cuda.groups import Group, any_in_block
+from numbact.cuda.indexing import element_addresses
+
+Values = Sequence[Value]
+
+
+class Tiling(NamedTuple):
+    """How a thread reads its share of a row."""
+
+    lanes: int = 1  # the entries of a tile: one, or 128 bits of contiguous ones
+    resident: int = 0  # the tiles that stay in registers. With none, each pass reads the row again.
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.lanes > 1 or self.resident > 0
+
+    @property
+    def name(self) -> str:
+        return "resident_rows" if self.resident else "streamed_rows" if self.lanes > 1 else "rows"
+
+    @property
+    def index_bits(self) -> int:
+        return 32 if self.is_contiguous else 64
+
+
+class Span(NamedTuple):
+    """The columns that a group of threads takes, of a row of that length."""
+
+    first: Value
+    end: Value
+    length: Value  # 0 for a thread without a row. It stays, as shuffles and barriers need all.
+
+
+class _Tile(NamedTuple):
+    turn: Integer  # its position among the thread's tiles
+    column: Value  # of its first entry
+    kept: dict[str, list[Local]]  # operands and formulas, lane by lane
+
+
+class Row:
+    """Emits one thread's share of a row."""
+
+    def __init__(
+        self,
+        program: RowProgram,
+        arrays: dict[Port, Access],
+        real: Format,
+        tiling: Tiling,
+        group: Group,
+        span: Span,
+        entry_axes: Values,
+        starts: Values,
+        numbers: dict[str, Value],
+    ) -> None:
+        self.program, self.arrays, self.tiling, self.group = program, arrays, tiling, group
+        self.span, self.entry_axes, self.starts = span, entry_axes, starts
+        self.kind = type_of(real.dtype)
+        self.statistics = {name: Local(value) for name, value in numbers.items()}
+        self.size = 1 << group.high - group.low
+        self.member = group.thread >> group.low & self.size - 1
+        self.is_masked = any(port.name == "where" for port in arrays)
+        for (port, access), start in zip(arrays.items(), starts, strict=True):
+            if port.extent is Extent.ROW and port.fmt and not port.is_result:
+                self.statistics[port.name] = Local(load(start, access, port.fmt))
+        first, step = span.first.to(I32) + self.member * tiling.lanes, self.size * tiling.lanes
+        self.resident = [_Tile(turn, first + turn * step, {}) for turn in range(tiling.resident)]
+        # How many of them lie within the span.
+        count = (span.end - span.first).to(I32) // tiling.lanes
+        self.turns = count + (self.size - 1 - self.member) >> group.high
+        for tile in self.tiles() if self.resident else ():
+            for (port, access), place in zip(arrays.items(), self.places(tile), strict=True):
+                if port.extent is Extent.ENTRY and port.fmt and not port.is_result:
+                    values = load_lanes(place, access, port.fmt, tiling.lanes)
+                    tile.kept[port.name] = [*map(Local, values)]
+
+    def tiles(self) -> Iterator[_Tile]:
+        for tile in self.resident:
+            with when(self.turns > tile.turn):
+                yield tile
+        if not self.resident:
+            lanes, shift = self.tiling.lanes, self.group.high - self.group.low
+            for number in each(
+                self.span.first // lanes + self.member, self.span.end // lanes, self.size
+            ):
+                yield _Tile(number >> shift, number * lanes, {})
+
+    def places(self, tile: _Tile) -> Values:
+        if not self.tiling.is_contiguous:
+            return element_addresses(tile.column, self.entry_axes, self.starts)
+        accesses, column = self.arrays.values(), tile.column.to(I64)
+        return [at + column * own.step for at, own in zip(self.starts, accesses, strict=True)]
+
+    def scope(self) -> Scope:
+        return Scope(self.program.formulas, self.statistic)
+
+    def statistic(self, name: str) -> Value | None:
+        return self.statistics[name].get() if name in self.statistics else None
+
+    def entries(self, tile: _Tile, places: Values) -> list[Scope]:
+        operands = {p.name: (p, at) for p, at in zip(self.arrays, places, strict=True)}
+
+        @cache
+        def lanes_of(name: str) -> Values | None:
+            if name in tile.kept:
+                return [each.get() for each in tile.kept[name]]
+            if name == "column":
+                return [tile.column.to(I32) + lane for lane in range(self.tiling.lanes)]
+            port, address = operands.get(name, (None, None))
+            if port is None or address is None or port.fmt is None or port.is_result:
+                return None
+            return load_lanes(address, self.arrays[port], port.fmt, self.tiling.lanes)
+
+        def read(lane: int, name: str) -> Value | None:
+            values = None if name in self.statistics else lanes_of(name)
+            return self.statistic(name) if values is None else values[lane]
+
+        return [Scope(self.program.formulas, partial(read, n)) for n in range(self.tiling.lanes)]
+
+    def put(self, values: dict[str, Value]) -> None:
+        for name, value in values.items():
+            self.statistics.setdefault(name, Local(value)).set(value)
+
+    def run(self, own: Pass) -> Value | bool:
+        self.put(self.swept(own))
+        return self.derive(own)
+
+    def derive(self, own: Pass) -> Value | bool:
+        """Gives whether any row of the block needs the pass again."""
+        self.put({**own.derive(self.scope())})
+        return own.repeats and any_in_block(self.scope().again > 0)
+
+    def swept(self, own: Pass) -> dict[str, Value]:
+        """The pass's reductions over the span."""
+        reductions = own.reductions
+        runs = {name: Local(as_value(r.identity, self.kind)) for name, r in reductions.items()}
+        totals = {name: Local(as_value(0, self.kind)) for name, r in reductions.items() if r.is_sum}
+        for tile in self.tiles() if reductions else ():
+            with when((tile.turn != 0) & (tile.turn % (RUN // self.tiling.lanes) == 0)):
+                for name, total in totals.items():
+                    rounded, lost = carried(total.get(), runs[name].get())
+                    total.set(rounded)
+                    runs[name].set(lost)
+            for at in (entries := self.entries(tile, self.places(tile))):
+                takes_part = at.where != 0 if self.is_masked else None
+                for name, reduction in reductions.items():
+                    runs[name].set(reduction.step(runs[name].get(), at, takes_part))
+            for name in own.stores if self.resident else ():
+                tile.kept[name] = [Local(getattr(at, name)) for at in entries]
+        parts = [
+            run.get() + totals[n].get() if n in totals else run.get() for n, run in runs.items()
+        ]
+        return self.joined(own, parts)
+
+    def joined(self, own: Pass, parts: Values) -> dict[str, Value]:
+        """From each thread's part of the pass's reductions to the group's."""
+        found = self.group.combined(parts, [each.join for each in own.reductions.values()])
+        return dict(zip(own.reductions, found, strict=True))
+
+    def write(self, capability: Capability, has_row: Value, part: Value, is_first: Value) -> None:
+        every = [(n, port) for n, port in enumerate(self.arrays) if port.is_result]
+        results = [(n, port) for n, port in every if port.extent is not Extent.ROW]
+        with when(has_row & (self.member == 0) & (self.span.first == 0)):
+            for n, port in (pair for pair in every if pair not in results):
+                store(self.starts[n], self.arrays[port], getattr(self.scope(), port.name))
+        for tile in self.tiles() if results else ():
+            entries = self.entries(tile, places := self.places(tile))
+            # All are computed before any is stored, as one may overwrite an operand.
+            found = [[self.result(at, port) for at in entries] for _, port in results]
+            for (n, port), values in zip(results, found, strict=True):
+                access, place = self.arrays[port], places[n]
+                if port.fmt and port.sums_columns:
+                    position = part * self.span.length + tile.column
+                    place = self.starts[n] + position * access.dtype.itemsize
+                    so_far = load_lanes(place, access, port.fmt, len(values))
+                    pairs = zip(values, so_far, strict=True)
+                    values = [value + select(is_first, 0, old) for value, old in pairs]
+                store_lanes(place, access, values, capability)
+
+    def result(self, at: Scope, port: Port) -> Value:
+        value: Value = getattr(at, port.name)
+        left_out = 0 if port.sums_columns else self.program.masked
+        return select(at.where != 0, value, left_out) if self.is_masked else value
