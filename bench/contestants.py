@@ -11,6 +11,7 @@ import torch
 import numbact
 from bench.composite_peers import peers_of
 from bench.jax_peers import jax_forward
+from bench.onnx_peers import onnx_forward
 from numbact.core.definition import Definition
 
 Contestant = Callable[[], Any]
@@ -52,8 +53,8 @@ def contestants(
         field["torch"] = _pair(peers.torch_forward, peers.torch_backward, both, *operands("torch"))
         field["jax"] = _jax(definition, both, *operands("jax"))
         field["numpy"] = _pair(peers.numpy_forward, peers.numpy_backward, both, *operands("numpy"))
-    x = given[0]
-    field["copy"] = (lambda: (x.copy(), with_grad[0].copy())) if both else x.copy
+    if not both and (in_onnx := onnx_forward(definition.label, given[0])):
+        field["onnxruntime"] = in_onnx
     return field
 
 

@@ -1,4 +1,4 @@
-"""Time numbact beside PyTorch, jitted JAX, NumPy/SciPy and a plain copy. Needs the bench extra."""
+"""Time numbact beside PyTorch, jitted JAX, ONNX Runtime and NumPy. Needs the bench extra."""
 
 import argparse
 import sys
@@ -20,8 +20,10 @@ from numbact.core.definition import CATALOGUE, Composite
 
 # `bench/rows.py` has the rest.
 LABELS = [label for label, each in CATALOGUE.items() if not isinstance(each, Composite)]
-RACERS, YARDSTICKS = ("numbact", "torch", "jax"), ("numpy", "copy")
+RACERS, YARDSTICKS = ("numbact", *summary.PEERS), ("numpy",)
 ROUNDS_AGAIN = 15
+# Beyond this a one-liner takes seconds, and shows nothing new.
+LARGEST_FOR_NUMPY = 2**20
 PASSES = {"forward": False, "forward+backward": True}
 
 
@@ -58,6 +60,8 @@ def results(arguments: argparse.Namespace, contestants: Any) -> Iterator[records
         steps = track(cells, f"{dtype:9}{size:22}", auto_refresh=False, console=console)
         for function, passes in steps:
             field = contestants(function, dtype, (2**power,), PASSES[passes])
+            if 2**power > LARGEST_FOR_NUMPY:
+                field.pop("numpy", None)
             cell = {"function": function.label, "dtype": dtype, "size": size, "passes": passes}
             yield cell | measured(field, arguments.rounds)
 
@@ -69,7 +73,7 @@ def main() -> None:
         from bench.contestants import contestants
     except ModuleNotFoundError as error:
         sys.exit(f"{error.name} is missing: install the peers with pip install '.[bench]'")
-    records.write(arguments.output, results(arguments, contestants), ["scipy", "torch", "jax"])
+    records.write(arguments.output, results(arguments, contestants), ["scipy", *summary.PEERS])
     print(summary.render(arguments.output))
 
 

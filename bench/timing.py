@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 _BATCH_SECONDS = 0.004
-# PyTorch's and JAX's idle threads spin for a while, on the core that the next contestant needs.
-_SETTLE_SECONDS = 0.01
+# Idle threads spin for a while, on the next contestant's core. This is the longest wait for them.
+_SETTLE_SECONDS = 0.2
+# Linux adds up the time of a running thread once in a tick, which lasts at most 4 ms.
+_SETTLE_STEP = 0.005
 # The data of a call this long fits no cache.
 _NEEDS_NO_WARMING = 0.02
 _CLOCK_READINGS = 16
@@ -25,6 +27,15 @@ def _seconds_per_call(call: Callable[[], Any], duration: float, guess: float) ->
             return elapsed / count
 
 
+def _settle(longest: float) -> None:
+    """Wait until no thread of this process is running."""
+    for _ in range(round(longest / _SETTLE_STEP)):
+        before = time.process_time()
+        time.sleep(_SETTLE_STEP)
+        if time.process_time() - before < _SETTLE_STEP / 10:
+            return
+
+
 def race(
     field: Mapping[str, Callable[[], Any]],
     rounds: int,
@@ -38,7 +49,7 @@ def race(
         samples[name] = [_seconds_per_call(call, 0, 1)]  # only a first guess
     for _ in range(rounds):
         for name, call in field.items():
-            time.sleep(pause)
+            _settle(pause)
             # Untimed, to wake the contestant's threads and bring its data into the caches.
             if (guess := min(samples[name])) < _NEEDS_NO_WARMING:
                 guess = _seconds_per_call(call, batch, guess)

@@ -14,6 +14,8 @@ from devtools.results.cells import KINDS
 from devtools.results.records import Row, distinct, where
 from numbact.core.definition import of_kind
 
+PEERS = {"torch": "PyTorch", "jax": "JAX", "onnxruntime": "ONNX Runtime"}
+
 
 def _ratio(row: Row, *rivals: str, race: str = "") -> float:
     return min(float(row[f"{race}{name}_us"]) for name in rivals) / float(row[f"{race}numbact_us"])

@@ -173,11 +173,13 @@ def ufunc_loop(ufunc: np.ufunc) -> tuple[int, int]:
 
 
 class NumPyApi(NamedTuple):
-    """Addresses of C functions."""
+    """Addresses from NumPy's C API."""
 
     new_from_descr: int
     array_return: int  # turns an array without axes into a scalar
     ufunc_from_loops: int
+    set_memory_handler: int
+    default_memory_handler: int  # not a function, but the object
 
 
 @cache
@@ -200,4 +202,24 @@ def numpy_api() -> NumPyApi:
     opened = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
     core = importlib.import_module("numpy._core._multiarray_umath")
     arrays, ufuncs = (_words(opened(table, None)) for table in (core._ARRAY_API, core._UFUNC_API))
-    return NumPyApi(arrays[94], arrays[76], ufuncs[1])
+    return NumPyApi(arrays[94], arrays[76], ufuncs[1], arrays[304], _words(arrays[306])[0])
+
+
+class _MemoryHandler(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char * 127),
+        ("version", ctypes.c_uint8),
+        ("allocator", ctypes.c_int64 * 5),
+    )
+
+
+def memory_handler(name: str, *allocator: int) -> tuple[object, ...]:
+    """From the addresses of a context, and of its malloc, calloc, realloc and free.
+
+    It gives the capsule that NumPy takes, and then all that must outlive that.
+    """
+    record = _MemoryHandler(name.encode(), 1, allocator)
+    label = ctypes.create_string_buffer(b"mem_handler")
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    create = prototype(("PyCapsule_New", ctypes.pythonapi))
+    return create(ctypes.addressof(record), label, None), record, label

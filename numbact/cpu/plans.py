@@ -7,8 +7,7 @@ from numbact.codegen import internals
 from numbact.core.dtypes import Array
 from numbact.core.operation import Operation
 from numbact.core.views import Results, View
-from numbact.cpu import scheduler
-from numbact.cpu.allocator import expect_large_results
+from numbact.cpu import allocator, scheduler
 from numbact.cpu.loop import PERMANENT, Arena, Loop
 from numbact.cpu.plan_keys import known_words
 from numbact.cpu.python_api import built_in_function
@@ -39,7 +38,13 @@ def plan_of(
     slots = [view.slot for view in ([results] if isinstance(results, View) else results)]
     arena += [view.dtype for view in fresh]
     allocations = [
-        Allocation(id(view.dtype), view.ndim, arena.words(view.shape), arena.words(view.strides))
+        Allocation(
+            id(view.dtype),
+            view.ndim,
+            arena.words(view.shape),
+            arena.words(view.strides),
+            view.dtype.itemsize,
+        )
         for view in fresh
     ]
     program = Program(
@@ -65,11 +70,11 @@ replay: Callable[[Operation, bytes, tuple[object, ...]], object] = _no_plan
 @cache
 def _compiled_replay() -> Callable[..., object]:
     global replay
-    expect_large_results()
     numpy, memory = internals.numpy_api(), PERMANENT
     memory += PLANS, scheduler.recruit
     addresses = memory.words(known_words()), scheduler.QUEUE.buffer_info()[0], id(scheduler.recruit)
-    context = Context(id(PLANS), *addresses, numpy.new_from_descr, numpy.array_return)
+    handlers = allocator.handler(), numpy.default_memory_handler, numpy.set_memory_handler
+    context = Context(id(PLANS), *addresses, numpy.new_from_descr, numpy.array_return, *handlers)
     replay = function = built_in_function("replay", traced_replay, memory.words(context))
     return function
 

@@ -9,6 +9,7 @@ from numbact.codegen import internals
 from numbact.codegen.control import Local, as_long_as, block, each, when
 from numbact.codegen.memory import Pointer, call_address, on_stack, size_of
 from numbact.codegen.symbolic import I8, I64, Value, minimum, select
+from numbact.cpu.allocator import allocating_with
 from numbact.cpu.loop import BAD_PARAMETER, NO_MEMORY, OK, RAISED, Word
 from numbact.cpu.plan_keys import Key, Known
 from numbact.cpu.python_api import ArrayObject, api, gil_released, new_reference
@@ -27,6 +28,9 @@ class Context(NamedTuple, Generic[Word]):
     recruit: Word
     new_from_descr: Word
     array_return: Word
+    handler: Word  # these three are for `allocating_with`
+    default_handler: Word
+    set_handler: Word
 
 
 class Program(NamedTuple, Generic[Word]):
@@ -46,6 +50,7 @@ class Allocation(NamedTuple, Generic[Word]):
     rank: Word
     shape: Word
     strides: Word
+    itemsize: Word
 
 
 class Launch(NamedTuple, Generic[Word]):
@@ -155,7 +160,13 @@ def _allocate(
     is_fortran = (order == internals.F_CONTIGUOUS).to(I64)
     layout = planned.rank, shape.get(), strides.get()
     dtype = new_reference(planned.dtype)  # which NumPy takes over
-    return call_address(context.new_from_descr, known.array_type, dtype, *layout, 0, is_fortran, 0)
+    size = Local(planned.itemsize)
+    for axis in each(0, planned.rank):
+        size.set(size.get() * Pointer(shape.get())[axis])
+    with allocating_with(context.handler, context.default_handler, context.set_handler, size.get()):
+        return call_address(
+            context.new_from_descr, known.array_type, dtype, *layout, 0, is_fortran, 0
+        )
 
 
 def _launch(

@@ -32,8 +32,8 @@ def get_num_threads() -> int:
     """The most threads that one call uses, the caller's included.
 
     Unless `set_num_threads` was called, this is `NUMBACT_NUM_THREADS`. Without that, it is the
-    number of CPUs that the process may run on, capped by `NUMBA_NUM_THREADS` and
-    `OMP_NUM_THREADS`.
+    number of CPUs that the process may use, within any quota of its container, capped by
+    `NUMBA_NUM_THREADS` and `OMP_NUM_THREADS`.
 
     >>> get_num_threads() >= 1
     True
@@ -70,14 +70,18 @@ def _from_environment() -> int:
         if (count := _positive_integer(own)) is None:
             raise ValueError(f"NUMBACT_NUM_THREADS must be an integer of at least 1; got {own!r}")
         return count
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:
+        from loky import cpu_count  # it reads the affinity, and a container's quota
+    except (ImportError, RuntimeError):  # in a bare clone, or once Python has begun to exit
+        from os import cpu_count
+
     # Not numba.get_num_threads(): it starts a threading layer that kills forked children.
     # OpenMP allows a list, one count to a nesting level. Others' mistakes are theirs to report.
     caps = [
         _positive_integer(os.environ.get(name, "").split(",")[0])
         for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
     ]
-    return min(filter(None, [cpus or 1, *caps]))
+    return min(filter(None, [cpu_count() or 1, *caps]))
 
 
 def _positive_integer(text: str) -> int | None:

@@ -17,6 +17,10 @@ from numbact.cpu import loop, plans
 from tests.helpers import assert_same_bits, each_dtype, normal, run_python
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+WITHOUT_QUOTA = """
+        import os
+        os.path.exists = lambda path, real=os.path.exists: "cgroup" not in str(path) and real(path)
+"""
 needs_affinity = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs affinity")
 
 PRELUDE = """
@@ -71,10 +75,24 @@ def test_bad_thread_counts(n, error):
 def test_the_default_count(cpus, environment, expected):
     code = f"""
         import os
-        os.sched_getaffinity = lambda pid: set(range({cpus}))
+        os.cpu_count, os.sched_getaffinity = lambda: 64, lambda pid: set(range({cpus}))
         print(numbact.get_num_threads())
     """
-    assert run_python(code, **environment) == str(expected)
+    assert run_python(WITHOUT_QUOTA + code, **environment) == str(expected)
+
+
+@needs_affinity
+def test_a_containers_quota_caps_the_count():
+    code = """
+        import builtins, io, os
+        os.cpu_count, os.sched_getaffinity = lambda: 64, lambda pid: set(range(64))
+        os.path.exists = lambda path, real=os.path.exists: path == QUOTA or real(path)
+        def opened(path, *rest, real=open, **keywords):
+            return io.StringIO("250000 100000") if path == QUOTA else real(path, *rest, **keywords)
+        builtins.open, QUOTA = opened, "/sys/fs/cgroup/cpu.max"
+        print(numbact.get_num_threads())
+    """
+    assert run_python(code) == "3"
 
 
 def test_a_bad_environment_variable_is_named_before_anything_is_written():
