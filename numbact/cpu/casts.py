@@ -5,7 +5,7 @@ from collections.abc import Callable
 from numbact.codegen.control import Simd, each, when
 from numbact.codegen.memory import Pointer
 from numbact.codegen.processor import has_features
-from numbact.codegen.symbolic import Type, Value, type_of
+from numbact.codegen.symbolic import Type, Value, as_value, type_of
 from numbact.core.dtypes import BFLOAT16, FLOAT16, DType, Format, format_for, is_float
 from numbact.maths import conversions
 
@@ -55,12 +55,12 @@ def visit_run(
 ) -> None:
     """`visit(i, the place of element i)`, with vectors wherever the step in bytes allows them."""
     first = Pointer(address, storage_type(dtype))
-    with when(step == dtype.itemsize):
-        for i in each(0, count, simd=Simd(width)):
-            visit(i, first + i)
-    with when(step == 0):
-        for i in each(0, count, simd=Simd(width)):
-            visit(i, first)
-    with when((step != dtype.itemsize) & (step != 0)):
+    is_other = as_value(True)
+    for elements in (1, 0, 2):  # the last is for a part of complex numbers, or a pair
+        is_other &= step != elements * dtype.itemsize
+        with when(step == elements * dtype.itemsize):
+            for i in each(0, count, simd=Simd(width)):
+                visit(i, first + i * elements)
+    with when(is_other):
         for i in each(0, count, simd=Simd(1, 4)):
             visit(i, Pointer(address + i * step, first.kind))

@@ -50,19 +50,20 @@ def iterated(
 ) -> Loop:
     """`loop` for the elements of `shape`, with its axes in `order`, outermost first.
 
-    Each operand comes with the format in which the loop takes it, or None if the loop reads its
-    one element by itself.
+    Each operand comes with the format in which the loop takes it, or None if the loop reads one
+    element of it by itself, which must then be the same all along the innermost axis.
     """
     streams, chunk, is_needed = list[int](), _ENDLESS, False
     for number, (view, fmt) in enumerate(operands):
         size, transfer = view.dtype.itemsize, 0
         axes = axes_of(view, shape, order)
+        is_needed |= len(axes) > 1
         if fmt is not None:
             is_direct = view.dtype == fmt.dtype and axes[0].strides == (size,)
             is_direct &= (
                 len(axes) == 1 or axes[0].length >= _LONG_RUN or axes[0].length == _WHOLE_VECTORS
             )
-            is_needed |= len(axes) > 1 or not is_direct
+            is_needed |= not is_direct
             if not is_direct:
                 chunk = min(chunk, _BUFFER_BYTES // fmt.dtype.itemsize)
                 transfer = transfer_function(view.dtype, fmt, number < outs)
@@ -78,6 +79,13 @@ def axes_of(view: View, shape: Shape, order: Sequence[int]) -> list[Axis]:
     """Once it is broadcast to `shape`: innermost first, and at least one."""
     merged = merged_axes(shape, [view.strides_in(len(shape))], order)
     return merged or [Axis(1, (view.dtype.itemsize,))]
+
+
+def is_uniform_along_rows(view: View, fmt: Format, shape: Shape, order: Sequence[int]) -> bool:
+    """Whether a loop for each row can read it as one number, as a channel's weight."""
+    inner, *outer = axes_of(view, shape, order)
+    is_long = inner.length >= 2 * _LONG_RUN
+    return bool(outer) and is_long and inner.strides == (0,) and view.dtype == fmt.dtype
 
 
 def stored_axes(arena: Arena, axes: Sequence[Axis]) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from numbact.codegen.control import Local, Simd, as_long_as, each, rare_cases_de
 from numbact.codegen.memory import CACHE_LINE, Pointer
 from numbact.codegen.processor import vector_bytes
 from numbact.codegen.symbolic import I16, I32, Value, minimum, select, type_of
-from numbact.core.dtypes import BFLOAT16, FLOAT64, Format
+from numbact.core.dtypes import BFLOAT16, FLOAT64, Format, Shape
 from numbact.core.maps import Cost, Map
 from numbact.core.operation import Operand, Role
 from numbact.cpu.casts import narrow, widen
@@ -84,16 +84,17 @@ class _Reader:
         pointers: Pointer,
         start: Value,
         constants: Pointer,
+        uniform: Shape = (),
     ) -> None:
         self.arrays, self.formats = list[Pointer](), list[Format]()
         self._uniform: list[Value | None] = []
         places, numbers = itertools.count(), itertools.count()
-        for operand, own in zip(operands, reads, strict=True):
+        for position, (operand, own) in enumerate(zip(operands, reads, strict=True)):
             if own is None:
                 self._uniform.append(constants.view(type_of(fmt.compute))[next(numbers)])
                 continue
             array = Pointer(pointers[next(places)], type_of(own.storage))
-            if operand.role is Role.UNIFORM:
+            if operand.role is Role.UNIFORM or position in uniform:
                 value = widen(array[0], own)
                 # bfloat16 loops need a NaN without a payload.
                 value = select(value != value, math.nan, value) if own.is_float else value
@@ -162,17 +163,22 @@ def term_formats(operation: Map) -> list[Format]:
 
 @cache
 def computing_loop(
-    operation: Map, reads: Reads, fmt: Format, writes: tuple[Format, ...] | None = None
+    operation: Map,
+    reads: Reads,
+    fmt: Format,
+    writes: tuple[Format, ...] | None = None,
+    uniform: Shape = (),
 ) -> int:
     """For outs of `writes`, by default `fmt`. After those it writes the terms of any sums.
 
-    Its constants are the inputs that are numbers, in the compute type of `fmt`.
+    Its constants are the inputs that are numbers, in the compute type of `fmt`. Of the arrays at
+    the positions in `uniform` it reads the first element alone.
     """
     formats = [*([fmt] * operation.outs if writes is None else writes), *term_formats(operation)]
 
     def loop(start: Value, stop: Value, pointers: Pointer, constants: Pointer) -> int:
         outs = len(formats)
-        inputs = _Reader(operation.operands, reads, fmt, pointers + outs, start, constants)
+        inputs = _Reader(operation.operands, reads, fmt, pointers + outs, start, constants, uniform)
 
         def compute(*stored: Value) -> list[Value]:
             return operation.apply(inputs.values(*stored))

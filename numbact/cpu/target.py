@@ -13,7 +13,7 @@ from numbact.core.row_program import Binding, RowProgram
 from numbact.core.target import COPY, Target
 from numbact.core.views import Input, Results, View
 from numbact.cpu import plans, sums, tables
-from numbact.cpu.iterator import axes_of, iterated, stored_axes
+from numbact.cpu.iterator import axes_of, is_uniform_along_rows, iterated, stored_axes
 from numbact.cpu.loop import Arena, Loop
 from numbact.cpu.map_loops import Reads, checking_loop, computing_loop, term_formats
 from numbact.cpu.replay import Launch
@@ -31,15 +31,17 @@ _GRAIN_BYTES = {
 class _Inputs:
     """Sorted into the arrays that a loop reads, and the numbers that are its constants."""
 
-    def __init__(self, operands: Sequence[Operand], inputs: Sequence[Input], fmt: Format) -> None:
+    def __init__(
+        self, operands: Sequence[Operand], inputs: Sequence[Input], fmt: Format, uniform: Shape = ()
+    ) -> None:
         self.reads: Reads = tuple(
             operand.read_as(fmt, each.dtype) if isinstance(each, View) else None
             for operand, each in zip(operands, inputs, strict=True)
         )
         self.views = [each for each in inputs if isinstance(each, View)]
         self.arrays = [
-            (each, None if operand.role is Role.UNIFORM else own)
-            for operand, each, own in zip(operands, inputs, self.reads, strict=True)
+            (each, None if operand.role is Role.UNIFORM or n in uniform else own)
+            for n, (operand, each, own) in enumerate(zip(operands, inputs, self.reads, strict=True))
             if isinstance(each, View)
         ]
         self.numbers = [each for each in inputs if not isinstance(each, View)]
@@ -88,12 +90,19 @@ class HostTarget(Target):
             for total in sums:
                 self.map(COPY, own_format(total.dtype), [0.0], [total])
             return
-        given, shape = _Inputs(operation.operands, inputs, fmt), domain.shape
-        order = by_stride(range(len(shape)), domain.strides)
+        shape, order = domain.shape, by_stride(range(domain.ndim), domain.strides)
+        uniform = tuple(
+            n
+            for n, (operand, each) in enumerate(zip(operation.operands, inputs, strict=True))
+            if operand.role is Role.PARAMETER
+            and isinstance(each, View)
+            and is_uniform_along_rows(each, operand.read_as(fmt, each.dtype), shape, order)
+        )
+        given = _Inputs(operation.operands, inputs, fmt, uniform)
         writes = tuple(own_format(out.dtype) for out in outs)
         loop = tables.lookup(self._arena, operation, given.reads, given.numbers, fmt)
         if loop is None:
-            function = computing_loop(operation, given.reads, fmt, writes)
+            function = computing_loop(operation, given.reads, fmt, writes, uniform)
             loop = self._with_numbers(function, given, fmt)
         terms = [
             (View(0, shape, dense_strides(shape, own.dtype.itemsize, order), own.dtype), own)

@@ -98,3 +98,18 @@ def test_empty_and_scalar_inputs():
     dx, dweight = numbact.prelu_backward(1, np.empty((0, 3), np.float32), np.ones(3))
     assert (dx.shape, dweight.tolist(), dweight.dtype) == ((0, 3), [0, 0, 0], np.float32)
     assert numbact.prelu_backward(3, -2, 0.5) == (1.5, -6)
+
+
+@each_dtype
+@pytest.mark.parametrize("length", [255, 256, 5000])
+def test_a_weight_for_each_long_row_gives_the_bits_of_a_number(dtype, length):
+    (x, grad), weight = normal((2, 3, 4, length), dtype), normal(8, np.float32, 1)[::2]
+    for own in (weight, weight.astype(np.float64)):
+        y, (dx, dweight) = numbact.prelu(x, own), numbact.prelu_backward(grad, x, own)
+        for channel, number in enumerate(own.tolist()):
+            expected = numbact.prelu_backward(grad[:, channel], x[:, channel], number)
+            assert_same_bits(y[:, channel], numbact.prelu(x[:, channel], number))
+            assert_same_bits(dx[:, channel], expected[0])
+            np.testing.assert_allclose(
+                float(dweight[channel]), float(expected[1]), 1e-2 if x.itemsize == 2 else 1e-6
+            )
