@@ -97,6 +97,7 @@ def awkward_inputs() -> Iterator[Case]:
     ordinary = 2 * normal(2**14)
     for dtype, reach in ((np.float32, 105), (np.float64, 746)):
         kinds = {
+            "a deviation of 50": 25 * ordinary,
             "tails": np.sign(ordinary) * np.geomspace(10, reach, ordinary.size),
             "results near underflow": -np.linspace(0.8 * reach, reach, ordinary.size),
             "subnormal": ordinary * np.float64(np.finfo(dtype).smallest_normal / 16),

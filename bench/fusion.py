@@ -140,7 +140,7 @@ def main() -> None:
     parser.add_argument("--skip", nargs="+", default=[], choices=fusion_tables.PEERS)
     arguments = parser.parse_args()
     records.write(arguments.output, results(arguments), ["torch", "jax", "numexpr"])
-    print(fusion_tables.render(arguments.output))
+    print(fusion_tables.means(arguments.output))
 
 
 if __name__ == "__main__":

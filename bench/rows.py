@@ -1,4 +1,4 @@
-"""Time the row functions and losses beside PyTorch and jitted JAX: `python -m bench.rows`."""
+"""Time the row functions and losses beside the peers: `python -m bench.rows`."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 import numbact
+from bench.onnx_peers import onnx_forward
 from bench.row_cases import Case, cases, in_numbact, normal
 from bench.timing import race
 from devtools.results import records, row_tables
@@ -64,6 +65,8 @@ def fields(case: Case, dtype: str) -> Iterator[tuple[str, Field]]:
         },
         {"numbact": on_tape, "torch": by_autograd, **with_gradient},
     ]
+    if in_onnx := onnx_forward(case.name, arrays[0], **case.options):
+        contestants[0]["onnxruntime"] = in_onnx
     return zip(row_tables.PASSES, contestants, strict=True)
 
 
@@ -78,7 +81,7 @@ def results(arguments: argparse.Namespace) -> Iterator[records.Row]:
                 if min(seconds.values()) < seconds["numbact"]:
                     seconds = race(field, ROUNDS_AGAIN)
                 row = {"function": case.name, "size": case.size, "dtype": dtype, "passes": passes}
-                row |= records.microseconds(seconds, field)
+                row |= records.microseconds(seconds, ("numbact", *records.PEERS))
                 print(*row.values(), f"{row_tables.ratio(row):.2f}", flush=True)
                 yield row
 
@@ -90,8 +93,8 @@ def main() -> None:
     parser.add_argument("--dtype", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
-    records.write(arguments.output, results(arguments), ["torch", "jax"])
-    print(row_tables.render(arguments.output))
+    records.write(arguments.output, results(arguments), [*records.PEERS])
+    print(row_tables.means(arguments.output))
 
 
 if __name__ == "__main__":

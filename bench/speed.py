@@ -14,13 +14,13 @@ from rich.progress import track
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench.timing import race
-from devtools.results import records, summary
+from devtools.results import records, speed_tables
 from devtools.results.cells import add_selection
 from numbact.core.definition import CATALOGUE, Composite
 
 # `bench/rows.py` has the rest.
 LABELS = [label for label, each in CATALOGUE.items() if not isinstance(each, Composite)]
-RACERS, YARDSTICKS = ("numbact", *summary.PEERS), ("numpy",)
+RACERS, YARDSTICKS = ("numbact", *records.PEERS), ("numpy",)
 ROUNDS_AGAIN = 15
 # Beyond this a one-liner takes seconds, and shows nothing new.
 LARGEST_FOR_NUMPY = 2**20
@@ -73,8 +73,10 @@ def main() -> None:
         from bench.contestants import contestants
     except ModuleNotFoundError as error:
         sys.exit(f"{error.name} is missing: install the peers with pip install '.[bench]'")
-    records.write(arguments.output, results(arguments, contestants), ["scipy", *summary.PEERS])
-    print(summary.render(arguments.output))
+    records.write(arguments.output, results(arguments, contestants), ["scipy", *records.PEERS])
+    print(
+        speed_tables.summary(arguments.output), speed_tables.details(arguments.output), sep="\n\n"
+    )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,22 @@
 """The row functions from the textbook formulas, in a wider type. It shares no code with numbact."""
 
+from unittest import SkipTest
+
 import ml_dtypes
 import numpy as np
 
+# On Windows and on Apple's processors a long double is only a float64.
+HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > np.finfo(np.float64).nmant
 NAMES = ["softmax", "softmin", "log_softmax", "logsumexp"]
+
+
+def wider_than(dtype):
+    """A type for a reference. A test that needs one is skipped where there is none."""
+    if np.dtype(dtype).itemsize < 8:
+        return np.float64
+    if not HAS_LONG_DOUBLE:
+        raise SkipTest("needs a long double that is wider than float64")
+    return np.longdouble
 
 
 def _total(terms, axis):
@@ -17,7 +30,7 @@ def _total(terms, axis):
 @np.errstate(all="ignore")
 def exact(name, x, grad, axis, where):
     """(the result with x's axes, the size of its terms, in units of its own rounding)."""
-    wide = np.longdouble if x.dtype.itemsize == 8 else np.float64
+    wide = wider_than(x.dtype)
     sign = -1 if name == "softmin" else 1
     x = np.where(where, sign * x.astype(np.float64).astype(wide), -np.inf)
     top = x.max(axis, keepdims=True)

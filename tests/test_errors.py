@@ -6,13 +6,14 @@ import pytest
 
 import numbact
 from devtools.calls import call
+from devtools.row_reference import HAS_LONG_DOUBLE
 from tests.helpers import each_pass
 
 NAN, INF = np.nan, np.inf
 NOT_REAL = [
     np.ones(3, complex),
     1 + 0j,
-    np.ones(3, np.longdouble),
+    *[np.ones(3, np.longdouble)] * HAS_LONG_DOUBLE,
     np.ones(3, object),
     np.array(["1", "2", "3"]),
     "1",

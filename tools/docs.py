@@ -6,7 +6,14 @@ from pathlib import Path
 
 from devtools import tape_samples
 from devtools.markdown import table, with_section
-from devtools.results import error_tables, fusion_tables, instruction_tables, row_tables, summary
+from devtools.results import (
+    error_tables,
+    fusion_tables,
+    instruction_tables,
+    row_tables,
+    speed_tables,
+    summary,
+)
 from devtools.results.records import RESULTS, machine_of, read
 from numbact.autograd.operations import plain_results
 from numbact.cli.listings import call_of
@@ -45,21 +52,47 @@ def tape_operations() -> str:
     )
 
 
+def headline() -> str:
+    speed = RESULTS / "speed.csv"
+    processor = machine_of(speed).removeprefix("Measured on ").partition(", Linux")[0]
+    return table(
+        [f"On {processor}", "Times as fast"],
+        [
+            [
+                "13 common activations at four sizes, against the fastest of PyTorch, jitted JAX "
+                "and ONNX Runtime",
+                speed_tables.headline(speed),
+            ],
+            [
+                "Softmax, cross-entropy and the norms, against the same",
+                row_tables.headline(RESULTS / "rows.csv"),
+            ],
+            ["Seven fused expressions", fusion_tables.headline(RESULTS / "fusion.csv")],
+        ],
+    )
+
+
 def pages() -> dict[Path, str]:
     """What each page with generated sections should hold."""
     speed, accuracy = RESULTS / "speed.csv", RESULTS / "accuracy.csv"
     counts = RESULTS / "instructions.csv"
     sections = {
+        "README": {"speed": headline()},
         "functions": {"generated": functions()},
         "tape": {"generated": tape_operations()},
         "cuda": {"counts": f"{instruction_tables.render(read(counts))}\n\n{machine_of(counts)}"},
         "gradcheck": {"checkers": summary.checkers(RESULTS / "checkers.csv")},
         "performance": {
-            "speed": summary.render(speed),
-            "losses": summary.losses(speed),
-            "rows": row_tables.render(RESULTS / "rows.csv"),
+            "speed": speed_tables.summary(speed),
+            "losses": speed_tables.losses(speed),
+            "rows": row_tables.means(RESULTS / "rows.csv"),
+            "fusion": fusion_tables.means(RESULTS / "fusion.csv"),
+        },
+        "performance-tables": {
+            "speed": speed_tables.details(speed),
+            "rows": row_tables.cells(RESULTS / "rows.csv"),
             "calls": summary.calls(RESULTS / "calls.csv"),
-            "fusion": fusion_tables.render(RESULTS / "fusion.csv"),
+            "fusion": fusion_tables.cells(RESULTS / "fusion.csv"),
             "fusion costs": fusion_tables.costs(RESULTS / "fusion_costs.csv"),
             "tape": summary.tape(RESULTS / "tape.csv"),
             "training": summary.training(RESULTS / "training.csv"),
@@ -71,7 +104,7 @@ def pages() -> dict[Path, str]:
     }
     texts = {}
     for page, own in sections.items():
-        path = ROOT / "docs" / f"{page}.md"
+        path = (ROOT if page == "README" else ROOT / "docs") / f"{page}.md"
         texts[path] = path.read_text(encoding="utf-8")
         for name, content in own.items():
             texts[path] = with_section(texts[path], name, content)

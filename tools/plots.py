@@ -6,8 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from devtools.results import records, summary
-from devtools.results.cells import KINDS
+from devtools.results import records, speed_tables
 from devtools.results.records import distinct, where
 
 # Okabe and Ito's colours, and a shape to each as well.
@@ -33,10 +32,10 @@ def _save(figure: Figure, axes: Any, path: Path) -> None:
 
 
 def speed(results: Path, path: Path) -> None:
-    rows = [row for kind in KINDS for row in summary.raced(records.read(results), kind)]
+    rows = [row for own in speed_tables.groups(results).values() for row in own]
 
     def mean(**wanted: str) -> float:
-        return geometric_mean(map(summary.speedup, where(rows, **wanted)))
+        return geometric_mean(map(speed_tables.speedup, where(rows, **wanted)))
 
     labels = sorted(distinct(rows, "function"), key=lambda label: -mean(function=label))
     series = {
@@ -50,7 +49,7 @@ def speed(results: Path, path: Path) -> None:
     ticks = [1, 1.5, 2, 3, 4, 6, 8, 12]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
     axes.minorticks_off()
-    axes.set_xlabel("Times faster than the faster of PyTorch and JAX (geometric mean of the cells)")
+    axes.set_xlabel("Times faster than the fastest peer (geometric mean of the cells)")
     _save(figure, axes, path)
 
 

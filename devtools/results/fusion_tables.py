@@ -45,9 +45,18 @@ def _cells(rows: list[Row]) -> str:
     return table([title, *map(", ".join, columns)], lines)
 
 
-def render(path: Path) -> str:
+def means(path: Path) -> str:
+    return f"{records.machine_of(path)}\n\n{_means(records.read(path))}"
+
+
+def cells(path: Path) -> str:
+    return _cells(records.read(path))
+
+
+def headline(path: Path) -> str:
     rows = records.read(path)
-    return "\n\n".join([records.machine_of(path), _means(rows), _cells(rows)])
+    two, every = (float(_mean(rows, *own)) for own in (("torch", "jax"), PEERS))
+    return f"{two:.1f}× the faster of PyTorch and JAX; {every:.1f}× with `torch.compile` too"
 
 
 def costs(path: Path) -> str:

@@ -12,6 +12,7 @@ import numbact
 Row = dict[str, str]
 
 RESULTS = Path(__file__).parents[2] / "bench" / "results"
+PEERS = {"torch": "PyTorch", "jax": "JAX", "onnxruntime": "ONNX Runtime"}
 
 
 def _processor() -> str:
@@ -45,6 +46,12 @@ def microseconds(seconds: Mapping[str, float], names: Iterable[str]) -> Row:
 def read(path: Path) -> list[Row]:
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def ratio(row: Row, *rivals: str, race: str = "") -> float:
+    """How many times faster numbact is than the fastest of those that ran."""
+    times = filter(None, (row[f"{race}{name}_us"] for name in rivals))
+    return min(map(float, times)) / float(row[f"{race}numbact_us"])
 
 
 def machine_of(path: Path) -> str:

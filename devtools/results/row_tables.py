@@ -11,7 +11,7 @@ PASSES = "forward", "both by hand", "both by autograd"
 
 
 def ratio(row: Row) -> float:
-    return min(float(row["torch_us"]), float(row["jax_us"])) / float(row["numbact_us"])
+    return records.ratio(row, *records.PEERS)
 
 
 def _means(rows: list[Row]) -> str:
@@ -46,6 +46,15 @@ def _cells(rows: list[Row]) -> str:
     return table([f"In {' / '.join(distinct(rows, 'dtype'))}", *map(str.capitalize, PASSES)], lines)
 
 
-def render(path: Path) -> str:
-    rows = records.read(path)
-    return "\n\n".join([records.machine_of(path), _means(rows), _cells(rows)])
+def means(path: Path) -> str:
+    return f"{records.machine_of(path)}\n\n{_means(records.read(path))}"
+
+
+def cells(path: Path) -> str:
+    return _cells(records.read(path))
+
+
+def headline(path: Path) -> str:
+    names = "softmax", "log_softmax", "cross_entropy", "layer_norm", "rms_norm"
+    rows = (row for row in records.read(path) if row["function"] in names)
+    return f"{geometric_mean(map(ratio, rows)):.1f}×"

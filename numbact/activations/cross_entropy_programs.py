@@ -17,11 +17,7 @@ from numbact.maths.primitives import (
     select,
     unless_zero,
 )
-from numbact.maths.subnormals import (
-    SCALE,
-    tail_product,
-    unscale,
-)
+from numbact.maths.subnormals import SCALE, tail_product, unscale
 
 
 def cross_entropy(variant: Variant) -> RowProgram:

@@ -10,14 +10,7 @@ from numbact.core.maps import Cost
 from numbact.core.parameters import FINITE, NONZERO, Parameter
 from numbact.dispatch import run
 from numbact.maths.coefficients import SELU_LEFT, SELU_RIGHT
-from numbact.maths.exponential import (
-    exp,
-    expm1,
-    far_decay,
-    far_expm1,
-    scaled_decay,
-    times_square,
-)
+from numbact.maths.exponential import exp, expm1, far_decay, far_expm1, scaled_decay, times_square
 from numbact.maths.low_precision import any_quotient
 from numbact.maths.primitives import (
     ONE,
@@ -30,9 +23,7 @@ from numbact.maths.primitives import (
     select,
     with_sign_of,
 )
-from numbact.maths.subnormals import (
-    unscale_tail,
-)
+from numbact.maths.subnormals import unscale_tail
 
 
 def _elu(x: Value, alpha: Value) -> Value:

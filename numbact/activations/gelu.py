@@ -20,9 +20,7 @@ from numbact.maths.coefficients import (
     GELU_SIGMOID_LO,
     NORMAL_PEAK,
 )
-from numbact.maths.exponential import (
-    scaled_exp,
-)
+from numbact.maths.exponential import scaled_exp
 from numbact.maths.logistic import self_gated, self_gated_slope, slope_from_left
 from numbact.maths.low_precision import is_low_precision
 from numbact.maths.normal import left_moment, left_moment_slope

@@ -14,13 +14,7 @@ from numbact.core.maps import Cost
 from numbact.core.parameters import UP_TO_HALF, Parameter, no_gradient
 from numbact.dispatch import run
 from numbact.maths.coefficients import LOG_SOFTPLUS_POLYNOMIAL
-from numbact.maths.exponential import (
-    SATURATION,
-    decay_and_complement,
-    exp_minus,
-    expm1,
-    scaled_exp,
-)
+from numbact.maths.exponential import SATURATION, decay_and_complement, exp_minus, expm1, scaled_exp
 from numbact.maths.logarithm import any_log, normal_log, unit_log1p
 from numbact.maths.low_precision import any_quotient, is_low_precision
 from numbact.maths.primitives import (
@@ -39,11 +33,7 @@ from numbact.maths.primitives import (
     polynomial,
     select,
 )
-from numbact.maths.subnormals import (
-    unscale,
-    unscale_floored,
-    unscale_tail,
-)
+from numbact.maths.subnormals import unscale, unscale_floored, unscale_tail
 
 # Below this 1 − p is 1, and 1/p may overflow.
 _RARE = exact(2.0**-60)

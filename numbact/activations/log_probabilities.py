@@ -13,17 +13,11 @@ from numbact.core.dtypes import Array
 from numbact.core.maps import Cost
 from numbact.dispatch import run
 from numbact.maths import normal
-from numbact.maths.exponential import (
-    scaled_exp_below_zero,
-)
+from numbact.maths.exponential import scaled_exp_below_zero
 from numbact.maths.logarithm import scaled_log1p
 from numbact.maths.low_precision import quotient
 from numbact.maths.primitives import ONE, Value, constant, select, two_sum
-from numbact.maths.subnormals import (
-    SCALE,
-    plus_unscaled,
-    unscale_tail,
-)
+from numbact.maths.subnormals import SCALE, plus_unscaled, unscale_tail
 
 # Left of minus the first, so many terms of a continued fraction give x + slope to 16 digits.
 _FRACTION_FROM, _FRACTION_TERMS = 5, 28

@@ -17,9 +17,7 @@ from numbact.core.operands import namespace
 from numbact.core.operation import Role
 from numbact.core.parameters import FINITE, UP_TO_ONE, Parameter
 from numbact.dispatch import run
-from numbact.maths.exponential import (
-    scaled_decay,
-)
+from numbact.maths.exponential import scaled_decay
 from numbact.maths.logarithm import scaled_log1p
 from numbact.maths.primitives import (
     ONE,
@@ -31,10 +29,7 @@ from numbact.maths.primitives import (
     select,
     unless_zero,
 )
-from numbact.maths.subnormals import (
-    unscale,
-    unscale_tail,
-)
+from numbact.maths.subnormals import unscale, unscale_tail
 
 _TARGET = operation.Operand("target", Role.TARGET)
 

@@ -10,10 +10,7 @@ from numbact.core.definition import define
 from numbact.core.dtypes import Array
 from numbact.core.maps import Cost
 from numbact.dispatch import run
-from numbact.maths.exponential import (
-    DECAY_CUTOFF,
-    scaled_exp,
-)
+from numbact.maths.exponential import DECAY_CUTOFF, scaled_exp
 from numbact.maths.logistic import self_gated, self_gated_slope
 from numbact.maths.low_precision import quotient
 from numbact.maths.primitives import (
@@ -29,11 +26,7 @@ from numbact.maths.primitives import (
     mul,
     select,
 )
-from numbact.maths.subnormals import (
-    plus_unscaled,
-    unscale_floored,
-    unscale_tail,
-)
+from numbact.maths.subnormals import plus_unscaled, unscale_floored, unscale_tail
 
 
 def _silu(x: Value) -> Value:

@@ -9,9 +9,7 @@ from numbact.core.definition import define
 from numbact.core.dtypes import Array
 from numbact.core.maps import Cost
 from numbact.dispatch import run
-from numbact.maths.exponential import (
-    scaled_decay,
-)
+from numbact.maths.exponential import scaled_decay
 from numbact.maths.logarithm import scaled_log1p
 from numbact.maths.logistic import logistic, over_logistic_square
 from numbact.maths.primitives import (
@@ -24,10 +22,7 @@ from numbact.maths.primitives import (
     mul,
     select,
 )
-from numbact.maths.subnormals import (
-    plus_unscaled,
-    unscale_tail,
-)
+from numbact.maths.subnormals import plus_unscaled, unscale_tail
 
 
 def _sigmoid_slope(x: Value) -> Value:

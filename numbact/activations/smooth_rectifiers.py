@@ -12,10 +12,7 @@ from numbact.core.dtypes import Array
 from numbact.core.maps import Cost
 from numbact.core.parameters import NONNEGATIVE, NONZERO, NOT_NAN, Parameter, no_gradient
 from numbact.dispatch import run
-from numbact.maths.exponential import (
-    SATURATION,
-    far_decay,
-)
+from numbact.maths.exponential import SATURATION, far_decay
 from numbact.maths.logarithm import unit_log1p
 from numbact.maths.logistic import logistic
 from numbact.maths.low_precision import any_quotient, normal_sqrt

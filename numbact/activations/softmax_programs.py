@@ -41,12 +41,7 @@ from numbact.maths.primitives import (
     select,
     two_sum,
 )
-from numbact.maths.subnormals import (
-    SCALE,
-    tail_product,
-    unscale,
-    unscale_tail,
-)
+from numbact.maths.subnormals import SCALE, tail_product, unscale, unscale_tail
 
 # Rounded at this size, exp terms add up without error, in any order, until they reach 512·SCALE.
 _COARSE = exact(512)

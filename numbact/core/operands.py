@@ -43,9 +43,7 @@ Weight = TypeVar("Weight", bound=Reshapable)
 
 
 def plain_option(option: object) -> object:
-    """With Python's own integers, booleans and strings, as a plan's key needs them."""
-    if isinstance(option, str):
-        return str(option)
+    """With Python's own integers and booleans, as a plan's key needs them."""
     if isinstance(option, tuple):
         return tuple(map(plain_option, option))
     if isinstance(option, bool | np.bool_):

@@ -1,7 +1,7 @@
 """An allocation handler for NumPy, which keeps the memory of large results once they are freed.
 
 The system hands out fresh memory a page at a time, and that takes as long as computing a result.
-The handler serves only the arrays that a plan allocates. Those own their data as any array does.
+The handler serves only a plan's results and scratch. Those own their data as any array does.
 
 A kept block is in one of a ring of slots. A thread takes it by swapping 0 into that slot, so no
 lock is needed, and a fork finds none held. The block's first word has its size meanwhile.

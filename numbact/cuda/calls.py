@@ -54,7 +54,7 @@ def _array(name: str, value: object) -> DeviceArray:
 def _operand(operation: Operation, operand: Operand, value: object) -> object:
     """A DeviceArray, a number's View, None or a selector. x and a mask cannot be on the host."""
     if operand.keeps(value) and isinstance(value, SELECTORS):
-        return plain_option(value)
+        return value
     # A bare True is NumPy's way to ask for no mask.
     if operand.is_left_out(value) or (operand.role is Role.MASK and value is True):
         return None

@@ -36,8 +36,10 @@ _LEAST_ENTRIES_AT_ONCE = 16
 _SHORTEST_RESIDENT = 128
 # A segment has at least so many entries for each thread, where none is resident.
 _ENTRIES_A_THREAD = 32
-# Each segment's threads merge the parts of all. Fewer blocks than this leave a large GPU half idle.
-_MOST_SEGMENTS, _FEW_BLOCKS = 256, 512
+# Each segment's threads merge the parts of all.
+_MOST_SEGMENTS = 256
+# About so many blocks of a row kernel fit a large GPU.
+_BLOCKS_AT_ONCE = 512
 
 
 def _bits_for(count: int) -> int:
@@ -88,16 +90,17 @@ def _tiling(
     return Tiling(lanes, room // (lanes * real.dtype.itemsize))
 
 
-def _can_gain_by_segments(program: RowProgram, bindings: Sequence[Binding], blocks: int) -> bool:
+def _most_segments(program: RowProgram, bindings: Sequence[Binding], blocks: int) -> int:
+    """`blocks` is their number without segments."""
+    if any(own.is_online for own in program.passes):
+        return _MOST_SEGMENTS
     if any(own.repeats for own in program.passes):
         # A further run reads the whole row, whose other segments may be written meanwhile.
-        views = [
-            [e.view for e in bindings if e.port.is_result == is_result] for is_result in (0, 1)
-        ]
+        views = [[e.view for e in bindings if e.port.is_result == is_out] for is_out in (0, 1)]
         if any(a.address and a.may_overlap(b) for a, b in product(*views)):
-            return False
-    has_reductions = len(phases_of(program)) > 1
-    return has_reductions and (blocks < _FEW_BLOCKS or any(own.is_online for own in program.passes))
+            return 1
+    # These gain only by filling the GPU. While all blocks run at once, a further run costs no more.
+    return max(min(_BLOCKS_AT_ONCE // blocks, _MOST_SEGMENTS), 1) if phases_of(program)[1:] else 1
 
 
 def arrangement(
@@ -133,8 +136,8 @@ def arrangement(
     found = Arrangement(count, parts, length, low, high, 1, length, entries, rows, tiling)
 
     threads = 1 << high - low
-    if length > share * threads and _can_gain_by_segments(program, arrays, found.blocks):
-        segments = min(-(-length // (share * threads)), _MOST_SEGMENTS, 4 * threads)
+    most = min(_most_segments(program, arrays, found.blocks), 4 * threads)
+    if (segments := min(-(-length // (share * threads)), most)) > 1:
         step = threads * tiling.lanes
         each = -(-length // (segments * step)) * step
         found = found._replace(segments=-(-length // each), segment_length=each)

@@ -47,7 +47,10 @@ def _pairwise(terms: Values) -> Value:
 
 @cache
 def kernel(operation: Map, fmt: Format, accesses: Accesses, manner: Manner) -> KernelSpec:
-    """Step i of a place goes to its run i % runs. The operands are totals, outs and inputs."""
+    """Its operands are totals, outs and inputs.
+
+    A place is an element of a total, or a vector of them. Its step i goes to its run i % runs.
+    """
     count, bits = len(manner.sums), manner.index_bits
     of_totals = [access for access in accesses[:count] if access]
     element = maps.Element(operation, fmt, accesses[count:], manner.outs)
@@ -162,6 +165,7 @@ def _of_group(
         whole = Axis(inner[0].length // lanes, tuple(lanes * step for step in steps))
         inner[:1] = [whole] * (whole.length > 1)
     places, length = (math.prod(axis.length for axis in axes) for axes in both)
+    length = length if x.size else 0  # an empty axis is not among the merged ones
     runs, bits = max(-(-length // _RUN), 1), 32 if x.size < 2**31 else 64
     threads = [Axis(runs, (0, 1)), Axis(places, (1, 0))][:: -1 if keeps_inner else 1]
     words = (

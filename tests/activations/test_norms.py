@@ -9,6 +9,7 @@ import numbact
 from devtools import composite_reference as reference
 from devtools.composite_errors import assert_accuracy
 from devtools.composite_reference import exactly
+from devtools.row_reference import wider_than
 from devtools.ulps import compute_type, widened
 from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
 
@@ -67,7 +68,9 @@ def test_long_rows_and_columns_whatever_the_threads(dtype, shape, axis):
     x, grad = normal(shape, dtype) + dtype(1000), normal(shape, dtype, 1) + dtype(5)
     weight, bias = normal((2, shape[axis]), dtype, 2)
     got = results("layer_norm", grad, x, weight, bias, axis=axis)
-    wide, g = (np.moveaxis(each, axis, 1).astype(np.longdouble, order="C") for each in (x, grad))
+    wide, g = (
+        np.moveaxis(each, axis, 1).astype(wider_than(dtype), order="C") for each in (x, grad)
+    )
     z = wide - wide.mean(1, keepdims=True)
     z -= z.mean(1, keepdims=True)
     z /= np.sqrt((z * z).mean(1, keepdims=True) + dtype(1e-5))

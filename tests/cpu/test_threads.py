@@ -247,7 +247,9 @@ def test_ctrl_c_while_a_fork_waits_for_a_compilation():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the mode is reset on x86-64 alone")
+@pytest.mark.skipif(
+    platform.machine() not in ("x86_64", "AMD64"), reason="the mode is reset on x86-64 alone"
+)
 def test_a_thread_that_flushes_subnormals_changes_no_result():
     code = """
         import ctypes

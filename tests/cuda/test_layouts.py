@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import numbact
 from devtools.calls import call
 from devtools.cuda.machine import EMULATOR
+from devtools.row_reference import wider_than
 from devtools.ulps import widened
 from numbact.cuda.transfer import run_on_device, to_device, to_host
 from tests.cuda.foreign import Foreign, Mirror, mirrored
@@ -134,7 +135,7 @@ def assert_right_dweight(grad, x, weight):
         x.dtype.type,
         again.tobytes(),
     )
-    terms = (widened(grad) * np.minimum(widened(x), 0)).astype(np.longdouble)
+    terms = (widened(grad) * np.minimum(widened(x), 0)).astype(wider_than(x.dtype))
     lengths = (1,) * (x.ndim - got.ndim) + got.shape
     axes = tuple(axis for axis, length in enumerate(lengths) if length == 1)
     exact, size = (each.sum(axes).reshape(got.shape) for each in (terms, abs(terms)))

@@ -52,6 +52,7 @@ def test_a_long_row_is_read_twice_by_many_blocks():
     assert blocks(numbact.softmax_backward, x, x) == [20, 20]
     assert blocks(numbact.cross_entropy, x, np.arange(2)) == [20, 2]
     assert (blocks(numbact.softmax, many), blocks(numbact.layer_norm, many)) == ([1200] * 2, [600])
+    assert blocks(numbact.layer_norm, many.reshape(200, -1)) == [400, 400]
     # Its pass may repeat, on entries that another block would have overwritten.
     assert blocks(numbact.layer_norm, x, out=x) == [2]
 
@@ -177,3 +178,17 @@ def test_one_kernel_of_whole_vectors_gives_dx_and_the_partial_sums(emulator, dty
     size = numbact.prelu_backward(abs(grad), -abs(x), weight, axis=-1)[1]
     allowed = 2 * float(ml_dtypes.finfo(dtype).eps) * abs(widened(size))
     assert (abs(widened(dweight) - widened(expected[1])) <= allowed).all()
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (4, 3, 0), (0, 3, 8)])
+def test_a_sum_of_no_terms_is_0_and_touches_no_memory(shape):
+    memory = np.full([length or 4 for length in shape], -7, np.float32)
+    mirror = Mirror(memory)
+    x = mirror.of(memory[tuple(map(slice, shape))])
+    _, dweight = numbact.prelu_backward(x, x, mirrored(np.ones(3, np.float32)), out=x)
+    losses = [numbact.binary_cross_entropy_with_logits(x, x), numbact.fuse(lambda x: x.sum())(x)]
+    classes = mirrored(np.zeros(shape[:1] + shape[2:], int))
+    losses += [numbact.cross_entropy(x, classes, 1, reduction=own) for own in ("mean", "sum")]
+    mirror.fetch()
+    assert [to_host(each).tolist() for each in (dweight, *losses)] == [[0, 0, 0], 0, 0, 0, 0]
+    assert (memory == -7).all()

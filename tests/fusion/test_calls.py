@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import numbact
+from devtools.row_reference import wider_than
 from numbact import fuse
 from numbact.codegen.compiler import KERNELS
 from tests.helpers import assert_same_bits, each_dtype, normal, run_python
@@ -135,7 +136,7 @@ def test_sums_are_accurate_whatever_the_threads(shape, dtype):
     f = fuse(lambda x: tuple(x.sum(axis) for axis in axes))
     results, eps = f(x), {2: 2**-7, 4: 2**-23, 8: 2**-52}[x.itemsize]
     for got, axis in zip(results, axes, strict=True):
-        exact, size = (each.astype(np.float64).astype(np.longdouble) for each in (x, got))
+        exact, size = (each.astype(np.float64).astype(wider_than(dtype)) for each in (x, got))
         assert np.all(
             abs(size - exact.sum(axis)) <= eps * abs(exact).sum(axis) + 1e-7 * (eps > 1e-3)
         )
