@@ -22,7 +22,7 @@ class Reference(NamedTuple):
     parameters: dict = {}  # noqa: RUF012  the defaults, or a choice where there is none
     variations: tuple = ()  # other parameters to try
     limits: tuple = ()  # value at -inf, value at inf, slope at -inf, slope at inf
-    bounds: tuple = (4, 8)  # in ULP, for the value and the slope
+    bounds: tuple = (4, 6)  # in ULP, for the value and the slope
     slope_crosses_zero: bool = False  # somewhere in [-3, 0]
     value_crosses_zero: bool = False  # somewhere in (0, 2]
 
@@ -106,7 +106,7 @@ def gated(argument, rate):
         lambda x: x * sigmoid(argument(x)),
         lambda x: sigmoid(argument(x)) * (1 + x * rate(x) * sigmoid(-argument(x))),
         limits=RECTIFIER,
-        bounds=(6, 10),
+        bounds=(5, 6),
         slope_crosses_zero=True,
     )
 
@@ -226,7 +226,7 @@ REFERENCES = {
         lambda x: x * normal_cdf(x),
         lambda x: normal_cdf(x) + x * exp(-x * x / 2) / mp.sqrt(2 * mp.pi),
         limits=RECTIFIER,
-        bounds=(6, 10),
+        bounds=(5, 6),
         slope_crosses_zero=True,
     ),
     "gelu_tanh": gated(
@@ -234,12 +234,12 @@ REFERENCES = {
         lambda x: GELU_SCALE * (1 + 3 * GELU_CUBIC * x**2),
     ),
     "gelu_sigmoid": gated(lambda x: GELU_SIGMOID * x, lambda x: GELU_SIGMOID),
-    "silu": gated(lambda x: x, lambda x: 1)._replace(bounds=(4, 8)),
+    "silu": gated(lambda x: x, lambda x: 1)._replace(bounds=(4, 6)),
     "mish": Reference(
         lambda x: x * tanh(softplus(x)),
         lambda x: tanh(softplus(x)) + x * sigmoid(x) * sech_squared(softplus(x)),
         limits=RECTIFIER,
-        bounds=(6, 10),
+        bounds=(5, 6),
         slope_crosses_zero=True,
     ),
     "squared_relu": Reference(

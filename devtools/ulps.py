@@ -89,4 +89,7 @@ def errors(label, is_slope, x, got, exact):
 
 
 def bound(label, is_slope, dtype):
-    return BOUND_16_BIT if np.dtype(dtype).itemsize == 2 else REFERENCES[label].bounds[is_slope]
+    if (size := np.dtype(dtype).itemsize) == 2:
+        return BOUND_16_BIT
+    # float64 is searched and not swept, so its slopes keep a margin.
+    return REFERENCES[label].bounds[is_slope] + (is_slope and size == 8)

@@ -27,7 +27,7 @@ def test_accuracy(dtype, target):
     value, *slopes = reference.logaddexp(exactly(a), exactly(b))
     for function, expected, bound in [
         (lambda: [numbact.logaddexp(a, b)], [value], 4),
-        (lambda: numbact.logaddexp_backward(1, a, b), slopes, 8),
+        (lambda: numbact.logaddexp_backward(1, a, b), slopes, 6),
     ]:
         for _ in leanings() if target == "cuda" else [None]:
             assert_accuracy(function(), expected, elementwise_bound(dtype, bound))
