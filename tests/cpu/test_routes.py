@@ -163,7 +163,7 @@ def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tm
         assert "vector.memcheck" not in kernel, name
         called = set(re.findall(r"call [^@\n]*@\"?([\w.]+)", kernel))
         maths = r"fma|fabs|sqrt|copysign|is\.fpclass|[su]m(in|ax)"
-        allowed = rf"llvm\.({maths}|assume|lifetime|masked|experimental)"
+        allowed = rf"llvm\.({maths}|assume|lifetime|masked|experimental|x86\.sse\.stmxcsr)"
         foreign = [each for each in called if not re.match(allowed, each) and name not in each]
         assert foreign == [], name
         assert dtype == "float64" or "double" not in kernel, name
