@@ -11,6 +11,7 @@ from numbact.core.parameters import POSITIVE, Parameter
 from numbact.dispatch import run
 from numbact.maths.coefficients import TANHSHRINK_POLYNOMIAL
 from numbact.maths.exponential import (
+    DECAY_CUTOFF,
     NO_LO,
     SATURATION,
     exp_minus,
@@ -26,6 +27,7 @@ from numbact.maths.primitives import (
     ONE,
     TWO,
     Value,
+    at_least,
     at_most,
     constant,
     exact,
@@ -167,7 +169,8 @@ def _softcap_slope(x: Value, cap: Value) -> Value:
     cap = mul(cap, lift)
     a = fma(abs(x), lift, mul(cap, constant(cap, NEGLIGIBLE)))
     t = any_quotient(a, cap)
-    scaled = scaled_exp_below_zero(mul(t, -TWO), mul(fma(t, cap, -a) / cap, TWO))
+    z = at_least(mul(t, -TWO), -constant(t, DECAY_CUTOFF) - ONE)
+    scaled = scaled_exp_below_zero(z, mul(fma(t, cap, -a) / cap, TWO))
     return unscale_tail(over_logistic_square(mul(FOUR, scaled), scaled))
 
 

@@ -41,7 +41,7 @@ from numbact.maths.primitives import (
     select,
     two_sum,
 )
-from numbact.maths.subnormals import SCALE, tail_product, unscale, unscale_tail
+from numbact.maths.subnormals import SCALE, scaled_tail_product, tail_product, unscale
 
 # Rounded at this size, exp terms add up without error, in any order, until they reach 512·SCALE.
 _COARSE = exact(512)
@@ -173,9 +173,7 @@ def softmax(variant: Variant, sign: int = 1) -> RowProgram:
         mean = (at.rest + at.g_at_max) / denom
         return {**known, "mean_g": mean, "dominant_result": lead / mul(denom, denom)}
 
-    sums_pass = _gradient_pass(
-        variant, lambda at: tail_product(at.g, unscale_tail(at.exp)), summary
-    )
+    sums_pass = _gradient_pass(variant, lambda at: scaled_tail_product(at.g, at.exp), summary)
     dx = _backward(variant, lambda at: tail_product(at.g - at.mean_g, _probability(at)))
     formulas = exp_formulas(variant, sign=sign) | {"dx": dx}
     passes = FIND_MAX, replace(sums_pass, has_tails=True)

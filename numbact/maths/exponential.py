@@ -6,6 +6,7 @@ They differ in when 2ⁿ is applied: a factor must come first, or it multiplies 
 
 from collections.abc import Callable
 
+from numbact.codegen.processor import is_slow_over_subnormals
 from numbact.codegen.symbolic import is_device_code
 from numbact.maths.coefficients import EXP_POLYNOMIAL, LN2, LN2_LO, LOG2_E, LOG2_E_LO
 from numbact.maths.low_precision import approximate, is_low_precision, may_approximate
@@ -108,7 +109,8 @@ def scaled_exp_below_zero(z: Value, lo: Value) -> Value:
         return scaled_exp(z)
     cutoff = -constant(z, DECAY_CUTOFF)
     # The bound only keeps the side that is not taken from being subnormal.
-    return select(z < cutoff, ZERO, scaled_exp(z if is_device_code() else at_least(z, cutoff), lo))
+    is_bounded = not is_device_code() and is_slow_over_subnormals()
+    return select(z < cutoff, ZERO, scaled_exp(at_least(z, cutoff) if is_bounded else z, lo))
 
 
 def scaled_exp_difference(x: Value, row_max: Value) -> Value:

@@ -78,6 +78,11 @@ def unscale_tail(scaled: Value, sign: Literal[-1, 0, 1] = 1) -> Value:
     return scaled_down(scaled, constant(scaled, _SCALED_LEAST_NORMAL), sign)
 
 
+def scaled_tail_product(factor: Value, scaled: Value) -> Value:
+    """`tail_product` of a tail ≥ 0 that is still scaled. A NaN in that may be lost."""
+    return tail_product(factor, (unscale_tail if tracer().avoids_subnormals else unscale)(scaled))
+
+
 def tail_product(factor: Value, tail: Value) -> Value:
     """factor·tail, where the tail or the product may well be subnormal.
 
