@@ -11,7 +11,7 @@ from numbact.core.parameters import FINITE, NONZERO, Parameter
 from numbact.dispatch import run
 from numbact.maths.coefficients import SELU_LEFT, SELU_RIGHT
 from numbact.maths.exponential import exp, expm1, far_decay, far_expm1, scaled_decay, times_square
-from numbact.maths.low_precision import any_quotient
+from numbact.maths.low_precision import any_quotient, may_approximate
 from numbact.maths.primitives import (
     ONE,
     ZERO,
@@ -32,7 +32,11 @@ def _elu(x: Value, alpha: Value) -> Value:
 
 def _elu_slope(x: Value, alpha: Value) -> Value:
     base, finish = far_decay(-abs(x))
-    return select(x > ZERO, ONE, with_sign_of(finish(mul(abs(alpha), base)), alpha))
+    size = finish(mul(abs(alpha), base))
+    if may_approximate():
+        # An approximate exponential may be just over 1, which would overflow the largest alpha.
+        size = at_most(size, abs(alpha))
+    return select(x > ZERO, ONE, with_sign_of(size, alpha))
 
 
 def _elu_flat(x: Value, alpha: Value) -> Value:

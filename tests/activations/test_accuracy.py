@@ -89,6 +89,17 @@ def test_other_parameters(label, parameters, dtype, is_backward):
     assert_within_bound(label, is_backward, x, parameters)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_alpha_does_not_overflow_the_slope_of_elu(sign):
+    x, alpha = np.array([0, -1e-30, -1], numbact.bfloat16), sign * float(np.finfo(np.float32).max)
+    expected = (2.0**-10 * alpha * np.exp(x.astype(float))).astype(x.dtype)
+    for target in TARGETS:
+        function = run_on_device(call) if target == "cuda" else call
+        for _ in leanings() if target == "cuda" else [None]:
+            got = function("elu", x, np.full_like(x, 2.0**-10), alpha=alpha)
+            assert got.tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("label", "name"), [("celu", "alpha"), ("softplus", "beta")])
 @each_pass
