@@ -61,4 +61,5 @@ def headline(path: Path) -> str:
 
 def costs(path: Path) -> str:
     rows = records.read(path)
-    return table([*rows[0]], [[*row.values()] for row in rows])
+    cells = table([*rows[0]], [[*row.values()] for row in rows])
+    return f"{records.machine_of(path)}\n\n{cells}"
