@@ -32,7 +32,7 @@ class Module(pytest.Module):
 
     def collect(self):
         if self.path.parent.name == "cuda" and "cuda" not in machine.TARGETS:
-            pytest.skip("needs a GPU, or Linux for the emulator")
+            pytest.skip("needs a GPU, or Linux and numba-cuda for the emulator")
         try:
             return super().collect()
         except self.CollectError as error:

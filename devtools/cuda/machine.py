@@ -5,6 +5,7 @@ Importing this installs the emulator, which must be there before numba-cuda look
 
 import ctypes
 import sys
+from importlib.util import find_spec
 from itertools import product
 
 
@@ -19,8 +20,9 @@ def _has_gpu():
 
 _found = _has_gpu()
 HAS_GPU, EMULATOR = bool(_found), None
-# A real driver without a device would be found in the emulator's place.
-if _found is None and sys.platform == "linux":
+# A real driver without a device would be found in the emulator's place. numba-cuda has no build for
+# some interpreters, such as the free-threaded one.
+if _found is None and sys.platform == "linux" and find_spec("numba_cuda"):
     from devtools.cuda.emulator.driver import Driver
 
     EMULATOR = Driver()
