@@ -21,7 +21,7 @@ Form = int | tuple[object, ...]
 class FusedFunction:
     def __init__(self, function: Callable[..., object]) -> None:
         update_wrapper(self, function, updated=())
-        self._function, self._signature = function, inspect.signature(function)
+        self._function, self._signature = function, _signature_of(function)
         self.__name__ = getattr(function, "__name__", "the fused function")
         # For each form: its operation, the defaults that follow the given values, and their order.
         self._forms: dict[Form, tuple[UsersFunction, tuple[object, ...], list[int] | None]] = {}
@@ -85,6 +85,13 @@ class FusedFunction:
 
     def __repr__(self) -> str:
         return f"<fused {self.__name__}{self._signature}>"
+
+
+def _signature_of(function: Callable[..., object]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # compiled functions may have none, such as the ufuncs of an older NumPy
+        return inspect.signature(lambda *arguments, **keywords: None)
 
 
 def _is_operand(default: object) -> bool:

@@ -249,7 +249,23 @@ def test_large_integers_are_exact_or_refused():
         fuse(lambda t, start: t - start)(times, 2**53 + 1)
     with pytest.raises(TypeError, match="uint64 with signed"):
         fuse(lambda a, b: a == b)(times, times.astype(np.uint64))
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy refuses it")
+def test_an_integer_bound_out_of_range_is_ignored():
     assert_as_unfused(lambda n: np.clip(n, -1, 256), np.arange(4, dtype=np.uint8))
+
+
+def test_a_function_without_a_signature():
+    class Opaque:
+        @property
+        def __signature__(self):
+            raise ValueError("no signature found")
+
+        def __call__(self, x, scale):
+            return x * scale
+
+    assert fuse(Opaque())(np.array([1.0, 2.0]), scale=3.0).tolist() == [3, 6]
 
 
 def test_comparisons_of_numbers_give_pythons_booleans():
