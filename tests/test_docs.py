@@ -22,6 +22,8 @@ FUNCTIONS = [name for name in numbact.__all__ if name != "bfloat16"]
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_examples_hold_their_own_assertions(code):
     assert "assert " in code
+    if "import polars" in code:
+        pytest.importorskip("polars")  # it has no free-threaded build
     exec(code, {})
 
 

@@ -19,6 +19,11 @@ def _rounded_up(row: Row) -> str:
     return f"{math.ceil(round(error * 10**digits, 6)) / 10**digits:.{digits}f}"
 
 
+def _shortest(x: str) -> str:
+    """The fewest digits that name a float32, in a notation that is the same under every NumPy."""
+    return repr(float(str(np.float32(x))))
+
+
 def maxima(path: Path) -> str:
     rows = where(records.read(path), library="numbact")
     dtypes, lines = distinct(rows, "dtype"), []
@@ -26,7 +31,7 @@ def maxima(path: Path) -> str:
         own = where(rows, function=label)
         cells = [" / ".join(map(_rounded_up, where(own, dtype=dtype))) for dtype in dtypes]
         inputs = [
-            str(np.float32(row["x"])) if float(row["ulp"]) else "none"
+            _shortest(row["x"]) if float(row["ulp"]) else "none"
             for row in where(own, dtype="float32")
         ]
         lines.append([label, *cells, " / ".join(inputs)])

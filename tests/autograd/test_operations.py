@@ -13,7 +13,9 @@ from numbact.autograd.operations.derivatives import DERIVATIVES
 from numbact.autograd.variable import Variable
 from tests.helpers import assert_same_bits
 
-ALL = [sample for samples in SAMPLES.values() for sample in samples]
+# The first came with NumPy 2.1, and the others with 2.2.
+MISSING = {f"np.{name}" for name in ("unstack", "matvec", "vecmat") if not hasattr(np, name)}
+ALL = [each for samples in SAMPLES.values() for each in samples if MISSING.isdisjoint(names(each))]
 SCOPE = {"np": np, "special": special}
 
 

@@ -12,7 +12,7 @@ EXACT = [
     *("{} * mask", "{} * rate", "numbact.sigmoid({})", "numbact.gelu({}, 'tanh')"),
     *("numbact.relu({})", "numbact.softplus({}, rate)", "numbact.softshrink({}, rate / 4)"),
     *("numbact.clamp({}, max=1)", "numbact.mish({})", "numbact.tanh_backward(rate, {})"),
-    "numbact.swiglu(t := {}, 1 - t)",
+    "numbact.swiglu(t := {}, -t)",
 ]
 ROUNDED = [
     *("np.exp(-abs({}))", "np.expm1(numbact.softsign({}))", "np.log(2 + abs({}))", "np.tanh({})"),
