@@ -207,6 +207,7 @@ def test_a_dtype_that_raises_loses_no_other_result(run):
     assert err.endswith("TypeError: no \\x1b[2J16 bits\n")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a file's name cannot hold them there")
 def test_control_characters_are_printed_as_text(run):
     np.savez("keys.npz", **{"a": np.ones(2), "\x1b[2Jb": np.ones(2)})
     Path("\x07.csv").write_text("\x1b[31m\n1.5\n")
@@ -226,8 +227,7 @@ def test_two_inputs_from_one_table(run):
 
 
 def test_info_without_a_home_directory(run, monkeypatch):
-    import pwd
-
+    pwd = pytest.importorskip("pwd")
     for name in ("HOME", "XDG_CACHE_HOME", "NUMBACT_CACHE_DIR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
