@@ -43,8 +43,8 @@ def assert_same_bits(got, expected):
     np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
 
 
-def runner_on(target):
-    return run_on_device(run) if target == "cuda" else run
+def runner_on(target, function=run):
+    return run_on_device(function) if target == "cuda" else function
 
 
 def assert_all(got, expected):

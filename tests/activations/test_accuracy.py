@@ -10,8 +10,7 @@ from devtools.calls import call, value_or_slope
 from devtools.cuda.machine import TARGETS, leanings
 from devtools.reference import REFERENCES, exactly, mp, mpf
 from numbact.core.definition import REGISTRY
-from numbact.cuda.transfer import run_on_device
-from tests.helpers import each_activation, each_dtype, each_pass
+from tests.helpers import each_activation, each_dtype, each_pass, runner_on
 
 VARIATIONS = [
     pytest.param(label, parameters, id=f"{label}-{parameters}")
@@ -26,7 +25,7 @@ def assert_within_bound(label, is_slope, x, parameters, exact=None):
     bound = ulps.bound(label, is_slope, x.dtype)
     is_approximate = x.itemsize == 2 and REGISTRY[label].forward_map.allows_low_precision
     for target in TARGETS:
-        function = run_on_device(call) if target == "cuda" else call
+        function = runner_on(target, call)
         for leaning in leanings() if is_approximate and target == "cuda" else [None]:
             got = function(label, x, np.ones_like(x) if is_slope else None, **parameters)
             errors = ulps.errors(label, is_slope, x, got, exact)
@@ -94,7 +93,7 @@ def test_the_largest_alpha_does_not_overflow_the_slope_of_elu(sign):
     x, alpha = np.array([0, -1e-30, -1], numbact.bfloat16), sign * float(np.finfo(np.float32).max)
     expected = (2.0**-10 * alpha * np.exp(x.astype(float))).astype(x.dtype)
     for target in TARGETS:
-        function = run_on_device(call) if target == "cuda" else call
+        function = runner_on(target, call)
         for _ in leanings() if target == "cuda" else [None]:
             got = function("elu", x, np.full_like(x, 2.0**-10), alpha=alpha)
             assert got.tolist() == expected.tolist()
