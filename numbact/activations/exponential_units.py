@@ -31,7 +31,8 @@ def _elu(x: Value, alpha: Value) -> Value:
 
 
 def _elu_slope(x: Value, alpha: Value) -> Value:
-    base, finish = far_decay(-abs(x))
+    # With AVX-512, LLVM multiplies grad by the side that is not taken, so it must not be subnormal.
+    base, finish = far_decay(at_most(x, ZERO))
     size = finish(mul(abs(alpha), base))
     if may_approximate():
         # An approximate exponential may be just over 1, which would overflow the largest alpha.
