@@ -13,7 +13,6 @@ from devtools.calls import before_rounding
 from devtools.cuda.machine import TARGETS
 from devtools.ulps import compute_type, widened
 from numbact.core.definition import Gate, of_kind
-from numbact.cuda.transfer import run_on_device
 from tests.cuda.foreign import Mirror, mirrored
 from tests.helpers import LENGTHS, assert_all, assert_same_bits, each_dtype, normal, runner_on
 from tests.layouts import broadcast_source, dtypes, laid_out, shapes
@@ -137,14 +136,11 @@ def test_out_may_overlap_the_inputs(on, shift):
 @pytest.mark.parametrize("axis", [0, 1, 2, -2])
 @pytest.mark.parametrize("order", "CF")
 def test_glu_along_any_axis(on, axis, order):
-    x, wrap = (
-        normal((4, 6, 40), np.float32).copy(order),
-        run_on_device if on == "cuda" else lambda f: f,
-    )
+    x = normal((4, 6, 40), np.float32).copy(order)
     b, a = np.split(x, 2, axis)
     grad = normal(a.shape, np.float32, 1)
-    assert_each([wrap(numbact.glu)(x, axis)], products("glu", a, b))
-    dx = wrap(numbact.glu_backward)(grad, x, axis)
+    assert_each([runner_on(on, numbact.glu)(x, axis)], products("glu", a, b))
+    dx = runner_on(on, numbact.glu_backward)(grad, x, axis)
     assert_each(np.split(dx, 2, axis)[::-1], products("glu", a, b, grad))
 
 

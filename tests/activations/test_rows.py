@@ -14,7 +14,6 @@ from devtools.cuda.machine import TARGETS
 from devtools.row_reference import NAMES, assert_row_accuracy, exact
 from devtools.ulps import widened
 from numbact.core.definition import RowFunction, of_kind
-from numbact.cuda.transfer import run_on_device
 from tests.cuda.foreign import Mirror, mirrored
 from tests.helpers import (
     assert_all,
@@ -23,6 +22,7 @@ from tests.helpers import (
     each_pass,
     each_row_function,
     normal,
+    runner_on,
 )
 from tests.layouts import broadcast_source, dtypes, laid_out
 
@@ -117,9 +117,9 @@ def test_long_sums_of_equal_terms_keep_their_digits(dtype, small, shape, axis):
     x[0] = 0
     rest = (shape[0] - 1) * mpmath.exp(float(x[1].flat[0]))
     log, eps = mpmath.log1p(rest), np.finfo(dtype).eps
-    for function in [lambda f: f, *[run_on_device] * ("cuda" in TARGETS and small == -0.35)]:
-        assert abs(function(numbact.softmax)(x, axis).flat[0] * (1 + rest) - 1) < 4 * eps
-        assert abs(float(function(numbact.logsumexp)(x, axis).flat[0]) / log - 1) < 4 * eps
+    for on in TARGETS if small == -0.35 else ["cpu"]:
+        assert abs(runner_on(on, numbact.softmax)(x, axis).flat[0] * (1 + rest) - 1) < 4 * eps
+        assert abs(float(runner_on(on, numbact.logsumexp)(x, axis).flat[0]) / log - 1) < 4 * eps
 
 
 @on_each_target

@@ -1,7 +1,9 @@
+from functools import partial
+
 import pytest
 
 from devtools.cuda import machine
-from numbact.cuda.transfer import run_on_device
+from tests.helpers import runner_on
 
 
 @pytest.fixture(
@@ -9,4 +11,4 @@ from numbact.cuda.transfer import run_on_device
 )
 def target_of(request):
     """Wraps a function of NumPy arrays, so that it runs on the CPU, or on copies on a device."""
-    return run_on_device if request.param == "cuda" else lambda function: function
+    return partial(runner_on, request.param)
