@@ -98,10 +98,15 @@ def test_whole_powers(dtype):
 
 
 @pytest.mark.slow
-def test_loops_are_vectorised_and_share_their_exponentials(tmp_path):
+@pytest.mark.parametrize(("is_slow", "counts"), [(False, "1 1 1"), (True, "1 2 2")])
+def test_loops_are_vectorised_and_share_their_exponentials(tmp_path, is_slow, counts):
+    """Where subnormals are slow, a gate's loop has two versions, with one exponential each."""
     code = f"""
         import re
         from numbact.codegen.compiler import KERNELS
+        from numbact.cpu import float_mode
+
+        float_mode.is_slow_over_subnormals = lambda: {is_slow}
 
         def code_of(call):
             before = set(KERNELS)
@@ -123,4 +128,4 @@ def test_loops_are_vectorised_and_share_their_exponentials(tmp_path):
         gates = numbact.swiglu_backward, numbact.geglu_backward
         print(shifts(lambda: pullback(x)), *(shifts(lambda: gate(x, x, x)) for gate in gates))
     """
-    assert run_python(code, NUMBACT_CACHE_DIR=tmp_path) == "1 1 1"
+    assert run_python(code, NUMBACT_CACHE_DIR=tmp_path) == counts
