@@ -10,7 +10,7 @@ from typing import cast as typed
 
 import numpy as np
 
-from numbact.autograd.rules import cast, linear, reads_nothing
+from numbact.autograd.rules import cast, linear
 from numbact.autograd.summation import MAX_SEQUENTIAL_TERMS, PairwiseSum, sum_at
 from numbact.autograd.trace import Pullback, Rule, apply, plain
 from numbact.autograd.types import Index, Operand, Value
@@ -101,7 +101,7 @@ def assign(a: Value, index: Index, values: Operand, *, in_place: bool = False) -
         result[index] = values
         return array if in_place and isinstance(array, np.ndarray) else result
 
-    return apply(assigned, Rule(typed(Pullback, Overwrite(index)), reads_nothing), a, values)
+    return apply(assigned, Rule(typed(Pullback, Overwrite(index)), None), a, values)
 
 
 def _add_in_place(a: Value, index: Index, values: Value) -> Value:
@@ -128,7 +128,7 @@ class Accumulator:
     def add(self, part: Value | Sparse | Owned) -> None:
         if isinstance(part, Sparse):
             self._sparse.append(part)
-            self._sparse_size += math.prod(part.values.shape)
+            self._sparse_size += part.values.size
             if self._sparse_size > 2 * math.prod(self._shape) + _SPARE_ELEMENTS:
                 self._merge()
         elif isinstance(part, Owned) and self._owned is None:
@@ -161,7 +161,8 @@ class Accumulator:
             for index, values in self._sparse:
                 self._owned = _add_in_place(self._owned, index, values)
             return Owned(self._owned)
-        self._merge()
+        if self._sparse:
+            self._merge()
         if self._owned is not None:
             self._add_dense(self._owned)
         assert self._dense is not None

@@ -1,119 +1,121 @@
 """The backward pass: from the gradient of a result to the gradients of its inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
-from typing import cast as typed
 
 import numpy as np
 
 from numbact.autograd.accumulation import Accumulator, Overwrite, Owned, Sparse
-from numbact.autograd.checksums import changed, checksum
+from numbact.autograd.checksums import changed, checksummer
 from numbact.autograd.rules import cast
 from numbact.autograd.summation import sum_to
-from numbact.autograd.trace import (
-    Joint,
-    JointPullback,
-    Member,
-    Node,
-    current,
-    gradient_format,
-    plain,
-    snapshot,
-)
-from numbact.autograd.types import Gradients, Like, Value
+from numbact.autograd.trace import Node, Traced, current, gradient_formats, plain, snapshot
+from numbact.autograd.types import Like, Value
+from numbact.core.operands import namespace
+
+_ARRAY = np.ndarray
 
 
+# Without warnings, because the branch of a `where` that was not taken may overflow.
+@np.errstate(all="ignore")
 def backward_pass(
-    seeds: Sequence[tuple[Node, Value]], sources: Sequence[Node], *, release: bool
-) -> list[Value | None]:
-    """The gradient at each source, or None where no seeded node depends on it.
+    seeds: Sequence[tuple[Node, Value]], sources: Sequence[Traced], release: bool
+) -> list[Value]:
+    """The gradient at each source. It is zeros where no seeded node depends on the source.
 
     With `release`, each step's saved values are freed once they are used. The rules are ordinary
     array code, so an earlier tape that is still live records them, which gives higher orders.
     """
-    found: dict[Node, Value | None] = dict.fromkeys(sources)
-    # A node's one gradient so far, or their sum, or for a joint step that of each of its results.
-    pending: dict[Node, Like] = {}
-    heap: list[tuple[int, Node]] = []
-
-    def pass_on(node: Node, part: Like) -> None:
-        fmt, kind = node.fmt, type(part)
-        if kind is Sparse:
-            part = Sparse(part.where, cast(part.values, fmt.compute))
-        elif kind is not Owned:
-            part = part if part.shape == node.shape else sum_to(part, node.shape)
-            # Gradients of 16-bit values are added in float32, so they are rounded only once. An
-            # only one that has the value's type may stay so, as a kernel can read it as it is.
-            if part.dtype is not fmt.compute and (node.uses > 1 or part.dtype != fmt.dtype):
-                part = cast(part, fmt.compute)
-            if node.is_leaf and node.uses == 1:  # this is all that it gets
+    found: dict[Node, Like] = {source._node: None for source in sources}
+    # Each node that is due, with its one gradient or the sum of those that it has had so far.
+    heap: list[tuple[int, int, Node, Like]] = []
+    sums: dict[Node, Accumulator] = {}
+    given: dict[int, Value] = {}  # the gradients of a kernel's results
+    edges: Iterable[tuple[Node, Like]] = seeds
+    while True:
+        for node, part in edges:
+            if part is None:
+                continue
+            kind = type(part)
+            if kind is not _ARRAY or part.shape != node.shape or part.dtype is not node.fmt.compute:
+                part = _fitted(part, node)
+            if node.uses > 1 or kind is Sparse:
+                if (total := sums.get(node)) is None:
+                    total = sums[node] = Accumulator(node.shape, node.fmt.compute)
+                    heappush(heap, (node.order, node.number, node, total))
+                total.add(part)
+            elif node.step is None and kind is not Owned:
                 found[node] = part
-                return
-        if (earlier := pending.get(node)) is None:
-            heappush(heap, (-node.sequence_number, node))
-            if kind is not Sparse:
-                pending[node] = part
-                return
-        if type(earlier) is not Accumulator:
-            pending[node] = Accumulator(node.shape, fmt.compute)
-            if earlier is not None:
-                pending[node].add(earlier)
-        pending[node].add(part)
-
-    # Suppress warnings, because the branch of a `where` that was not taken may overflow.
-    with np.errstate(all="ignore"):
-        for node, seed in seeds:
-            pass_on(node, seed)
-        while heap:
-            _, node = heappop(heap)
-            gradient = pending.pop(node)
-            gradient = gradient.total() if type(gradient) is Accumulator else gradient
-            if is_owned := type(gradient) is Owned:
-                gradient = gradient.value
-            if node in found:
-                found[node], is_owned = gradient, False
-            if type(node) is Member:
-                if (joint := node.parents[0]) not in pending:
-                    heappush(heap, (-joint.sequence_number, joint))
-                pending.setdefault(joint, {})[node.number] = gradient
-            elif node.step is not None:
-                parents = node.parents
-                parts = _pull_back(node, gradient, is_owned)
-                if release:
-                    node.step, node.parents = None, ()
-                for parent, part in zip(parents, parts, strict=True):
-                    if part is not None:
-                        pass_on(parent, part)
-        used_ids = {id(plain(seed)) for _, seed in seeds}
-        return [_as_output(found[source], source, used_ids) for source in sources]
+            else:
+                heappush(heap, (node.order, node.number, node, part))
+        if not heap:
+            break
+        order, number, node, gradient = heappop(heap)
+        if type(gradient) is Accumulator:
+            gradient = sums.pop(node).total()
+        if is_owned := type(gradient) is Owned:
+            gradient = gradient.value
+        if node in found:
+            found[node], is_owned = gradient, False
+        edges = ()
+        if node.step is None:
+            continue
+        rule, parents, positions, y, operands, read, checksums = node.step
+        if release:
+            node.step = None
+        if rule.is_kernel:
+            given[number] = gradient
+            if heap and heap[0][0] == order:  # another of its results is next
+                continue
+        if read and checksummer()(*read) != checksums:
+            raise changed(read, checksums)
+        if rule.is_kernel:
+            parts, given = rule.pullback(given, operands, positions, gradient_formats(parents)), {}
+        else:
+            if gradient.dtype is not node.fmt.compute:
+                gradient = cast(gradient, node.fmt.compute)
+            if type(rule.pullback) is Overwrite and not is_owned:
+                gradient = gradient.copy()
+            parts = rule.pullback(gradient, y, operands, positions)
+        edges = zip(parents, parts)  # noqa: B905  (strict would take as long as a small operation)
+    return _as_outputs(found, sources, seeds)
 
 
-def _pull_back(node: Node, gradient: Like, is_owned: bool) -> Gradients:
-    assert node.step is not None
-    pullback, result, operands, positions, checksums = node.step
-    for array, expected in checksums:
-        if checksum(array) != expected:
-            raise changed(array)
-    if type(node) is Joint:
-        formats = dict(zip(positions, map(gradient_format, node.parents), strict=True))
-        return typed(JointPullback, pullback)(gradient, operands, formats)
-    if gradient.dtype is not node.fmt.compute:
-        gradient = cast(gradient, node.fmt.compute)
-    if not is_owned and type(pullback) is Overwrite:
-        gradient = gradient.copy()
-    return pullback(gradient, result, operands, positions)
+def _fitted(part: Like, node: Node) -> Like:
+    """A gradient in the node's shape and in its compute type."""
+    fmt = node.fmt
+    if type(part) is Sparse:
+        is_ready = part.values.dtype is fmt.compute
+        return part if is_ready else Sparse(part.where, cast(part.values, fmt.compute))
+    if type(part) is Owned:
+        return part
+    if part.shape != node.shape:
+        part = sum_to(part, node.shape)
+    # Gradients of 16-bit values are added in float32, so they are rounded only once. An only one
+    # that has the value's type may stay so, as a kernel can read it as it is.
+    if part.dtype is not fmt.compute and (node.uses > 1 or part.dtype != fmt.dtype):
+        return cast(part, fmt.compute)
+    return part
 
 
-def _as_output(gradient: Value | None, source: Node, used_ids: set[int]) -> Value | None:
-    """`gradient` in the source's dtype, and in memory that nothing else refers to."""
-    if gradient is None:
-        return None
-    result = gradient if type(gradient) is np.ndarray else current(gradient)
-    result = result if result.dtype is source.fmt.dtype else cast(result, source.fmt.dtype)
-    if not source.shape:
-        return result[()]
-    array = result if type(result) is np.ndarray else plain(result)
-    if array.base is not None or id(array) in used_ids:
-        return result.copy()
-    used_ids.add(id(array))
-    return result if result is array else snapshot(result)
+def _as_outputs(
+    found: dict[Node, Like], sources: Sequence[Traced], seeds: Sequence[tuple[Node, Value]]
+) -> list[Value]:
+    """Each gradient in its source's dtype, and in memory that nothing else refers to."""
+    outputs, used = [], {id(seed if type(seed) is _ARRAY else plain(seed)) for _, seed in seeds}
+    for source in sources:
+        node = source._node
+        array = gradient = found[node]
+        if type(gradient) is not _ARRAY or gradient.dtype is not node.fmt.dtype:
+            if gradient is None:
+                gradient = namespace(plain(source)).zeros(node.shape, node.fmt.dtype)
+            gradient = snapshot(cast(current(gradient), node.fmt.dtype))
+            array = plain(gradient)
+        if not node.shape:
+            gradient = gradient[()]
+        elif array.base is not None or id(array) in used:
+            gradient = gradient.copy()
+        else:
+            used.add(id(array))
+        outputs.append(gradient)
+    return outputs

@@ -1,6 +1,7 @@
 """Checksums that show whether an operand was changed in place before a rule reads it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import cast
 
 import numpy as np
@@ -8,9 +9,8 @@ import numpy as np
 from numbact.codegen import internals
 from numbact.codegen.control import Local, Simd, each, when
 from numbact.codegen.memory import Pointer
-from numbact.codegen.symbolic import I8, I32, I64, Value, select
-from numbact.core.dtypes import Array
-from numbact.cpu.python_api import ArrayObject, api, built_in_function
+from numbact.codegen.symbolic import I8, I32, I64, Value, minimum, select
+from numbact.cpu.python_api import ArrayObject, api, built_in_function, type_of_object
 
 # An array of up to WHOLE_SIZE elements is checksummed whole. For a larger one, only SAMPLE_SIZE
 # elements are read, which bounds the cost of recording an operation.
@@ -32,42 +32,74 @@ def _add_bytes(total: Local, address: Value, count: Value, first: Value | int, s
         total.add(Pointer(address, I8)[i].to(I64) * _scrambled(i + first))
 
 
-def _traced(_: Value, arguments: Value, __: Value) -> Value:
-    """`checksum(array)` as a C function. Up to WHOLE_SIZE elements it must be contiguous."""
-    array, total = ArrayObject(Pointer(arguments)[0]), Local(0)
-    size = array.size()
-    with when(size <= WHOLE_SIZE):
-        _add_bytes(total, array.data, size * array.itemsize, 0, Simd(interleave=2))
-    is_dense = array.flags & internals.C_CONTIGUOUS != 0
-    for n in each(0, select(size > WHOLE_SIZE, SAMPLE_SIZE, 0)):
-        # Both ends, and a random element of each of many equal intervals. Evenly spaced ones could
-        # all fall in a single column.
-        width = size // SAMPLE_SIZE
-        index = n * size // SAMPLE_SIZE + (width * (_scrambled(n) >> 16) >> 16)
-        index = select(n == 0, 0, select(n == SAMPLE_SIZE - 1, size - 1, index))
-        rest, offset = Local(index), Local(select(is_dense, index * array.itemsize, 0))
-        for step in each(0, select(is_dense, 0, array.rank)):
-            axis = array.rank - 1 - step
-            offset.add(rest.get() % array.shape[axis] * array.strides[axis])
-            rest.set(rest.get() // array.shape[axis])
-        _add_bytes(total, array.data + offset.get(), array.itemsize, n * array.itemsize, Simd(1))
-    return api("PyLong_FromLongLong", total.get())
+def _sampled(n: Value, size: Value) -> Value:
+    """Both ends, and a random element of each of many equal intervals.
+
+    Evenly spaced ones could all fall in a single column.
+    """
+    index = n * size // SAMPLE_SIZE + (size // SAMPLE_SIZE * (_scrambled(n) >> 16) >> 16)
+    return select(n == 0, 0, select(n == SAMPLE_SIZE - 1, size - 1, index))
 
 
-def _compile_first(array: Array) -> int:
-    global _compiled
-    _compiled = cast(Callable[[Array], int], built_in_function("checksum", _traced))
-    return _compiled(array)
+def _offset(array: ArrayObject, index: Value, rank: Value) -> Value:
+    """Of an element of the first `rank` axes, in bytes."""
+    rest, offset = Local(index), Local(0)
+    for step in each(0, rank):
+        axis = rank - 1 - step
+        offset.add(rest.get() % array.shape[axis] * array.strides[axis])
+        rest.set(rest.get() // array.shape[axis])
+    return offset.get()
 
 
-_compiled: Callable[[Array], int] = _compile_first
+def _checksum(array: ArrayObject) -> Value:
+    total, size, itemsize = Local(0), array.size(), array.itemsize
+    is_whole = size <= WHOLE_SIZE
+    is_dense = array.flags & (internals.C_CONTIGUOUS | internals.F_CONTIGUOUS) != 0
+    fits_word = is_dense & (itemsize <= 8) & (itemsize > 0)
+    with when(is_whole & is_dense):
+        _add_bytes(total, array.data, size * itemsize, 0, Simd(interleave=2))
+    with when(is_whole & ~is_dense & (size > 0)):
+        last = array.rank - 1
+        length, stride = array.shape[last], array.strides[last]
+        for row in each(0, size // length):
+            start = array.data + _offset(array, row, last)
+            for n in each(0, length):
+                first = (row * length + n) * itemsize
+                _add_bytes(total, start + n * stride, itemsize, first, Simd(1))
+    with when(~is_whole & fits_word):
+        # A word holds the element, whatever its size.
+        for n in each(0, SAMPLE_SIZE, simd=Simd()):
+            offset = minimum(_sampled(n, size) * itemsize, size * itemsize - 8)
+            word = (Pointer(array.data, I8) + offset).view(I64)[0]
+            total.add((word ^ word >> 32) * _scrambled(n))
+    with when(~is_whole & ~fits_word):
+        for n in each(0, SAMPLE_SIZE):
+            start = array.data + _offset(array, _sampled(n, size), array.rank)
+            _add_bytes(total, start, itemsize, n * itemsize, Simd(1))
+    return total.get()
 
 
-def checksum(array: Array) -> int:
-    return _compiled(array if array.size > WHOLE_SIZE else np.ascontiguousarray(array))
+def _traced(context: Value, arguments: Value, count: Value) -> Value:
+    array_type = api("PyLong_AsLongLong", context)
+    result = api("PyBytes_FromStringAndSize", 0, 8 * count)
+    for position in each(0, select(result == 0, 0, count)):
+        held, words = Pointer(arguments)[position], Pointer(api("PyBytes_AsString", result))
+        words[position] = 0
+        with when(api("PyType_IsSubtype", type_of_object(held), array_type).to(I32) != 0):
+            words[position] = _checksum(ArrayObject(held))
+    return result
 
 
-def changed(array: Array) -> RuntimeError:
+@cache
+def checksummer() -> Callable[..., bytes]:
+    """The function that gives eight bytes for each argument, which are 0 but for a host array."""
+    return cast(Callable[..., bytes], built_in_function("checksums", _traced, id(np.ndarray)))
+
+
+def changed(values: Sequence[object], expected: bytes) -> RuntimeError:
+    """The error for values that no longer have these checksums."""
+    differs = np.frombuffer(checksummer()(*values), np.int64) != np.frombuffer(expected, np.int64)
+    array = np.asarray(values[differs.argmax()])
     return RuntimeError(
         f"an operand of shape {array.shape} and dtype {array.dtype} was changed in place "
         "after the tape used it, and the gradient needs its old values: "

@@ -5,6 +5,7 @@ arrays and `np.matrix`, are refused.
 """
 
 import operator
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -27,7 +28,8 @@ _INDIFFERENT = {
     *(np.less, np.less_equal, np.equal, np.greater, np.greater_equal, np.not_equal),
 }
 _SUMS = {np.sum, np.mean, np.dot, np.matmul, np.var, np.std, np.prod, np.average}
-_USUAL = {np.ndarray, float, int, slice, type(None)}
+_USUAL = {np.ndarray, np.float32, np.float64, float, int, bool, slice, type(None), type(...)}
+_NO_KEYWORDS: Mapping[str, Tree] = {}
 
 
 @lru_cache(256)
@@ -58,19 +60,28 @@ def refuse_unknown(value: object) -> None:
         )
 
 
+def _are_usual(value: Tree) -> bool:
+    """Whether it is a plain index, a shape or the like."""
+    return type(value) is tuple and _USUAL.issuperset(map(type, value))
+
+
 def operate(
-    key: Tree, *arguments: Tree, spelling: Operation | None = None, **keywords: Tree
+    key: Tree,
+    arguments: Sequence[Tree],
+    keywords: Mapping[str, Tree] = _NO_KEYWORDS,
+    spelling: Operation | None = None,
 ) -> Tree:
     """Run the tape's version of a NumPy function. `spelling` is the method that stood for it."""
     operation = Traced._operations[key]
     given = (*arguments, *keywords.values()) if keywords else arguments
     for value in given:
-        if type(value) not in _USUAL and (
-            not isinstance(value, Traced) or value._labels is not None
-        ):
+        if isinstance(value, Traced):
+            if value._labels is not None:
+                break
+        elif type(value) not in _USUAL and not _are_usual(value):
             break
     else:
-        return operation(*arguments, **keywords)
+        return operation(*arguments, **keywords) if keywords else operation(*arguments)
     operands = [each for v in given for each in (v if type(v) in (list, tuple) else [v])]
     has_labels = any(labels_of(each) is not None for each in operands)
     if not has_labels and (key in _INDIFFERENT or not any(map(_is_unknown, operands))):
@@ -92,7 +103,10 @@ def operate_call(call: Call) -> object:
     """The same for one of numbact's functions."""
     operation = Traced._operations[type(call.operation)]
     for each in call.operands:
-        if (each._labels if isinstance(each, Traced) else labels_of(each)) is not None:
+        if isinstance(each, Traced):
+            if each._labels is not None:
+                break
+        elif type(each) not in _USUAL and labels_of(each) is not None:
             break
     else:
         return operation(call)

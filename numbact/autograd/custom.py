@@ -6,7 +6,7 @@ from functools import wraps
 
 import numpy as np
 
-from numbact.autograd.checksums import changed, checksum
+from numbact.autograd.checksums import changed, checksummer
 from numbact.autograd.constants import refuse_unknown
 from numbact.autograd.labels import label, labels_of
 from numbact.autograd.recording import as_real
@@ -64,8 +64,8 @@ def primitive(
             g: Value, y: Value, operands: Sequence[Value], positions: Sequence[int]
         ) -> Gradients:
             for value, expected in checksums:
-                if checksum(array := np.asarray(value)) != expected:
-                    raise changed(array)
+                if checksummer()(array := np.asarray(value)) != expected:
+                    raise changed([array], expected)
             copied = (constants.get(n, snapshot(current(each))) for n, each in enumerate(operands))
             given = backward(_contiguous_copy(cast(g, dtype)), *copied, **options)
             parts = _gradient_per_input(name, given, len(operands))
@@ -103,7 +103,7 @@ def _copied(value: Tree) -> Tree:
     return copied
 
 
-def _checksums(tree: Tree) -> list[tuple[object, int]]:
+def _checksums(tree: Tree) -> list[tuple[object, bytes]]:
     """Checksums of the host arrays in `tree`, which a backward may read later."""
     arrays = [
         each
@@ -111,7 +111,7 @@ def _checksums(tree: Tree) -> list[tuple[object, int]]:
         if isinstance(each, np.ndarray) or labels_of(each) is not None
     ]
     # The bytes of objects are addresses, which differ between conversions.
-    return [(v, checksum(array)) for v in arrays if not (array := np.asarray(v)).dtype.hasobject]
+    return [(v, checksummer()(a)) for v in arrays if not (a := np.asarray(v)).dtype.hasobject]
 
 
 def _is_watched(value: object) -> bool:

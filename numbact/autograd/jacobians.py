@@ -12,7 +12,7 @@ from numbact.autograd.recording import as_real
 from numbact.autograd.rules import cast
 from numbact.autograd.trace import plain
 from numbact.autograd.transforms import Function, chosen_arguments, grad, vjp, with_pullback
-from numbact.autograd.trees import leaves, leaves_like, map_leaves, with_leaves
+from numbact.autograd.trees import flattened, leaves, map_leaves, with_leaves
 from numbact.autograd.types import Like, Tree
 from numbact.core.dtypes import format_for, is_float
 from numbact.core.operands import namespace
@@ -46,8 +46,9 @@ def jvp(f: Function, arguments: Sequence[object], tangents: Sequence[object]) ->
     """
     if not isinstance(arguments, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("arguments and tangents must be tuples, with an item for each argument")
-    given = leaves_like(tuple(arguments), tuple(tangents), "tangents", "the arguments")
-    for tangent, x in zip(given, leaves(tuple(arguments)), strict=True):
+    inputs, outline = flattened(tuple(arguments))
+    given = [*outline.leaves_of(tuple(tangents), "tangents", "the arguments")]
+    for tangent, x in zip(given, inputs, strict=True):
         if tangent is not None and np.shape(tangent) != np.shape(x):
             raise ValueError(
                 f"a tangent must have its argument's shape, {np.shape(x)}; got {np.shape(tangent)}"
@@ -148,7 +149,7 @@ def hvp(f: Function) -> Callable[..., Tree]:
         def by_leaf(x: Tree) -> dict[int, Like]:
             return dict(enumerate(leaves(gradient(x, *arguments, **keywords))))
 
-        return vjp(by_leaf, x)[1](dict(enumerate(leaves_like(x, v, "v", "x"))))[0]
+        return vjp(by_leaf, x)[1](dict(enumerate(flattened(x)[1].leaves_of(v, "v", "x"))))[0]
 
     return product
 

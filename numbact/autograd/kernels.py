@@ -1,6 +1,6 @@
 """On large arrays the tape's own arithmetic runs as fused kernels, which use all cores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 import numpy as np
@@ -11,7 +11,7 @@ from numbact.autograd.types import Like
 LARGE = 1 << 15
 
 
-def are_large(*values: object) -> bool:
+def are_large(values: Sequence[object]) -> bool:
     """Whether one is a large array, and all are plain and on the host."""
     for each in values:  # a generator would take several times as long
         if type(each) is np.ndarray and each.size >= LARGE:

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import cast as typed
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,6 +31,8 @@ def each(*rules: Callable[..., Value | None], is_elementwise: bool = True) -> Ru
     names = [rule.__code__.co_varnames[1 : rule.__code__.co_argcount] for rule in rules]
     places = [[_PLACES[name] for name in own] for own in names]
     together = {place for own in places for place in own}
+    if not together and not is_elementwise:
+        return Rule(lambda g, y, operands, positions: [rules[n](g) for n in positions], None)
 
     def pullback(
         g: Value, y: Value, operands: Sequence[Value], positions: Sequence[int]
@@ -51,24 +52,26 @@ def each(*rules: Callable[..., Value | None], is_elementwise: bool = True) -> Ru
     return Rule(pullback, lambda positions: together if positions[1:] else places[positions[0]])
 
 
-def reads_nothing(positions: Sequence[int]) -> Sequence[int]:
-    return ()
-
-
 def linear(transpose: Callable[[Value, int], Like]) -> Rule:
     """A rule that needs only the gradient and the operand's position."""
-    return Rule(
-        lambda g, y, operands, positions: [transpose(g, n) for n in positions], reads_nothing
-    )
+    return Rule(lambda g, y, operands, positions: [transpose(g, n) for n in positions], None)
 
 
 PASS_THROUGH = linear(lambda g, _: g)  # the backward pass gives every gradient its shape and dtype
 
 
-def as_operand(value: object) -> Operand:
+def as_operand(value: Like) -> Operand:
     """Lists become arrays. Python numbers stay, so that they widen no dtype."""
-    is_ready = type(value) is np.ndarray or isinstance(value, _READY)
-    return typed("Operand", value) if is_ready else as_array(value)
+    is_ready = isinstance(value, _READY) or type(value) is np.ndarray
+    operand: Operand = value if is_ready else as_array(value)
+    return operand
+
+
+def as_operands(values: Sequence[Like]) -> Sequence[Operand]:
+    for value in values:
+        if not isinstance(value, _READY) and type(value) is not np.ndarray:
+            return [*map(as_operand, values)]
+    return values
 
 
 def as_array(value: object) -> Like:

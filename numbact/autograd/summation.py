@@ -7,7 +7,7 @@ import numpy as np
 
 from numbact.autograd.kernels import are_large, fused
 from numbact.autograd.rules import linear, widened
-from numbact.autograd.trace import apply, plain
+from numbact.autograd.trace import apply
 from numbact.autograd.types import Index, Value
 from numbact.core.dtypes import Array, Shape
 from numbact.core.operands import namespace
@@ -22,7 +22,7 @@ def _adding() -> Callable[..., Value]:
 
 
 def _added(a: Value, b: Value) -> Value:
-    return _adding()(a, b) if are_large(a, b) else a + b
+    return _adding()(a, b) if are_large((a, b)) else a + b
 
 
 @lru_cache(256)
@@ -53,7 +53,7 @@ class PairwiseSum:
 
 def _accurate_sum(array: Array, axes: Shape) -> Array:
     """NumPy's own sum is pairwise only along the axis that is innermost in memory."""
-    if are_large(array):
+    if are_large((array,)):
         return _summing(axes)(array)
     if array.dtype.itemsize < 8:
         wide: Array = array.sum(axes, np.float64, keepdims=True)
@@ -73,7 +73,7 @@ def _accurate_sum(array: Array, axes: Shape) -> Array:
 def sum_over(value: Value, axes: Shape) -> Value:
     """The sum over `axes`, which keep a length of 1."""
     if type(value) is np.ndarray:  # most are, and making a rule takes as long as a small sum
-        return _accurate_sum(plain(widened(value)), axes)
+        return _accurate_sum(value.astype(np.float32) if value.itemsize == 2 else value, axes)
     shape = value.shape
     rule = linear(lambda g, _: np.broadcast_to(g, shape))
     return apply(lambda array: _accurate_sum(array, axes), rule, widened(value))

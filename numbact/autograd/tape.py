@@ -5,8 +5,9 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from numbact.autograd import recording
+from numbact.autograd.backward_pass import backward_pass
 from numbact.autograd.trace import Trace, Traced
-from numbact.autograd.trees import leaves
+from numbact.autograd.trees import flattened, leaves
 from numbact.autograd.types import Tree
 from numbact.autograd.views import is_outdated_view
 
@@ -45,7 +46,8 @@ class Tape:
             raise RuntimeError("watch must be called inside the tape's with block")
         if isinstance(x, list) and all(type(leaf) in (int, float, bool) for leaf in leaves(x)):
             x = x if any(isinstance(item, dict) for item in x) else recording.as_real("x", x)
-        return recording.watch(trace, x)
+        given, outline = flattened(x)
+        return outline.fill(recording.watch(trace, given))
 
     def gradient(self, y: object, sources: Tree, grad: ArrayLike | None = None) -> Tree:
         """The gradient of y at `sources`: a watched value, or a list, tuple or dict of them.
@@ -54,7 +56,8 @@ class Tape:
         the tape.
         """
         trace = self._live_trace()
-        for source in leaves(sources):
+        watched, outline = flattened(sources)
+        for source in watched:
             if not isinstance(source, Traced) or source._trace is not trace:
                 got = (
                     "another tape's value" if isinstance(source, Traced) else type(source).__name__
@@ -68,7 +71,7 @@ class Tape:
         value, output = recording.unwrap_output(trace, y)
         seed = recording.seed_for(value, grad)
         trace.finish()
-        return recording.gradients([(output, seed)], sources, release=True)
+        return outline.fill(backward_pass([(output, seed)] if output else [], watched, True))
 
     def _live_trace(self) -> Trace:
         if self._trace is None:

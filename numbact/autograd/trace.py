@@ -7,21 +7,21 @@ none mistakes another tape's variables for its own.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import count
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar, cast, overload
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar, cast, overload
 
 import numpy as np
 
-from numbact.autograd.checksums import checksum
-from numbact.autograd.types import Gradients, Operand, Value
-from numbact.core.dtypes import Array, Format, format_for, is_float
+from numbact.autograd.checksums import checksummer
+from numbact.autograd.types import Gradients, Like, Operand, Value
+from numbact.core.dtypes import Array, DType, Format, format_for, is_float
 from numbact.core.operands import namespace
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from numbact.autograd.variable import Variable
     from numbact.autograd.views import View
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
@@ -30,38 +30,52 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 # A gradient may still have the result's shape, and None stands for zero.
 Pullback = Callable[[Value, Value, Sequence[Value], Sequence[int]], Gradients]
 
-# What a node saves for the backward pass: (the pullback, the result, the operands, the positions of
-# the watched operands, each array that the pullback reads with its checksum).
-Step = tuple[Pullback, Value, Sequence[Value], Sequence[int], Sequence[tuple[Array, int]]]
-
 # The pullback of a kernel with any number of results, which converts as it reads and writes:
-# (the gradient of each result that has one, in any format, the operands, the format that is wanted
-# for the gradient at each position) -> those gradients.
-JointPullback = Callable[[Mapping[int, Value], Sequence[Value], Mapping[int, Format]], Gradients]
+# (the gradient of each result that has one, in any format, the operands, positions, the format that
+# is wanted at each of those) -> a gradient for each position.
+KernelPullback = Callable[
+    [Mapping[int, Value], Sequence[Value], Sequence[int], Sequence[Format]], Gradients
+]
 
+# From the positions of the watched operands to those of the values that a pullback reads.
+Reads = Callable[[Sequence[int]], Iterable[int]]
 RESULT = -1
 
-_counter, _OBJECT = count(), np.dtype(object)
+# What the backward pass needs of an operation: (its rule, the nodes of the watched operands, their
+# positions, the result, the operands, the plain values that the rule reads, their checksums).
+Step = tuple["Rule", Sequence["Node"], Sequence[int], Like, Sequence[Like], Sequence[object], bytes]
+
+_levels, _countdown = count(), count(0, -1)
 
 
-class Rule(NamedTuple):
-    """How to differentiate an operation. Values that it does not read are passed as None."""
+class Rule:
+    """How to differentiate an operation. Values that it does not read are passed as None.
 
-    pullback: Pullback
-    # Maps the positions of the watched operands to those of the values that the pullback reads,
-    # where RESULT stands for the result. By default it reads every operand.
-    reads: Callable[[Sequence[int]], Iterable[int]] | None = None
+    A kernel may give a tuple. Its results are fresh, and its pullback does not read them.
+    """
+
+    __slots__ = ("is_kernel", "pullback", "reads")
+
+    def __init__(
+        self,
+        pullback: Pullback | KernelPullback,
+        reads: Reads | Literal["operands"] | None = "operands",
+        is_kernel: bool = False,
+    ) -> None:
+        self.pullback: Callable[..., Gradients] = pullback
+        self.reads, self.is_kernel = reads, is_kernel
 
 
 class Trace:
     """The state of one tape. A higher `level` is a more deeply nested tape."""
 
-    __slots__ = ("is_live", "is_open", "level", "may_look_ahead", "stale")
+    __slots__ = ("is_live", "is_nested", "is_open", "level", "may_look_ahead", "stale")
 
     def __init__(self) -> None:
-        self.level = next(_counter)
+        self.level = next(_levels)
         self.is_open = True  # its with block, or the function being differentiated, is running
         self.is_live = True  # it still records operations
+        self.is_nested = False  # it has met a value of an earlier tape
         # Its gradient is sure to be taken, once, so a step may compute its share beforehand.
         self.may_look_ahead = False
         # Arrays that an in-place update would have overwritten in NumPy. The tape left them
@@ -77,44 +91,40 @@ class Trace:
             self.stale.setdefault(_owner(array), []).append(array)
 
 
+# Every tape is nested inside this one, which has no values.
+_NO_TAPE = Trace()
+
+
+@lru_cache(64)
+def _format_of(dtype: DType) -> Format:
+    if not is_float(dtype):
+        raise _NotRealError
+    return format_for(dtype)
+
+
+class _NotRealError(TypeError):
+    pass
+
+
 class Node:
-    """A node of the graph. Its sequence number is above its parents', a topological order."""
+    """A node of the graph: a result of a step, or a leaf, which has none."""
 
-    __slots__ = ("fmt", "is_leaf", "parents", "sequence_number", "shape", "step", "uses")
+    __slots__ = ("fmt", "number", "order", "shape", "step", "uses")
 
-    def __init__(
-        self, value: Value, parents: Sequence["Node"] = (), step: Step | None = None
-    ) -> None:
-        self.sequence_number = next(_counter)
-        self.shape, self.fmt = value.shape, format_for(value.dtype)
-        self.parents, self.is_leaf = parents, not parents
+    def __init__(self, value: Value, step: Step | None = None) -> None:
+        self.fmt = _format_of(value.dtype)
+        self.shape = value.shape
         self.step = step
+        # The backward pass takes the lowest order first, so a node comes before its parents. The
+        # results of one step share an order, and are numbered.
+        self.order = next(_countdown)
+        self.number = 0
         self.uses = 0  # as an operand, or as a result of the whole function
 
 
-class Joint(Node):
-    """A step with several results, each of which is a `Member`."""
-
-    __slots__ = ()
-
-    def __init__(self, parents: Sequence[Node], step: Step) -> None:
-        self.sequence_number, self.parents, self.step, self.uses = next(_counter), parents, step, 0
-
-
-class Member(Node):
-    __slots__ = ("number",)
-
-    def __init__(self, value: Value, joint: Joint, number: int) -> None:
-        Node.__init__(self, value, (joint,))
-        self.number = number
-
-
-def gradient_format(node: Node, uses: int = 0) -> Format:
-    """A gradient that nothing is added to, and that goes no further, can be rounded at once.
-
-    `uses` are those that are yet to be recorded.
-    """
-    return node.fmt if node.is_leaf and node.uses + uses == 1 else node.fmt.computing
+def gradient_formats(nodes: Iterable[Node]) -> list[Format]:
+    """A gradient that nothing is added to, and that goes no further, can be rounded at once."""
+    return [n.fmt if n.step is None and n.uses == 1 else n.fmt.computing for n in nodes]
 
 
 class Traced:
@@ -194,85 +204,78 @@ def snapshot(value: object) -> object:
 
 def apply(forward: Callable[..., Value], rule: Rule, *operands: Operand | None) -> Value:
     """Run `forward` on the plain operands, and record it on each tape that watches one."""
-    values = list(operands)
-    if (innermost := _innermost(values)) is None:
+    values: list[Like] = [*operands]
+    trace = _NO_TAPE
+    positions: list[int] = []
+    parents: list[Node] = []
+    value: Like
+    kind: Callable[[Value, Trace, Node], Like]
+    for position, value in enumerate(operands):
+        if not isinstance(value, Traced):
+            continue
+        if (value._view is not None and value._view.storage.version) or not value._trace.is_live:
+            value = values[position] = current(value)
+            if not isinstance(value, Traced):
+                continue
+        if value._trace is not trace:
+            if value._trace.level < trace.level:  # it is a constant of the inner tape
+                values[position], trace.is_nested = snapshot(value), True
+                continue
+            if positions:  # and so are all before it
+                for earlier, node in zip(positions, parents, strict=True):
+                    values[earlier] = snapshot(operands[earlier])
+                    node.uses -= 1
+                positions, parents, value._trace.is_nested = [], [], True
+            trace, kind = value._trace, type(value)
+        values[position] = value._inner
+        positions.append(position)
+        parents.append(node := value._node)
+        node.uses += 1
+    if not positions:
         return forward(*values)
-    positions, parents, is_nested = _unwrap(innermost._trace, values)
-    result = apply(forward, rule, *values) if is_nested else forward(*values)
-    if not is_float(dtype := getattr(result, "dtype", _OBJECT)):
-        name = getattr(forward, "__name__", "this operation")
-        raise TypeError(f"{name} gave dtype {dtype}; the tape takes real floats only")
-    node = Node(result, parents, _step(rule, result, values, positions))
-    return type(innermost)(result, innermost._trace, node)
-
-
-def apply_jointly(
-    results: tuple[Value, ...], pullback: JointPullback, operands: Sequence[Operand | None]
-) -> tuple[Value, ...]:
-    """Record a kernel that has run. Its results are fresh, and its pullback does not read them."""
-    values = list(operands)
-    if (innermost := _innermost(values)) is None:
-        return results
-    kind, trace = type(innermost), innermost._trace
-    positions, parents, is_nested = _unwrap(trace, values)
-    results = apply_jointly(results, pullback, values) if is_nested else results
-    joint = Joint(parents, _step(Rule(cast("Pullback", pullback)), None, values, positions))
-    return tuple(
-        [
-            kind(each, trace, Member(each, joint, number)) if is_float(each.dtype) else each
-            for number, each in enumerate(results)
-        ]
-    )
-
-
-def _innermost(values: list[Operand | None]) -> "Variable | None":
-    """One on the most deeply nested tape. This also replaces each value by its present one."""
-    innermost = None
-    for position, value in enumerate(values):
-        if isinstance(value, Traced):
-            if value._view is not None or not value._trace.is_live:
-                value = values[position] = current(value)
-            if isinstance(value, Traced) and (
-                innermost is None or value._trace.level > innermost._trace.level
-            ):
-                innermost = value
-    return innermost
-
-
-def _unwrap(trace: Trace, values: list[Operand | None]) -> tuple[list[int], list[Node], bool]:
-    """Remove this tape's wrappers. Gives their positions and nodes, and whether others are left."""
-    positions, parents, is_nested = [], [], False
-    for position, value in enumerate(values):
-        if isinstance(value, Traced):
-            if value._trace is trace:
-                positions.append(position)
-                parents.append(value._node)
-                value._node.uses += 1
-                value = values[position] = value._inner
-            else:
-                values[position] = snapshot(value)
-            is_nested = is_nested or isinstance(value, Traced)
     if trace.stale:
         refuse_stale(trace, values)
-    return positions, parents, is_nested
+    result: Like = apply(forward, rule, *values) if trace.is_nested else forward(*values)
 
-
-def _step(
-    rule: Rule, result: Value | None, operands: list[Operand | None], positions: list[int]
-) -> Step:
-    values = [*operands, result]
-    kept: list[Operand | None] = [None] * len(values)
-    checksums = []
-    for position in range(len(operands)) if rule.reads is None else rule.reads(positions):
-        array = kept[position] = values[position]
-        while isinstance(array, Traced):
-            array = array._inner
+    if rule.reads is None:
+        step: Step = rule, parents, positions, None, (), (), b""
+    else:
+        y = None
+        if rule.reads != "operands":
+            given = [*values, result]
+            values = [None] * len(given)
+            for position in rule.reads(positions):
+                values[position] = given[position]
+            y = values.pop()
         # Only host arrays get a checksum. A number cannot change, and reading a device array would
         # wait for the device.
-        if isinstance(array, np.ndarray):
-            checksums.append((array, checksum(array)))
-    # A pullback is typed for the values that it reads. It never touches the None of the others.
-    return rule.pullback, kept.pop(), kept, positions, checksums  # type: ignore[return-value]
+        read = [*map(plain, values), plain(y)] if trace.is_nested else [*values, y]
+        step = rule, parents, positions, y, values, read, checksummer()(*read)
+    try:
+        if rule.is_kernel and type(result) is tuple:
+            watched: Value = _each_result(kind, trace, result, step)
+        else:
+            watched = kind(result, trace, Node(result, step))
+    except (_NotRealError, AttributeError):
+        if rule.is_kernel:
+            return cast("Value", result)
+        name = getattr(forward, "__name__", "this operation")
+        dtype = getattr(result, "dtype", "object")
+        raise TypeError(f"{name} gave dtype {dtype}; the tape takes real floats only") from None
+    return watched
+
+
+def _each_result(
+    kind: Callable[[Value, Trace, Node], object], trace: Trace, results: Sequence[Value], step: Step
+) -> Like:
+    wrapped: list[object] = [*results]
+    order = next(_countdown)
+    for number, each in enumerate(results):
+        if is_float(each.dtype):
+            node = Node(each, step)
+            node.order, node.number = order, number
+            wrapped[number] = kind(each, trace, node)
+    return tuple(wrapped)
 
 
 def overlap(a: object, b: object) -> bool:

@@ -1,22 +1,14 @@
 """Functions that turn a function into its derivative."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
-from numbact.autograd import recording
-from numbact.autograd.trace import (
-    Member,
-    Node,
-    Trace,
-    Traced,
-    current,
-    plain,
-    refuse_stale,
-    snapshot,
-)
-from numbact.autograd.trees import leaves, leaves_like, map_leaves, with_leaves
+from numbact.autograd.backward_pass import backward_pass
+from numbact.autograd.recording import seed_for, unwrap_output, watch
+from numbact.autograd.trace import Node, Trace, Traced, current, plain, refuse_stale, snapshot
+from numbact.autograd.trees import LEAF, Outline, flattened, leaves, map_leaves
 from numbact.autograd.types import Tree
 from numbact.core.dtypes import is_float
 from numbact.core.operands import checked_integer
@@ -26,69 +18,90 @@ Function = Callable[..., object]
 # (arguments, keywords) -> (f as a function of those that argnums names, those, all the others)
 Chooser = Callable[[Sequence[object], Tree], tuple[Function, Tree, Tree]]
 
+_SEQUENCES, _ARRAYS = (list, tuple), (Traced, np.ndarray)
+
 
 def _record(
-    f: Function, tree: Tree, others: Tree = (), *, is_for_vjp: bool = False
-) -> tuple[Tree, list[Node | None], Tree]:
-    """Watch `tree` and run f on it. Returns y, the node of each of its leaves and the watched tree.
+    f: Function, tree: Tree, others: Tree, is_for_vjp: bool
+) -> tuple[list[tuple[Tree, Node | None]], Outline, Sequence[Traced], Outline]:
+    """Watch `tree` and run f on it. `others` are the arguments that f uses without that.
 
-    `others` are the arguments that f uses without their being watched.
+    Gives each leaf of y with its node, y's outline, the watched leaves, and their outline.
     """
     trace = Trace()
     trace.may_look_ahead = not is_for_vjp
     try:
-        watched = recording.watch(trace, tree)
-        # Pass f copies of the lists and dicts, because it may change them.
-        y = f(*map_leaves(lambda leaf: leaf, watched))
-        # A list of plain numbers is one array.
-        is_tree = is_for_vjp and not isinstance(y, Traced)
-        if isinstance(y, list | tuple):
-            is_tree &= any(isinstance(part, Traced | np.ndarray) for part in leaves(y))
-        else:
-            is_tree &= y is not None and not any(part is y for part in leaves(y))
-        outputs: list[tuple[Tree, Node | None]] = [
-            (part, None)
-            if is_tree and isinstance(part, np.ndarray | np.generic) and not is_float(part.dtype)
-            else recording.unwrap_output(trace, part)
-            for part in (leaves(y) if is_tree else [y])
-        ]
+        given, outline = flattened(tree)
+        y = f(*outline.fill(watched := watch(trace, given)))
+        parts, of_y = _parts_of(y) if is_for_vjp and not isinstance(y, Traced) else ((y,), LEAF)
+        outputs: list[tuple[Tree, Node | None]] = []
+        for part in parts:
+            if not isinstance(part, Traced) and of_y is not LEAF and _is_whole(part):
+                value, node = part, None
+            else:
+                value, node = unwrap_output(trace, part)
+            outputs.append(
+                (value if type(value) is np.ndarray and value.shape else _out(value), node)
+            )
         if trace.stale:
             refuse_stale(trace, leaves(others))
     finally:
         trace.finish()
-    values, nodes = [], []
-    for value, node in outputs:
-        value = snapshot(current(value)) if isinstance(value, Traced) else value
-        values.append(
-            value if value.shape or not isinstance(plain(value), np.ndarray) else value[()]
-        )
-        nodes.append(node)
-    return with_leaves(y, values) if is_tree else values[0], nodes, watched
+    return outputs, of_y, watched, outline
+
+
+def _parts_of(y: Tree) -> tuple[Sequence[Tree], Outline]:
+    """A list of plain numbers is one array."""
+    parts, outline = flattened(y)
+    if y is not None and not isinstance(y, _SEQUENCES):
+        return parts, outline
+    for part in parts:
+        if isinstance(part, _ARRAYS):
+            return parts, outline
+    return (y,), LEAF
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and not is_float(value.dtype)
+
+
+def _out(value: Tree) -> Tree:
+    """Without the wrappers of finished tapes. What has no axes becomes a scalar."""
+    value = snapshot(current(value)) if isinstance(value, Traced) else value
+    return value if value.shape or not isinstance(plain(value), np.ndarray) else value[()]
+
+
+@lru_cache(256)
+def _positions(numbers: tuple[int, ...], count: int) -> list[int] | None:
+    """Counted from the front. None unless they are distinct and in range."""
+    positions = [number % count for number in numbers if -count <= number < count]
+    return positions if len(set(positions)) == len(numbers) else None
 
 
 def chosen_arguments(f: Function, argnums: int | Sequence[int]) -> Chooser:
     if not callable(f):
         raise TypeError(f"f must be a function; got {type(f).__name__}")
-    numbers = [
-        checked_integer("argnums", n)
-        for n in (argnums if isinstance(argnums, Sequence) else [argnums])
-    ]
+    named = argnums if isinstance(argnums, Sequence) else [argnums]
+    numbers = tuple([checked_integer("argnums", n) for n in named])
 
     def choose(arguments: Sequence[object], keywords: Tree) -> tuple[Function, Tree, Tree]:
-        count = len(arguments)
-        positions = [number % count for number in numbers if -count <= number < count]
-        if len(set(positions)) != len(numbers):
+        if (positions := _positions(numbers, len(arguments))) is None:
             raise ValueError(
-                f"argnums must name distinct ones of the {count} positional arguments; "
+                f"argnums must name distinct ones of the {len(arguments)} positional arguments; "
                 f"got {argnums}"
             )
+        others, chosen = [*arguments], []
+        for position in positions:
+            chosen.append(others[position])
+            others[position] = None
 
         def of_chosen(*watched: object) -> object:
-            given = dict(enumerate(arguments)) | dict(zip(positions, watched, strict=True))
-            return f(*given.values(), **keywords)
+            given = [*others]
+            for number, position in enumerate(positions):
+                given[position] = watched[number]
+            return f(*given, **keywords)
 
-        others = [keywords, *(each for n, each in enumerate(arguments) if n not in positions)]
-        return of_chosen, tuple([arguments[n] for n in positions]), others
+        return of_chosen, tuple(chosen), (keywords, others)
 
     return choose
 
@@ -103,14 +116,14 @@ def _differentiator(
         aux: list[Tree] = []
         if has_aux:
             function = partial(_without_aux, function, aux)
-        y, (output,), watched = _record(function, chosen, others)
+        ((y, output),), _, watched, outline = _record(function, chosen, others, False)
         if grad is None and y.shape:
             raise ValueError(
                 f"f must return a scalar; got shape {y.shape}: "
                 "sum it, or use elementwise_grad or vjp"
             )
-        seeds = [(output, recording.seed_for(y, grad))]
-        gradients = recording.gradients(seeds, watched, release=True)
+        seeds = [(output, seed_for(y, grad))] if output else []
+        gradients = outline.fill(backward_pass(seeds, watched, True))
         value = (y, map_leaves(_released, *aux)) if aux else y
         return value, (gradients if several else gradients[0])
 
@@ -127,11 +140,7 @@ def _without_aux(f: Function, aux: list[Tree], *arguments: object) -> object:
 
 
 def _released(value: Tree) -> Tree:
-    """Without the wrappers of finished tapes. What has no axes becomes a scalar."""
-    if not isinstance(value, Traced):
-        return value
-    value = snapshot(current(value))
-    return value if value.shape or not isinstance(plain(value), np.ndarray) else value[()]
+    return _out(value) if isinstance(value, Traced) else value
 
 
 def value_and_grad(
@@ -193,22 +202,21 @@ def vjp(f: Function, *arguments: object) -> tuple[Tree, Callable[..., Tree]]:
 
 def with_pullback(f: Function, tree: Tree, others: Tree = ()) -> tuple[Tree, Callable[..., Tree]]:
     """`vjp`, told of the arguments that f uses without their being watched."""
-    y, outputs, watched = _record(f, tree, others, is_for_vjp=True)
-    values, outline = leaves(y), map_leaves(lambda _: ..., y)
+    outputs, of_y, watched, outline = _record(f, tree, others, True)
 
     def pullback(grad: object = None) -> Tree:
-        seeds = [
-            (output, recording.seed_for(value, own))
-            for output, value, own in zip(
-                outputs, values, leaves_like(outline, grad, "grad", "y"), strict=True
-            )
-            if own is not None or outline is ...
-        ]
-        return recording.gradients(seeds, watched, release=False)
+        seeds = []
+        for number, own in enumerate(of_y.leaves_of(grad, "grad", "y")):
+            if own is not None or of_y is LEAF:
+                value, node = outputs[number]
+                seed = seed_for(value, own)
+                if node is not None:
+                    seeds.append((node, seed))
+        return outline.fill(backward_pass(seeds, watched, False))
 
     # The caller may change y, so it gets a copy, unless no step can have kept the array.
-    copies = [
-        value if not value.shape or (type(node) is Member and node.uses == 1) else value.copy()
-        for value, node in zip(values, outputs, strict=True)
-    ]
-    return with_leaves(outline, copies), pullback
+    values = []
+    for value, node in outputs:
+        is_fresh = node is not None and node.uses == 1 and node.step and node.step[0].is_kernel
+        values.append(value if is_fresh or not value.shape else value.copy())
+    return of_y.fill(values), pullback

@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from numbact.autograd.types import Tree
 
@@ -57,13 +59,42 @@ def with_leaves(tree: Tree, values: Iterable[object]) -> Tree:
     return map_leaves(lambda _: next(remaining), tree)
 
 
-def leaves_like(outline: Tree, tree: Tree, name: str, owner: str) -> list[Tree]:
-    """The parts of `tree` that stand where `outline` has its leaves. They may be lists, or None."""
-    if not is_branch(type(outline)):
+class Outline(NamedTuple):
+    """A tree without its leaves. Later changes to the tree's lists and dicts do not affect it."""
+
+    tree: Tree
+    fill: Callable[[Sequence[Tree]], Tree]  # gives such a tree with these leaves
+
+    def leaves_of(self, tree: Tree, name: str, owner: str) -> Sequence[Tree]:
+        """The parts of `tree` that stand where the leaves did. They may be lists, or None."""
+        if self.fill is tuple and type(tree) is tuple and len(tree) == len(self.tree):
+            return tree
+        return _leaves_like(self.tree, tree, name, owner)
+
+
+LEAF = Outline(..., operator.itemgetter(0))
+
+
+@lru_cache(64)
+def _flat(length: int) -> Outline:
+    return Outline((...,) * length, tuple)
+
+
+def flattened(tree: Tree) -> tuple[Sequence[Tree], Outline]:
+    if (kind := type(tree)) is tuple and not any(map(is_branch, map(type, tree))):
+        return tree, _flat(len(tree))
+    if not is_branch(kind):
+        return (tree,), LEAF
+    outline = map_leaves(lambda _: ..., tree)
+    return leaves(tree), Outline(outline, partial(with_leaves, outline))
+
+
+def _leaves_like(outline: Tree, tree: Tree, name: str, owner: str) -> list[Tree]:
+    if outline is ...:
         return [tree]
     own = children(outline)
     if not is_branch(type(tree)) or own.keys() != (given := children(tree)).keys():
         raise ValueError(
             f"{name} must have the structure of {owner}, a {type(outline).__name__} of {len(own)}"
         )
-    return [leaf for key in own for leaf in leaves_like(own[key], given[key], name, owner)]
+    return [leaf for key in own for leaf in _leaves_like(own[key], given[key], name, owner)]

@@ -26,17 +26,17 @@ _operate: Callable[..., Value] = operate
 def _operator(
     ufunc: np.ufunc, spelling: Callable[..., object] | None = None
 ) -> Callable[..., Value]:
-    return lambda *operands: _operate(ufunc, *operands, spelling=spelling)
+    return lambda *operands: _operate(ufunc, operands, {}, spelling)
 
 
 def _reflected(
     ufunc: np.ufunc, spelling: Callable[..., object] | None = None
 ) -> Callable[..., Value]:
-    return lambda right, left: _operate(ufunc, left, right, spelling=spelling)
+    return lambda right, left: _operate(ufunc, (left, right), {}, spelling)
 
 
 def _comparison(ufunc: np.ufunc) -> Callable[..., NDArray[np.bool]]:
-    return lambda *operands: operate(ufunc, *operands)
+    return lambda *operands: operate(ufunc, operands)
 
 
 def _in_place(binary: Callable[[Value, object], "Variable"]) -> Callable[..., Value]:
@@ -50,9 +50,7 @@ def _method_caller(name: str) -> Callable[..., object]:
 
 def _method(function: Like) -> Callable[..., Value]:
     spelling = _method_caller(function.__name__)
-    return lambda *arguments, **keywords: _operate(
-        function, *arguments, spelling=spelling, **keywords
-    )
+    return lambda *arguments, **keywords: _operate(function, arguments, keywords, spelling)
 
 
 def _reduction(function: Like) -> Callable[..., Value]:
@@ -110,7 +108,7 @@ class Variable(Traced):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._node.shape)
 
     @property
     def size(self) -> int:
@@ -150,10 +148,10 @@ class Variable(Traced):
     def __pow__(self, exponent: object) -> Value:
         # NumPy's arrays take a square here too.
         is_square = type(exponent) in (int, float) and exponent == 2
-        return _operate(np.square, self) if is_square else _operate(np.power, self, exponent)
+        return _operate(np.square, (self,)) if is_square else _operate(np.power, (self, exponent))
 
     def clip(self, min: object = None, max: object = None, **options: object) -> Value:
-        return _operate(np.clip, self, min, max, **options)
+        return _operate(np.clip, (self, min, max), options)
 
     def flatten(self, order: Order = "C") -> Value:
         return self.ravel(order).copy()
@@ -162,24 +160,23 @@ class Variable(Traced):
         self[...] = value
 
     def sort(self, *arguments: object, **options: object) -> None:
-        self[...] = _operate(np.sort, self, *arguments, **options)
+        self[...] = _operate(np.sort, (self, *arguments), options)
 
     def reshape(self, *shape: ShapeLike, order: Order = "C") -> Value:
-        return _operate(np.reshape, self, shape[0] if len(shape) == 1 else shape, order)
+        return _operate(np.reshape, (self, shape[0] if len(shape) == 1 else shape, order))
 
     def transpose(self, *axes: ShapeLike | None) -> Value:
-        return _operate(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+        return _operate(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None))
 
     def astype(self, dtype: DTypeLike, order: Order = "K", *, copy: bool = True) -> Value:
-        return _operate(
-            "astype", self, dtype, copy=copy, order=order, spelling=lambda x, to, **_: x.astype(to)
-        )
+        options = {"copy": copy, "order": order}
+        return _operate("astype", (self, dtype), options, lambda x, to, **_: x.astype(to))
 
     def copy(self, order: Order = "C") -> Value:
-        return _operate("astype", self, self.dtype, order=order, spelling=lambda x, _, order: x)
+        return _operate("astype", (self, self.dtype), {"order": order}, lambda x, _, order: x)
 
     def __getitem__(self, index: object) -> Value:
-        return _operate(operator.getitem, self, index)
+        return _operate(operator.getitem, (self, index))
 
     def __setitem__(self, index: object, value: object) -> None:
         set_item(self, index, value)
@@ -225,22 +222,16 @@ class Variable(Traced):
     def __reduce__(self) -> str | tuple[object, ...]:
         return self._detached("pickling").__reduce__()
 
-    def __getattr__(self, name: str) -> object:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"a watched value has no attribute {name!r}")
-        if isinstance(array := current(self), Traced):
-            raise AttributeError(_unsupported(f"ndarray.{name}"))
-        return getattr(array, name)
-
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *operands: object, **keywords: object
     ) -> object:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         if function not in self._operations and "scipy.special" in sys.modules:
             register_special_functions()
-        takes_options = method in ("reduce", "accumulate") or ufunc is np.vecdot
-        if function in self._operations and (takes_options or not keywords):
-            return _operate(function, *operands, **keywords)
+        if function in self._operations and (
+            not keywords or method in ("reduce", "accumulate") or ufunc is np.vecdot
+        ):
+            return _operate(function, operands, keywords)
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         if keywords and ufunc in self._operations:
             name += f" with {', '.join(f'{keyword}=' for keyword in keywords)}"
@@ -254,7 +245,7 @@ class Variable(Traced):
         keywords: Mapping[str, object],
     ) -> object:
         if function in self._operations:
-            return _operate(function, *arguments, **keywords)
+            return _operate(function, arguments, keywords)
         if function in creation.FUNCTIONS:
             return creation.created(self, function, arguments, keywords)
         return _off_tape(function.__name__, function, arguments, keywords)
@@ -263,6 +254,21 @@ class Variable(Traced):
 
     def __numbact__(self, call: Call) -> object:
         return operate_call(call)
+
+
+def _array_attribute(name: str) -> property:
+    def get(self: Variable) -> object:
+        if isinstance(array := current(self), Traced):
+            raise AttributeError(_unsupported(f"ndarray.{name}"))
+        return getattr(array, name)
+
+    return property(get)
+
+
+# With a `__getattr__` in their place, Python would take three times as long over each attribute.
+for _name in {*dir(np.ndarray)} - {*dir(Variable)}:
+    if not _name.startswith("_"):
+        setattr(Variable, _name, _array_attribute(_name))
 
 
 def _off_tape(

@@ -8,12 +8,12 @@ made is private, and later ones write into it. Views of it are read as copies, w
 private until it is read whole.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from numbact.autograd.trace import Rule, Trace, Traced, apply, latest, plain, snapshot
-from numbact.autograd.types import Value
+from numbact.autograd.types import Like, Value
 from numbact.core.dtypes import Array
 
 
@@ -25,11 +25,12 @@ class Storage:
     def __init__(self, value: Value) -> None:
         self.value, self.version, self.is_private = value, 0, False
         # The tapes on which an array that is not one of the views may share this memory.
-        self.aliased_on: set[Trace] = set()
+        self.aliased_on: Sequence[Trace] = ()
 
     def write(self, value: Value, *, is_private: bool = False) -> None:
-        while self.aliased_on:
-            self.aliased_on.pop().add_stale(plain(self.value))
+        for trace in self.aliased_on:
+            trace.add_stale(plain(self.value))
+        self.aliased_on = ()
         self.value, self.version, self.is_private = value, self.version + 1, is_private
 
 
@@ -82,11 +83,13 @@ class View:
 Origin = tuple[View, Callable[[Array], Array], Rule]
 
 
-def view_of(value: Traced) -> View:
+def view_of(value: Like) -> View:
     if value._view is None:
-        value._view = View(Storage(snapshot(value)), plain(value))
-        value._view.storage.aliased_on.update([value._trace] * value._is_argument)
-    return value._view
+        storage = Storage(type(value)(value._inner, value._trace, value._node))
+        storage.aliased_on = (value._trace,) if value._is_argument else ()
+        value._view = View(storage, plain(value._inner))
+    view: View = value._view
+    return view
 
 
 def is_outdated_view(value: Traced) -> bool:
@@ -109,27 +112,29 @@ def mark_aliased(trace: Trace, *values: object) -> None:
     """Record that these share memory, so that after one is updated, using another raises."""
     for value in values:
         if isinstance(value, Traced) and not is_number(value):
-            aliased_on = view_of(value).storage.aliased_on
-            aliased_on -= {each for each in aliased_on if not each.is_live}
-            aliased_on.add(trace)
+            storage = view_of(value).storage
+            storage.aliased_on = [*{trace, *(each for each in storage.aliased_on if each.is_live)}]
 
 
 def apply_view(
     forward: Callable[[Array], Array], rule: Rule, a: Value, *, writable: bool = True
 ) -> Value:
     """`apply`, for an operation whose result NumPy may leave in its operand's memory."""
-    if is_number(a):
-        return apply(lambda x: forward(x[()]), rule, a)
-    if isinstance(a, Traced) and a._view is not None and a._view.is_private():
-        result = apply(a._view.guarded(forward), rule, a._view.storage.value)
+    if not isinstance(a, Traced) or not a._node.shape:
+        if is_number(a):
+            return apply(lambda x: forward(x[()]), rule, a)
+        if not isinstance(a, Traced):
+            return forward(a)
+    parent = a._view
+    if parent is not None and parent.storage.is_private and parent.origin is None:
+        result = apply(parent.guarded(forward), rule, parent.storage.value)
     else:
         result = apply(forward, rule, a)
-    if not isinstance(result, Traced) or is_number(result):
+    if not isinstance(result, Traced) or (not result._node.shape and is_number(result)):
         return result
-    assert isinstance(a, Traced)  # because the result is
-    parent = view_of(a)
-    is_updated = parent.storage.version > 0
-    layout = forward(parent.layout) if is_updated else plain(result)
+    parent = parent or view_of(a)
+    is_updated = parent.storage.version
+    layout = forward(parent.layout) if is_updated else plain(result._inner)
     if np.may_share_memory(layout, parent.layout):
         view = View(parent.storage, layout, (parent, forward, rule))
         view.is_writable = writable and parent.is_writable

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from numbact.core.dtypes import Shape
 from numbact.core.operation import Change, Operation, Options, Role
 
+_ONLY_NONE = {type(None)}
+
 
 class Call(NamedTuple):
     operation: Operation
@@ -15,10 +17,8 @@ class Call(NamedTuple):
 
     @classmethod
     def of(cls, operation: Operation, arguments: Sequence[object]) -> "Call":
-        first, last = len(operation.operands), len(arguments) - operation.outs
-        return cls(
-            operation, (*arguments[:first],), (*arguments[first:last],), (*arguments[last:],)
-        )
+        # The class's own `__new__` would take as long again.
+        return tuple.__new__(cls, (operation, *operation.split((*arguments,))))
 
     @property
     def arguments(self) -> tuple[object, ...]:
@@ -26,7 +26,7 @@ class Call(NamedTuple):
 
     @property
     def has_out(self) -> bool:
-        return any(out is not None for out in self.outs)
+        return not _ONLY_NONE.issuperset(map(type, self.outs))
 
     def named(self, *roles: Role) -> dict[str, object]:
         """The operands that have one of these roles, or by default all."""

@@ -26,15 +26,15 @@ class Format:
         dtype: DType = np.dtype(getattr(home, self.name))
         return dtype
 
-    @property
+    @cached_property
     def is_16_bit(self) -> bool:
         return self.storage != self.compute
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.compute.kind == "f"
 
-    @property
+    @cached_property
     def computing(self) -> "Format":
         """The format of the compute type."""
         return FLOAT32 if self.is_16_bit else self

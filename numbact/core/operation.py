@@ -5,10 +5,11 @@ The checks, the containers, the tape and `@njit` go by this description, and tes
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 from functools import cached_property
+from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ class Role(Enum):
     UNIFORM = auto()  # has no axes, so a kernel reads it once, before its loop
 
 
+_OPTIONAL = Role.MASK, Role.COLUMN, Role.SAVED
 # Arguments of these types select a version of a fused function.
 SELECTORS = str, bool, type(None)
 
@@ -49,8 +51,10 @@ class Operand(NamedTuple):
 
     def is_left_out(self, value: object) -> bool:
         """Whether `value` is None, and that is allowed here."""
-        has_default = self.parameter is not None and self.parameter.if_none is not None
-        return value is None and (has_default or self.role in (Role.MASK, Role.COLUMN, Role.SAVED))
+        return value is None and (
+            self.role in _OPTIONAL
+            or (self.parameter is not None and self.parameter.if_none is not None)
+        )
 
     def keeps(self, value: object) -> bool:
         """Whether `value` is taken as it is. Python's numbers widen no dtype, as arrays would."""
@@ -122,6 +126,12 @@ class Operation:
     def lead(self) -> int:
         """The position of x."""
         return self.positions(Role.DATA)[0]
+
+    @cached_property
+    def split(self) -> Callable[[tuple[object, ...]], tuple[tuple[object, ...], ...]]:
+        """From the arguments to (the operands, the options, the outs)."""
+        first, last = len(self.operands), len(self.operands) + len(self.options)
+        return itemgetter(slice(first), slice(first, last), slice(last, None))
 
     @cached_property
     def is_backward(self) -> bool:

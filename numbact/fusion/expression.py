@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from numbact.codegen.compilation import compiling
 from numbact.core.dtypes import FLOAT64, Format, own_format
 from numbact.core.operands import Shaped
@@ -84,25 +86,28 @@ class UsersFunction(Expression):
         return self._function(*values[: self._positional], **keywords)
 
     def graph_for(self, operands: Sequence[object]) -> Graph:
-        values = [v.number if type(v) is View and v.number is not None else v for v in operands]
-        if (graph := self._graphs.get(self._signature(values))) is None:
-            graph = self._trace(values)
+        if (graph := self._graphs.get(self._signature(operands))) is None:
+            graph = self._trace([*map(_as_given, operands)])
             with compiling():  # threads that trace at once must all get the same graph
                 self._learn(graph)
-                graph = self._graphs.setdefault(self._signature(values), graph)
+                graph = self._graphs.setdefault(self._signature(operands), graph)
         return graph
 
-    def _signature(self, values: Sequence[Given]) -> tuple[object, ...]:
+    def _signature(self, operands: Sequence[Given]) -> tuple[object, ...]:
         return tuple(
             [
-                (type(value), value)
-                if type(value) in SELECTORS or (type(value) is int and position in self._fixed)
-                else type(value)
-                if type(value) in (float, int)
-                else (value.dtype, len(value.shape))
-                for position, value in enumerate(values)
+                (value.dtype, value.ndim)
+                if type(value) is np.ndarray
+                else self._version(position, _as_given(value))
+                for position, value in enumerate(operands)
             ]
         )
+
+    def _version(self, position: int, value: Given) -> object:
+        """What a graph depends on."""
+        if type(value) in SELECTORS or (type(value) is int and position in self._fixed):
+            return type(value), value
+        return type(value) if type(value) in (float, int) else (value.dtype, len(value.shape))
 
     def _trace(self, values: Sequence[object]) -> Graph:
         graph = Graph(self.name)
@@ -134,6 +139,10 @@ class UsersFunction(Expression):
         # A node of its own makes a copy, as an argument needs, and refuses another call's value.
         own = symbol if symbol._node.op is Op.SUM else node(Op.BROADCAST, [symbol], symbol._fmt)
         return Result(own._number, own._rank, own._dropped)
+
+
+def _as_given(operand: object) -> object:
+    return operand.number if type(operand) is View and operand.number is not None else operand
 
 
 def _kind_of(array: Shaped) -> tuple[Format, int]:

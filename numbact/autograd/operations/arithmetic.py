@@ -5,9 +5,9 @@ from functools import cache, partial
 
 import numpy as np
 
-from numbact.autograd.kernels import are_large, fused
+from numbact.autograd.kernels import LARGE, are_large, fused
 from numbact.autograd.operations.derivatives import DERIVATIVES, LINEAR, where_gradient
-from numbact.autograd.rules import as_operand, each, frozen, linear
+from numbact.autograd.rules import as_operands, each, frozen, linear
 from numbact.autograd.trace import Rule, apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Value
 from numbact.core.dtypes import FLOAT32, FLOAT64
@@ -23,7 +23,7 @@ def _forward_of(ufunc: np.ufunc) -> Callable[..., Like]:
 
     def forward(*operands: Like) -> Like:
         # NumPy chooses the layout of other results in ways of its own, which views depend on.
-        if are_large(*operands) and all(map(_is_usual, operands)):
+        if are_large(operands) and all(map(_is_usual, operands)):
             return kernel()(*operands)
         return ufunc(*operands)
 
@@ -50,11 +50,11 @@ def _with_kernels(ufunc: np.ufunc) -> Rule:
     def pullback(
         g: Value, y: Value, operands: Sequence[Value], positions: Sequence[int]
     ) -> Gradients:
-        if are_large(g, y, *operands):
+        if g.size >= LARGE and are_large((g, y, *operands)):
             return kernel(*positions)(g, y, *operands)
         return rule.pullback(g, y, operands, positions)
 
-    return rule._replace(pullback=pullback)
+    return Rule(pullback, rule.reads)
 
 
 # Their rules are arithmetic, or functions that vectorise.
@@ -66,7 +66,7 @@ _FUSED_RULES = {
 
 def register_ufunc(ufunc: np.ufunc, rule: Rule) -> None:
     forward = _forward_of(ufunc)
-    implements(ufunc)(lambda *operands: apply(forward, rule, *map(as_operand, operands)))
+    implements(ufunc)(lambda *operands: apply(forward, rule, *as_operands(operands)))
 
 
 for _ufunc in DERIVATIVES:
@@ -94,4 +94,4 @@ def where(condition: Like, *choices: Like) -> Like:
     if not choices:
         return np.where(mask)
     rule = linear(partial(where_gradient, mask))
-    return apply(lambda *arrays: np.where(mask, *arrays), rule, *map(as_operand, choices))
+    return apply(lambda *arrays: np.where(mask, *arrays), rule, *as_operands(choices))

@@ -1,17 +1,17 @@
 """What the rules of numbact's own operations share."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
 from numbact.autograd.rules import frozen
-from numbact.autograd.trace import Traced, current, implements, plain
-from numbact.autograd.types import Operand, Value
+from numbact.autograd.trace import Traced, current, implements
+from numbact.autograd.types import Like, Operand, Value
 from numbact.core import operation as operations
 from numbact.core.call import Call
-from numbact.core.operands import as_array
-from numbact.core.operation import Operation, Role
+from numbact.core.operands import USUAL_TYPES, as_array
+from numbact.core.operation import Operation, Options, Role
 from numbact.core.parameters import are_plain
 from numbact.dispatch import execute, operand, run
 from numbact.dispatch.hooks import hook_of
@@ -19,7 +19,7 @@ from numbact.dispatch.hooks import hook_of
 Kind = TypeVar("Kind", bound=Operation)
 Results = Value | tuple[Value, ...]
 # It gets the operands as arrays, plain numbers or None, and at least one of them is watched.
-CallRule = Callable[[Kind, Sequence[Operand | None], Call], Results]
+CallRule = Callable[[Kind, Sequence[Operand | None], Options], Results]
 
 
 def _with_subclasses(kind: type) -> list[type]:
@@ -31,20 +31,29 @@ def rule_for(kind: type[Kind]) -> Callable[[CallRule[Kind]], CallRule[Kind]]:
     def register(rule: CallRule[Kind]) -> CallRule[Kind]:
         @implements(*_with_subclasses(kind))
         def record(call: Call) -> Results:
-            operation = call.operation
-            assert isinstance(operation, kind)
-            operands, outs = tuple(map(_released, call.operands)), tuple(map(_released, call.outs))
-            for each in operands + outs:  # a generator would take several times as long
-                if isinstance(each, Traced):
-                    break
-            else:
-                results: Results = execute(Call(operation, operands, call.options, outs))
+            operation: Like = call.operation
+            operands: list[Like] = [*call.operands]
+            is_watched, constants = False, []
+            for position, value in enumerate(operands):
+                if isinstance(value, Traced):
+                    if value._view is not None or not value._trace.is_live:
+                        value = operands[position] = current(value)
+                    if isinstance(value, Traced):
+                        is_watched = True
+                        continue
+                elif type(value) not in USUAL_TYPES:
+                    operands[position] = _released(value)
+                constants.append(position)
+            if call.has_out or not is_watched:
+                outs = tuple(map(_released, call.outs))
+                if is_watched or any(isinstance(each, Traced) for each in outs):
+                    raise TypeError(f"the tape cannot differentiate {operation.name} with out=")
+                results: Results = execute(Call(operation, (*operands,), call.options, outs))
                 return results
-            if outs and call.has_out:
-                raise TypeError(f"the tape cannot differentiate {operation.name} with out=")
             # As arrays, lists are read now, and the tape can tell whether anything else changes.
-            arrays = tuple(map(_as_operand, operation.operands, operands))
-            return rule(operation, arrays, Call(operation, arrays, call.options, outs))
+            for position in constants:
+                operands[position] = _as_operand(operation.operands[position], operands[position])
+            return rule(operation, operands, call.options)
 
         return rule
 
@@ -54,26 +63,24 @@ def rule_for(kind: type[Kind]) -> Callable[[CallRule[Kind]], CallRule[Kind]]:
 def _released(value: object) -> object:
     """Without the wrapper of a finished tape or of a container."""
     if isinstance(value, Traced):
-        return value if value._view is None and value._trace.is_live else current(value)
+        return current(value)
     return as_array("an operand beside a watched value", value) if hook_of(value) else value
 
 
-def _as_operand(own: operations.Operand, value: object) -> Operand | None:
-    if isinstance(value, Traced):
-        return cast("Value", value)
+def _as_operand(own: operations.Operand, value: Like) -> Like:
     if type(value) is np.ndarray and own.role is Role.FREE:
         return frozen(value) if value.dtype == bool else value  # a mask is read when it is used
     if (
-        own.keeps(value)
-        or own.is_left_out(value)
+        own.is_left_out(value)
+        or own.keeps(value)
         or (own.parameter and value is not None and are_plain([value]))
     ):
-        return cast("float | None", value)
+        return value
     array: Value = operand(own.name, value)
     return frozen(array) if own.role is Role.MASK else array
 
 
-def run_plain(call: Call) -> tuple[Value, ...]:
-    """The kernel's results, as no tape sees them."""
-    results = run(call.operation, *map(plain, call.operands), *call.options, *call.outs)
-    return results if isinstance(results, tuple) else (results,)
+def kernel_of(operation: Operation, options: Options) -> Callable[..., Like]:
+    """The operation as a function of its operands alone."""
+    rest = options + (None,) * operation.outs
+    return lambda *operands: run(operation, *operands, *rest)

@@ -7,12 +7,11 @@ from typing import cast as typed
 
 import numpy as np
 
-from numbact.autograd.operations.calls import Results, rule_for, run_plain
+from numbact.autograd.operations.calls import Results, kernel_of, rule_for
 from numbact.autograd.rules import as_array, cast, with_value
 from numbact.autograd.summation import sum_over
-from numbact.autograd.trace import Traced, apply_jointly, plain
+from numbact.autograd.trace import Rule, Traced, apply, plain
 from numbact.autograd.types import Gradients, Like, Operand, Value
-from numbact.core.call import Call
 from numbact.core.composite import CompositeOp
 from numbact.core.dtypes import Format, Shape
 from numbact.core.layout import with_ones
@@ -34,48 +33,65 @@ class _Rows(NamedTuple):
 
 
 @rule_for(CompositeOp)
-def _composite(operation: CompositeOp, operands: Sequence[Operand | None], call: Call) -> Results:
+def _composite(
+    operation: CompositeOp, operands: Sequence[Operand | None], options: Options
+) -> Results:
     if operation.is_backward:
-        return _backward(operation, operands, call)
+        return _backward(operation, operands, options)
     # In the order in which the backward gives their gradients.
-    places, options = operation.by_kernel, call.options
+    places, saved = operation.by_kernel, None
     for position, each in enumerate(operands):
         if isinstance(each, Traced) and position not in places:
-            (exact,) = run_plain(call)  # first, because it checks the arguments
+            # First, because it checks the arguments.
+            exact = kernel_of(operation, options)(*map(plain, operands))
             return _with_value(_array_code(operation, operands, options, exact.shape), exact)
 
-    results = run(operation.for_tape, *map(plain, operands), *options, None)
-    y, saved = results if type(results) is tuple else (results, None)
+    def forward(*arrays: object) -> Like:
+        nonlocal saved
+        y = run(operation.for_tape, *arrays, *options, None)
+        if type(y) is tuple:
+            y, saved = y
+        return y
 
     def pullback(
-        given: Mapping[int, Value], at: Sequence[Value], wanted: Mapping[int, Format]
+        given: Mapping[int, Value],
+        at: Sequence[Value],
+        positions: Sequence[int],
+        formats: Sequence[Format],
     ) -> Gradients:
-        backward = typed(CompositeOp, operation.definition.backward).for_tape
-        backward = backward.wide if 0 in wanted and not wanted[0].is_16_bit else backward
+        backward: Like = operation.definition.backward
+        backward = backward.for_tape
+        backward = backward.wide if not positions[0] and not formats[0].is_16_bit else backward
         parts = run(backward, saved, given[0], *at, *options, None)
-        return [parts[places.index(n)] for n in wanted] if places[1:] else [parts]
+        return [parts[places.index(n)] for n in positions] if len(places) > 1 else [parts]
 
-    return apply_jointly((y,), pullback, operands)[0]
+    return apply(forward, Rule(pullback, is_kernel=True), *operands)
 
 
-def _backward(operation: CompositeOp, operands: Sequence[Operand | None], call: Call) -> Results:
-    exact = run_plain(call)  # first, because it checks the arguments
+def _backward(
+    operation: CompositeOp, operands: Sequence[Operand | None], options: Options
+) -> Results:
+    exact = kernel_of(operation, options)(*map(plain, operands))  # first: it checks the arguments
+    exact = exact if type(exact) is tuple else (exact,)
     forward, grad = typed(CompositeOp, operation.definition.forward), operands[operation.lead - 1]
     given = [*operands[operation.lead :]]
     x = as_array(given[0])
-    fmt, shape = format_of(x), call.change(x.shape).of(x.shape)
+    fmt, shape = format_of(x), operation.change(x.shape, options).of(x.shape)
     places = [position for position in forward.by_kernel if given[position] is not None]
 
     def function(*watched: Value) -> Value:
         own = dict(enumerate(given)) | dict(zip(places, watched, strict=True))
-        return _array_code(forward, [*own.values()], call.options, shape)
+        return _array_code(forward, [*own.values()], options, shape)
 
     # The transforms are built on the rules, so they cannot be imported before them.
     vjp = import_module("numbact.autograd.transforms").vjp
     _, pullback = vjp(function, *(cast(as_array(given[n]), fmt.compute) for n in places))
     parts = iter(pullback(cast(as_array(grad), fmt.compute)))
-    results = [each if each is None else _with_value(next(parts), each) for each in exact]
-    return tuple(results) if results[1:] else results[0]
+    results: list[Like] = [
+        each if each is None else _with_value(next(parts), each) for each in exact
+    ]
+    joined: Results = tuple(results) if results[1:] else results[0]
+    return joined
 
 
 def _with_value(formula: Value, exact: Value) -> Value:

@@ -1,6 +1,7 @@
 """The rule of reading at an index."""
 
 import operator
+from functools import partial
 from types import EllipsisType
 from typing import SupportsIndex, TypeGuard
 
@@ -8,14 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.autograd.accumulation import Sparse
-from numbact.autograd.rules import frozen, linear
-from numbact.autograd.trace import Traced, implements
-from numbact.autograd.types import Index, IndexPart, Value
+from numbact.autograd.rules import frozen
+from numbact.autograd.trace import Rule, Traced, implements
+from numbact.autograd.types import Index, IndexPart, Like, Value
 from numbact.autograd.views import apply_view
-from numbact.core.dtypes import Array
+from numbact.core.dtypes import Array, Shape
 from numbact.core.operands import namespace
 
 _IMMUTABLE = int, np.integer, EllipsisType, type(None)
+_ALL = slice(None)
 
 
 def _is_integer_like(part: ArrayLike) -> TypeGuard[SupportsIndex]:
@@ -27,6 +29,8 @@ def _frozen_part(part: IndexPart | ArrayLike) -> IndexPart:
     if isinstance(part, _IMMUTABLE):
         return part
     if isinstance(part, slice):
+        if part.start is part.stop is part.step is None:
+            return _ALL
         bounds = part.start, part.stop, part.step
         return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
     if isinstance(part, Traced):
@@ -50,4 +54,17 @@ def frozen_index(index: Index | IndexPart | ArrayLike) -> Index:
 @implements(operator.getitem)
 def gather(a: Value, index: Index | IndexPart | ArrayLike) -> Value:
     parts = frozen_index(index)
-    return apply_view(operator.itemgetter(parts), linear(lambda g, _: Sparse(parts, g)), a)
+    pullback: Like = partial(_reshaped, a.shape)  # if the index only adds axes
+    for part in parts:
+        if part is not None and part is not _ALL and part is not ...:
+            pullback = partial(_at_index, parts)
+            break
+    return apply_view(operator.itemgetter(parts), Rule(pullback, None), a)
+
+
+def _reshaped(shape: Shape, g: Value, *_: object) -> list[Value]:
+    return [g.reshape(shape)]
+
+
+def _at_index(index: Index, g: Value, *_: object) -> list[Sparse]:
+    return [Sparse(index, g)]

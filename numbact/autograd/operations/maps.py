@@ -5,17 +5,17 @@ from typing import cast as typed
 
 import numpy as np
 
-from numbact.autograd.operations.calls import Results, rule_for, run_plain
+from numbact.autograd.operations.calls import Results, kernel_of, rule_for
 from numbact.autograd.rules import as_array, cast, widened
 from numbact.autograd.summation import sum_to
-from numbact.autograd.trace import Traced, apply_jointly
+from numbact.autograd.trace import Rule, Traced, apply
 from numbact.autograd.types import Gradients, Like, Operand, Value
 from numbact.autograd.unused import spared
 from numbact.core.call import Call
 from numbact.core.definition import CATALOGUE
-from numbact.core.dtypes import Array, DType, Format, format_for
+from numbact.core.dtypes import Array, DType, Format
 from numbact.core.maps import Halved, Map
-from numbact.core.operation import Role
+from numbact.core.operation import Options, Role
 from numbact.dispatch import run, submit_halves
 
 
@@ -26,7 +26,9 @@ class _Point:
         self._operation, self._operands, self._dtype = operation, operands, dtype
 
     def __getitem__(self, position: int) -> Array:
-        value, parameter = self._operands[position], self._operation.operands[position].parameter
+        if type(value := self._operands[position]) is np.ndarray and value.dtype is self._dtype:
+            return value
+        parameter = self._operation.operands[position].parameter
         given = as_array(parameter.if_none if parameter and value is None else value)
         return typed(Array, cast(given, self._dtype))
 
@@ -47,18 +49,20 @@ def refuse_constant_parameters(operation: Map, watched: Iterable[int]) -> None:
 
 
 @rule_for(Map)
-def _map(operation: Map, operands: Sequence[Operand | None], call: Call) -> Results:
+def _map(operation: Map, operands: Sequence[Operand | None], options: Options) -> Like:
     if operation.parameters:
         watched = (n for n, each in enumerate(operands) if isinstance(each, Traced))
         refuse_constant_parameters(operation, watched)
 
     def pullback(
-        given: Mapping[int, Like], at: Sequence[Value], wanted: Mapping[int, Format]
+        given: Mapping[int, Like],
+        at: Sequence[Value],
+        positions: Sequence[int],
+        formats: Sequence[Format],
     ) -> Gradients:
-        positions = [*wanted]
-        if wanted.keys() <= {*operation.by_kernel}:
-            is_final = all(own is fmt for own in wanted.values())
-            if is_final and fmt.is_16_bit:  # a number among the inputs must keep its digits
+        if all(map(operation.by_kernel.__contains__, positions)):
+            is_final = fmt.is_16_bit and formats.count(fmt) == len(formats)
+            if is_final:  # a number among the inputs must keep its digits
                 is_final = all(at[n].dtype == fmt.dtype for n in operation.positions(Role.DATA))
             point = _Point(operation, at, fmt.dtype if is_final else fmt.compute)
             return operation.pullbacks[0](point, given[0], positions)
@@ -75,24 +79,23 @@ def _map(operation: Map, operands: Sequence[Operand | None], call: Call) -> Resu
                     totals[n] = totals[n] + part if n in totals else part
         return map(totals.get, positions)
 
-    values = run_plain(call)
-    fmt = format_for(values[0].dtype)
-    results = apply_jointly(values, pullback, operands)
-    return results if len(results) > 1 else results[0]
+    results: Like = apply(kernel_of(operation, options), Rule(pullback, is_kernel=True), *operands)
+    fmt: Format = (results[0] if type(results) is tuple else results)._node.fmt
+    return results
 
 
 @rule_for(Halved)
-def _halves(operation: Halved, operands: Sequence[Operand | None], call: Call) -> Results:
+def _halves(operation: Halved, operands: Sequence[Operand | None], options: Options) -> Results:
     if operation.is_backward:
-        result: Value = submit_halves(operation, call)
+        result: Value = submit_halves(operation, Call(operation, (*operands,), options, (None,)))
         return result
     # One kernel writes both halves of the gradient, where slices would each pad theirs with zeros.
     backward = typed(Halved, CATALOGUE[operation.label].backward)
 
     def pullback(
-        given: Mapping[int, Value], at: Sequence[Value], wanted: Mapping[int, Format]
+        given: Mapping[int, Value], at: Sequence[Value], _: object, formats: Sequence[Format]
     ) -> Gradients:
-        x = at[0] if wanted[0].is_16_bit else widened(at[0])
-        return [run(backward.sparing, given[0], x, *call.options, None)]
+        x = at[0] if formats[0].is_16_bit else widened(at[0])
+        return [run(backward.sparing, given[0], x, *options, None)]
 
-    return apply_jointly(run_plain(call), pullback, operands)[0]
+    return apply(kernel_of(operation, options), Rule(pullback, is_kernel=True), *operands)

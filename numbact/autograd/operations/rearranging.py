@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numbact.autograd.accumulation import scatter
-from numbact.autograd.rules import as_array, reads_nothing, refuse, signature
+from numbact.autograd.rules import as_array, refuse, signature
 from numbact.autograd.trace import Rule, Traced, apply, implements, plain
 from numbact.autograd.trees import leaves, with_leaves
 from numbact.autograd.types import Gradients, Like, Value
@@ -64,7 +64,7 @@ def _rearranged(function: Function, names: Sequence[str], *given: Like, **named:
         flat = scatter(g, (positions,), (edges[-1],))
         return [flat[edges[n] : edges[n + 1]].reshape(shapes[n]) for n in watched]
 
-    rule = Rule(pullback, reads_nothing)
+    rule = Rule(pullback, None)
     if parts[1:]:
         return apply(forward, rule, *parts)
     return apply_view(forward, rule, parts[0], writable=function not in _READ_ONLY)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -21,11 +22,20 @@ _BOUNDS: dict[object, np.ufunc] = {np.max: np.maximum, np.min: np.minimum}
 
 def _axes(x: Value, axis: Axis) -> tuple[Shape, Shape]:
     """The axes to reduce, and the shape that the result has with keepdims=True."""
-    if axis is None or (not x.ndim and axis in (0, -1)):  # NumPy allows these for a scalar
-        axes = tuple(range(x.ndim))
+    # Only what is sure to be valid is cached, since 1.0 is equal to 1.
+    find = _cached_axes if axis is None or type(axis) is int else _axes_of
+    return find(x.shape, axis)
+
+
+def _axes_of(shape: Shape, axis: Axis) -> tuple[Shape, Shape]:
+    if axis is None or (not shape and axis in (0, -1)):  # NumPy allows these for a scalar
+        axes = tuple(range(len(shape)))
     else:
-        axes = normalize_axis_tuple(axis, x.ndim)
-    return axes, tuple(1 if each in axes else length for each, length in enumerate(x.shape))
+        axes = normalize_axis_tuple(axis, len(shape))
+    return axes, tuple(1 if each in axes else length for each, length in enumerate(shape))
+
+
+_cached_axes: Callable[[Shape, Axis], tuple[Shape, Shape]] = lru_cache(256)(_axes_of)
 
 
 def _wide_sum(x: Value, axes: Shape, kept_shape: Shape, keepdims: bool) -> Value:
@@ -92,7 +102,7 @@ def mean(
     axes, kept_shape = _axes(a, axis)
     if rest:
         return _with_options(np.mean, a, axis, keepdims, rest)
-    count = math.prod(a.shape[each] for each in axes)
+    count = math.prod(map(a.shape.__getitem__, axes))
     result: Value = cast(_wide_sum(a, axes, kept_shape, keepdims) / count, a.dtype)
     return result
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
-from numbact.autograd.rules import PASS_THROUGH, as_array, linear, reads_nothing, refuse
+from numbact.autograd.rules import PASS_THROUGH, as_array, linear, refuse
 from numbact.autograd.trace import Rule, apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Order, ShapeLike, Value
 from numbact.autograd.views import apply_view, is_number
@@ -116,7 +116,7 @@ def concatenate(
         edges = [0, *accumulate(shape[along] for shape in shapes)]
         return [g[(slice(None),) * along + (slice(*edges[i : i + 2]),)] for i in positions]
 
-    rule = Rule(split, reads_nothing)
+    rule = Rule(split, None)
     return apply(lambda *operands: np.concatenate(operands, axis or 0, **rest), rule, *parts)
 
 
