@@ -3,6 +3,8 @@
 A loop that reads or assigns one row at a time would otherwise make a whole array for each.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -9,7 +9,7 @@ from numbact.autograd.accumulation import Accumulator, Overwrite, Owned, Sparse
 from numbact.autograd.checksums import changed, checksummer
 from numbact.autograd.rules import cast
 from numbact.autograd.summation import sum_to
-from numbact.autograd.trace import Node, Traced, current, gradient_formats, plain, snapshot
+from numbact.autograd.trace import Kernel, Node, Traced, current, gradient_formats, plain, snapshot
 from numbact.autograd.types import Like, Value
 from numbact.core.operands import namespace
 
@@ -60,16 +60,16 @@ def backward_pass(
         edges = ()
         if node.step is None:
             continue
-        rule, parents, positions, y, operands, read, checksums = node.step
+        rule, positions, (y, operands, read, checksums), *parents = node.step
         if release:
             node.step = None
-        if rule.is_kernel:
+        if isinstance(rule, Kernel):
             given[number] = gradient
             if heap and heap[0][0] == order:  # another of its results is next
                 continue
         if read and checksummer()(*read) != checksums:
             raise changed(read, checksums)
-        if rule.is_kernel:
+        if isinstance(rule, Kernel):
             parts, given = rule.pullback(given, operands, positions, gradient_formats(parents)), {}
         else:
             if gradient.dtype is not node.fmt.compute:

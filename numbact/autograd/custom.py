@@ -1,5 +1,7 @@
 """`primitive`, which puts a user's own forward and backward on the tape."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable, Sequence
 from functools import wraps

@@ -1,5 +1,7 @@
 """What the modules of rules share."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Sequence
 from functools import lru_cache

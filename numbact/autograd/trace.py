@@ -9,7 +9,7 @@ none mistakes another tape's variables for its own.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar, cast, overload
+from typing import TYPE_CHECKING, ClassVar, Final, Literal, TypeVar, cast, overload
 
 import numpy as np
 
@@ -30,40 +30,52 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 # A gradient may still have the result's shape, and None stands for zero.
 Pullback = Callable[[Value, Value, Sequence[Value], Sequence[int]], Gradients]
 
-# The pullback of a kernel with any number of results, which converts as it reads and writes:
-# (the gradient of each result that has one, in any format, the operands, positions, the format that
-# is wanted at each of those) -> a gradient for each position.
-KernelPullback = Callable[
-    [Mapping[int, Value], Sequence[Value], Sequence[int], Sequence[Format]], Gradients
-]
-
 # From the positions of the watched operands to those of the values that a pullback reads.
 Reads = Callable[[Sequence[int]], Iterable[int]]
 RESULT = -1
 
-# What the backward pass needs of an operation: (its rule, the nodes of the watched operands, their
-# positions, the result, the operands, the plain values that the rule reads, their checksums).
-Step = tuple["Rule", Sequence["Node"], Sequence[int], Like, Sequence[Like], Sequence[object], bytes]
+# What a rule reads: (the result, the operands, the same without wrappers, their checksums).
+Saved = tuple[Like, Sequence[Like], Sequence[object], bytes]
 
+# A recorded operation: (its rule, the positions of the watched operands, what it saved, *their
+# nodes). Python's garbage collector goes through each list and closure of a long tape again and
+# again, but skips tuples of arrays and numbers.
+Step = tuple["Rule | Kernel", tuple[int, ...], Saved, *tuple["Node", ...]]
+
+_NOTHING_SAVED: Saved = None, (), (), b""
 _levels, _countdown = count(), count(0, -1)
 
 
 class Rule:
-    """How to differentiate an operation. Values that it does not read are passed as None.
+    """How to differentiate an operation. Values that it does not read are passed as None."""
 
-    A kernel may give a tuple. Its results are fresh, and its pullback does not read them.
+    __slots__ = ("pullback", "reads")
+
+    def __init__(self, pullback: Pullback, reads: Reads | Literal["operands"] | None = "operands"):
+        self.pullback, self.reads = pullback, reads
+
+
+class Kernel:
+    """The rule of one call of a kernel, which converts as it reads and writes.
+
+    The call may give a tuple. Its results are fresh, and the pullback does not read them.
     """
 
-    __slots__ = ("is_kernel", "pullback", "reads")
+    __slots__ = ()
+    reads: Final = "operands"
 
-    def __init__(
+    def pullback(
         self,
-        pullback: Pullback | KernelPullback,
-        reads: Reads | Literal["operands"] | None = "operands",
-        is_kernel: bool = False,
-    ) -> None:
-        self.pullback: Callable[..., Gradients] = pullback
-        self.reads, self.is_kernel = reads, is_kernel
+        given: Mapping[int, Value],
+        at: Sequence[Value],
+        positions: tuple[int, ...],
+        formats: tuple[Format, ...],
+    ) -> Gradients:
+        """From the gradient of each result that has one, in any format, to one for each position.
+
+        `formats` are those in which they are wanted.
+        """
+        raise NotImplementedError
 
 
 class Trace:
@@ -122,9 +134,9 @@ class Node:
         self.uses = 0  # as an operand, or as a result of the whole function
 
 
-def gradient_formats(nodes: Iterable[Node]) -> list[Format]:
+def gradient_formats(nodes: Iterable[Node]) -> tuple[Format, ...]:
     """A gradient that nothing is added to, and that goes no further, can be rounded at once."""
-    return [n.fmt if n.step is None and n.uses == 1 else n.fmt.computing for n in nodes]
+    return tuple([n.fmt if n.step is None and n.uses == 1 else n.fmt.computing for n in nodes])
 
 
 class Traced:
@@ -202,14 +214,14 @@ def snapshot(value: object) -> object:
     return type(value)(value._inner, value._trace, value._node)
 
 
-def apply(forward: Callable[..., Value], rule: Rule, *operands: Operand | None) -> Value:
+def apply(forward: Callable[..., Value], rule: Rule | Kernel, *operands: Operand | None) -> Value:
     """Run `forward` on the plain operands, and record it on each tape that watches one."""
     values: list[Like] = [*operands]
     trace = _NO_TAPE
     positions: list[int] = []
     parents: list[Node] = []
     value: Like
-    kind: Callable[[Value, Trace, Node], Like]
+    kind: Callable[[Value, Trace, Node], Value]
     for position, value in enumerate(operands):
         if not isinstance(value, Traced):
             continue
@@ -226,7 +238,7 @@ def apply(forward: Callable[..., Value], rule: Rule, *operands: Operand | None) 
                     values[earlier] = snapshot(operands[earlier])
                     node.uses -= 1
                 positions, parents, value._trace.is_nested = [], [], True
-            trace, kind = value._trace, type(value)
+            trace, kind = value._trace, type(value)  # type: ignore[assignment]
         values[position] = value._inner
         positions.append(position)
         parents.append(node := value._node)
@@ -237,32 +249,43 @@ def apply(forward: Callable[..., Value], rule: Rule, *operands: Operand | None) 
         refuse_stale(trace, values)
     result: Like = apply(forward, rule, *values) if trace.is_nested else forward(*values)
 
-    if rule.reads is None:
-        step: Step = rule, parents, positions, None, (), (), b""
-    else:
-        y = None
-        if rule.reads != "operands":
-            given = [*values, result]
-            values = [None] * len(given)
-            for position in rule.reads(positions):
-                values[position] = given[position]
-            y = values.pop()
-        # Only host arrays get a checksum. A number cannot change, and reading a device array would
-        # wait for the device.
-        read = [*map(plain, values), plain(y)] if trace.is_nested else [*values, y]
-        step = rule, parents, positions, y, values, read, checksummer()(*read)
+    saved = (
+        _NOTHING_SAVED
+        if rule.reads is None
+        else _saved(rule.reads, values, result, positions, trace.is_nested)
+    )
+    step: Step = rule, tuple(positions), saved, *parents
+    if type(result) is tuple and isinstance(rule, Kernel):
+        several: Value = _each_result(kind, trace, result, step)
+        return several
     try:
-        if rule.is_kernel and type(result) is tuple:
-            watched: Value = _each_result(kind, trace, result, step)
-        else:
-            watched = kind(result, trace, Node(result, step))
+        return kind(result, trace, Node(result, step))
     except (_NotRealError, AttributeError):
-        if rule.is_kernel:
+        if isinstance(rule, Kernel):
             return cast("Value", result)
         name = getattr(forward, "__name__", "this operation")
         dtype = getattr(result, "dtype", "object")
         raise TypeError(f"{name} gave dtype {dtype}; the tape takes real floats only") from None
-    return watched
+
+
+def _saved(
+    reads: Reads | Literal["operands"],
+    values: list[Like],
+    result: Like,
+    positions: list[int],
+    is_nested: bool,
+) -> Saved:
+    y = None
+    if reads != "operands":
+        given = [*values, result]
+        values = [None] * len(given)
+        for position in reads(positions):
+            values[position] = given[position]
+        y = values.pop()
+    # Only host arrays get a checksum. A number cannot change, and reading a device array would
+    # wait for the device.
+    read = (*map(plain, values), plain(y)) if is_nested else (*values, y)
+    return y, tuple(values), read, checksummer()(*read)
 
 
 def _each_result(

@@ -1,5 +1,7 @@
 """Functions that turn a function into its derivative."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
@@ -7,7 +9,16 @@ import numpy as np
 
 from numbact.autograd.backward_pass import backward_pass
 from numbact.autograd.recording import seed_for, unwrap_output, watch
-from numbact.autograd.trace import Node, Trace, Traced, current, plain, refuse_stale, snapshot
+from numbact.autograd.trace import (
+    Kernel,
+    Node,
+    Trace,
+    Traced,
+    current,
+    plain,
+    refuse_stale,
+    snapshot,
+)
 from numbact.autograd.trees import LEAF, Outline, flattened, leaves, map_leaves
 from numbact.autograd.types import Tree
 from numbact.core.dtypes import is_float
@@ -217,6 +228,8 @@ def with_pullback(f: Function, tree: Tree, others: Tree = ()) -> tuple[Tree, Cal
     # The caller may change y, so it gets a copy, unless no step can have kept the array.
     values = []
     for value, node in outputs:
-        is_fresh = node is not None and node.uses == 1 and node.step and node.step[0].is_kernel
+        is_fresh = (
+            node is not None and node.uses == 1 and node.step and isinstance(node.step[0], Kernel)
+        )
         values.append(value if is_fresh or not value.shape else value.copy())
     return of_y.fill(values), pullback

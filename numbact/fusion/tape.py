@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from numbact.autograd.operations.calls import Results, rule_for
-from numbact.autograd.trace import Rule, Traced, apply, gradient_formats
+from numbact.autograd.operations.calls import OperationCall, Results, rule_for
+from numbact.autograd.trace import Traced, apply, gradient_formats
 from numbact.autograd.types import Like, Operand, Value
 from numbact.core.dtypes import DType, Format, Shape, own_format
 from numbact.core.layout import with_ones
@@ -52,46 +52,53 @@ def _with_dropped_axes(g: Value, ndim: int, dropped: int) -> Value:
     return g.reshape(with_ones(g.shape, axes, ndim))
 
 
-@rule_for(Expression)
-def _expression(operation: Expression, operands: Sequence[Operand | None], _: Options) -> Results:
-    graph: Graph
-    shapes: tuple[Shape, ...]
-    precomputed: dict[object, Sequence[Value]] = {}
+class _ExpressionCall(OperationCall[Expression]):
+    __slots__ = ("_graph", "_precomputed", "_shapes", "_watched")
+    _precomputed: dict[object, Sequence[Value]]
 
-    def forward(*arrays: object) -> Like:
-        nonlocal graph, shapes
-        graph = operation.graph_for(arrays)
-        shapes = tuple(map(getattr, arrays, _SHAPE, _NO_AXES))
-        due = _due_gradients(graph, operands) if _is_loss(graph) else None
+    def recorded(self, operands: Sequence[Operand | None]) -> Results:
+        self._watched = operands
+        return apply(self.forward, self, *operands)
+
+    def forward(self, *arrays: object) -> Like:
+        graph = self._graph = self.operation.graph_for(arrays)
+        self._shapes: tuple[Shape, ...] = tuple(map(getattr, arrays, _SHAPE, _NO_AXES))
+        due = _due_gradients(graph, self._watched) if _is_loss(graph) else None
+        self._watched, self._precomputed = (), {}
         if due is None:
-            return run(operation, *arrays)
+            return run(self.operation, *arrays)
         seed, positions, formats = due
         dtype = graph.nodes[graph.results[0].node].fmt.compute
-        both = _gradient(graph, shapes, ((0, dtype),), positions, formats, True)
-        y, *precomputed[due] = run(both, *arrays, dtype.type(seed))
+        both = _gradient(graph, self._shapes, ((0, dtype),), positions, formats, True)
+        y, *self._precomputed[due] = run(both, *arrays, dtype.type(seed))
         return y
 
     def pullback(
+        self,
         given: Mapping[int, Value],
         at: Sequence[Value],
-        positions: Sequence[int],
-        formats: Sequence[Format],
+        positions: tuple[int, ...],
+        formats: tuple[Format, ...],
     ) -> Like:
-        positions, formats = tuple(positions), tuple(formats)
+        graph = self._graph
         if _is_loss(graph) and isinstance(given[0], _ON_HOST):
             seed = float(given[0])
             if (last := _seeds.get(graph)) != (seed, seed):
                 _seeds[graph] = seed, last[0] if last else seed
-            if parts := precomputed.pop((seed, positions, formats), None):
+            if parts := self._precomputed.pop((seed, positions, formats), None):
                 return parts
         seeds, arranged = [], []
         for index, g in given.items():
             _, ndim, dropped = graph.results[index]
             seeds.append((index, g.dtype))
             arranged.append(_with_dropped_axes(g, ndim, dropped) if dropped and g.ndim else g)
-        return run(_gradient(graph, shapes, tuple(seeds), positions, formats), *at, *arranged)
+        backward = _gradient(graph, self._shapes, tuple(seeds), positions, formats)
+        return run(backward, *at, *arranged)
 
-    return apply(forward, Rule(pullback, is_kernel=True), *operands)
+
+@rule_for(Expression)
+def _expression(operation: Expression, operands: Sequence[Operand | None], _: Options) -> Results:
+    return _ExpressionCall(operation, ()).recorded(operands)
 
 
 @lru_cache(1024)
@@ -120,4 +127,4 @@ def _due_gradients(
     if seed != earlier or trace is None or not trace.may_look_ahead:
         return None
     trace.may_look_ahead = False  # more would hold a gradient for each step of a long loop
-    return seed, tuple(positions), tuple(gradient_formats(nodes))
+    return seed, tuple(positions), gradient_formats(nodes)

@@ -1,12 +1,12 @@
 """What the rules of numbact's own operations share."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from numbact.autograd.rules import frozen
-from numbact.autograd.trace import Traced, current, implements
+from numbact.autograd.trace import Kernel, Traced, apply, current, implements
 from numbact.autograd.types import Like, Operand, Value
 from numbact.core import operation as operations
 from numbact.core.call import Call
@@ -80,7 +80,14 @@ def _as_operand(own: operations.Operand, value: Like) -> Like:
     return frozen(array) if own.role is Role.MASK else array
 
 
-def kernel_of(operation: Operation, options: Options) -> Callable[..., Like]:
-    """The operation as a function of its operands alone."""
-    rest = options + (None,) * operation.outs
-    return lambda *operands: run(operation, *operands, *rest)
+class OperationCall(Kernel, Generic[Kind]):
+    __slots__ = ("operation", "options")
+
+    def __init__(self, operation: Kind, options: Options) -> None:
+        self.operation, self.options = operation, options
+
+    def forward(self, *operands: object) -> Like:
+        return run(self.operation, *operands, *self.options, *[None] * self.operation.outs)
+
+    def recorded(self, operands: Sequence[Operand | None]) -> Results:
+        return apply(self.forward, self, *operands)

@@ -7,10 +7,10 @@ from typing import cast as typed
 
 import numpy as np
 
-from numbact.autograd.operations.calls import Results, kernel_of, rule_for
+from numbact.autograd.operations.calls import OperationCall, Results, rule_for
 from numbact.autograd.rules import as_array, cast, with_value
 from numbact.autograd.summation import sum_over
-from numbact.autograd.trace import Rule, Traced, apply, plain
+from numbact.autograd.trace import Traced, plain
 from numbact.autograd.types import Gradients, Like, Operand, Value
 from numbact.core.composite import CompositeOp
 from numbact.core.dtypes import Format, Shape
@@ -32,46 +32,51 @@ class _Rows(NamedTuple):
         return plain(value)
 
 
+class _CompositeCall(OperationCall[CompositeOp]):
+    __slots__ = ("_statistics",)
+
+    def forward(self, *operands: object) -> Like:
+        results = run(self.operation.for_tape, *operands, *self.options, None)
+        y, self._statistics = results if type(results) is tuple else (results, None)
+        return y
+
+    def pullback(
+        self,
+        given: Mapping[int, Value],
+        at: Sequence[Value],
+        positions: tuple[int, ...],
+        formats: tuple[Format, ...],
+    ) -> Gradients:
+        backward: Like = self.operation.definition.backward
+        is_wide = not positions[0] and not formats[0].is_16_bit
+        backward = backward.for_tape.wide if is_wide else backward.for_tape
+        parts = run(backward, self._statistics, given[0], *at, *self.options, None)
+        places = self.operation.by_kernel  # in the order in which the backward gives them
+        return [parts[places.index(n)] for n in positions] if len(places) > 1 else [parts]
+
+
 @rule_for(CompositeOp)
 def _composite(
     operation: CompositeOp, operands: Sequence[Operand | None], options: Options
 ) -> Results:
     if operation.is_backward:
         return _backward(operation, operands, options)
-    # In the order in which the backward gives their gradients.
-    places, saved = operation.by_kernel, None
     for position, each in enumerate(operands):
-        if isinstance(each, Traced) and position not in places:
-            # First, because it checks the arguments.
-            exact = kernel_of(operation, options)(*map(plain, operands))
+        if position not in operation.by_kernel and isinstance(each, Traced):
+            exact = _exact(operation, operands, options)
             return _with_value(_array_code(operation, operands, options, exact.shape), exact)
+    return _CompositeCall(operation, options).recorded(operands)
 
-    def forward(*arrays: object) -> Like:
-        nonlocal saved
-        y = run(operation.for_tape, *arrays, *options, None)
-        if type(y) is tuple:
-            y, saved = y
-        return y
 
-    def pullback(
-        given: Mapping[int, Value],
-        at: Sequence[Value],
-        positions: Sequence[int],
-        formats: Sequence[Format],
-    ) -> Gradients:
-        backward: Like = operation.definition.backward
-        backward = backward.for_tape
-        backward = backward.wide if not positions[0] and not formats[0].is_16_bit else backward
-        parts = run(backward, saved, given[0], *at, *options, None)
-        return [parts[places.index(n)] for n in positions] if len(places) > 1 else [parts]
-
-    return apply(forward, Rule(pullback, is_kernel=True), *operands)
+def _exact(operation: CompositeOp, operands: Sequence[Operand | None], options: Options) -> Like:
+    """The kernel's results, as no tape sees them. This comes first, as it checks the arguments."""
+    return OperationCall(operation, options).forward(*map(plain, operands))
 
 
 def _backward(
     operation: CompositeOp, operands: Sequence[Operand | None], options: Options
 ) -> Results:
-    exact = kernel_of(operation, options)(*map(plain, operands))  # first: it checks the arguments
+    exact = _exact(operation, operands, options)
     exact = exact if type(exact) is tuple else (exact,)
     forward, grad = typed(CompositeOp, operation.definition.forward), operands[operation.lead - 1]
     given = [*operands[operation.lead :]]

@@ -1,15 +1,15 @@
 """The rule of reading at an index."""
 
 import operator
-from functools import partial
+from functools import lru_cache
 from types import EllipsisType
-from typing import SupportsIndex, TypeGuard
+from typing import NamedTuple, SupportsIndex, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.autograd.accumulation import Sparse
-from numbact.autograd.rules import frozen
+from numbact.autograd.rules import frozen, linear
 from numbact.autograd.trace import Rule, Traced, implements
 from numbact.autograd.types import Index, IndexPart, Like, Value
 from numbact.autograd.views import apply_view
@@ -54,17 +54,20 @@ def frozen_index(index: Index | IndexPart | ArrayLike) -> Index:
 @implements(operator.getitem)
 def gather(a: Value, index: Index | IndexPart | ArrayLike) -> Value:
     parts = frozen_index(index)
-    pullback: Like = partial(_reshaped, a.shape)  # if the index only adds axes
     for part in parts:
         if part is not None and part is not _ALL and part is not ...:
-            pullback = partial(_at_index, parts)
-            break
-    return apply_view(operator.itemgetter(parts), Rule(pullback, None), a)
+            pullback: Like = _AtIndex(parts)
+            return apply_view(operator.itemgetter(parts), Rule(pullback, None), a)
+    return apply_view(operator.itemgetter(parts), _without_new_axes(a.shape), a)
 
 
-def _reshaped(shape: Shape, g: Value, *_: object) -> list[Value]:
-    return [g.reshape(shape)]
+class _AtIndex(NamedTuple):
+    where: Index
+
+    def __call__(self, g: Value, y: object, operands: object, positions: object) -> Like:
+        return [Sparse(self.where, g)]
 
 
-def _at_index(index: Index, g: Value, *_: object) -> list[Sparse]:
-    return [Sparse(index, g)]
+@lru_cache(256)
+def _without_new_axes(shape: Shape) -> Rule:
+    return linear(lambda g, _: g.reshape(shape))

@@ -3,6 +3,8 @@
 `cholesky` and `eigh` read one triangle of their matrix, so only that has a gradient.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import reduce
 

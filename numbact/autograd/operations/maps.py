@@ -5,15 +5,15 @@ from typing import cast as typed
 
 import numpy as np
 
-from numbact.autograd.operations.calls import Results, kernel_of, rule_for
+from numbact.autograd.operations.calls import OperationCall, Results, rule_for
 from numbact.autograd.rules import as_array, cast, widened
 from numbact.autograd.summation import sum_to
-from numbact.autograd.trace import Rule, Traced, apply
+from numbact.autograd.trace import Traced
 from numbact.autograd.types import Gradients, Like, Operand, Value
 from numbact.autograd.unused import spared
 from numbact.core.call import Call
 from numbact.core.definition import CATALOGUE
-from numbact.core.dtypes import Array, DType, Format
+from numbact.core.dtypes import Array, DType, Format, format_for
 from numbact.core.maps import Halved, Map
 from numbact.core.operation import Options, Role
 from numbact.dispatch import run, submit_halves
@@ -48,18 +48,22 @@ def refuse_constant_parameters(operation: Map, watched: Iterable[int]) -> None:
             )
 
 
-@rule_for(Map)
-def _map(operation: Map, operands: Sequence[Operand | None], options: Options) -> Like:
-    if operation.parameters:
-        watched = (n for n, each in enumerate(operands) if isinstance(each, Traced))
-        refuse_constant_parameters(operation, watched)
+class _MapCall(OperationCall[Map]):
+    __slots__ = ("_fmt",)
+
+    def forward(self, *operands: object) -> Like:
+        results = run(self.operation, *operands, *[None] * self.operation.outs)
+        self._fmt = format_for((results[0] if type(results) is tuple else results).dtype)
+        return results
 
     def pullback(
+        self,
         given: Mapping[int, Like],
         at: Sequence[Value],
-        positions: Sequence[int],
-        formats: Sequence[Format],
+        positions: tuple[int, ...],
+        formats: tuple[Format, ...],
     ) -> Gradients:
+        operation, fmt = self.operation, self._fmt
         if all(map(operation.by_kernel.__contains__, positions)):
             is_final = fmt.is_16_bit and formats.count(fmt) == len(formats)
             if is_final:  # a number among the inputs must keep its digits
@@ -79,9 +83,26 @@ def _map(operation: Map, operands: Sequence[Operand | None], options: Options) -
                     totals[n] = totals[n] + part if n in totals else part
         return map(totals.get, positions)
 
-    results: Like = apply(kernel_of(operation, options), Rule(pullback, is_kernel=True), *operands)
-    fmt: Format = (results[0] if type(results) is tuple else results)._node.fmt
-    return results
+
+@rule_for(Map)
+def _map(operation: Map, operands: Sequence[Operand | None], options: Options) -> Results:
+    if operation.parameters:
+        watched = [n for n, each in enumerate(operands) if isinstance(each, Traced)]
+        refuse_constant_parameters(operation, watched)
+    return _MapCall(operation, options).recorded(operands)
+
+
+class _HalvedCall(OperationCall[Halved]):
+    """One kernel writes both halves of the gradient, where slices would each pad theirs with 0."""
+
+    __slots__ = ()
+
+    def pullback(
+        self, given: Mapping[int, Value], at: Sequence[Value], _: object, formats: Sequence[Format]
+    ) -> Gradients:
+        backward = typed(Halved, CATALOGUE[self.operation.label].backward)
+        x = at[0] if formats[0].is_16_bit else widened(at[0])
+        return [run(backward.sparing, given[0], x, *self.options, None)]
 
 
 @rule_for(Halved)
@@ -89,13 +110,4 @@ def _halves(operation: Halved, operands: Sequence[Operand | None], options: Opti
     if operation.is_backward:
         result: Value = submit_halves(operation, Call(operation, (*operands,), options, (None,)))
         return result
-    # One kernel writes both halves of the gradient, where slices would each pad theirs with zeros.
-    backward = typed(Halved, CATALOGUE[operation.label].backward)
-
-    def pullback(
-        given: Mapping[int, Value], at: Sequence[Value], _: object, formats: Sequence[Format]
-    ) -> Gradients:
-        x = at[0] if formats[0].is_16_bit else widened(at[0])
-        return [run(backward.sparing, given[0], x, *options, None)]
-
-    return apply(kernel_of(operation, options), Rule(pullback, is_kernel=True), *operands)
+    return _HalvedCall(operation, options).recorded(operands)

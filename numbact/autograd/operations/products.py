@@ -1,5 +1,7 @@
 """Matrix products, `einsum` and convolution, which are linear in each operand."""
 
+from __future__ import annotations
+
 import math
 import string
 from collections.abc import Callable, Sequence
@@ -222,7 +224,7 @@ def einsum(*arguments: Like, out: object = None, **options: Like) -> Value:
         return _in_float32(contract, *operands)
 
     def reads(watched: Sequence[int]) -> Sequence[int]:
-        return [n for n in range(len(arrays)) if [n] != watched]
+        return [n for n in range(len(arrays)) if [n] != [*watched]]
 
     return (apply if arrays[1:] else apply_view)(forward, Rule(pullback, reads), *arrays)
 

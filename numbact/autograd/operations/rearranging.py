@@ -4,6 +4,8 @@ One rule serves them all. Run on arrays that hold each element's position, the f
 where each element of its result came from.
 """
 
+from __future__ import annotations
+
 import copy
 import math
 from collections.abc import Callable, Sequence

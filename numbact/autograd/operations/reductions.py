@@ -1,5 +1,7 @@
 """The rules of sum, mean, max and min. 16-bit sums accumulate in float32 and round once."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache

@@ -1,5 +1,7 @@
 """The rules of operations that copy, reshape and join arrays."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
