@@ -12,9 +12,10 @@ from typing import cast as typed
 
 import numpy as np
 
+from numbact.autograd.graph import Pullback, Rule
 from numbact.autograd.rules import cast, linear
 from numbact.autograd.summation import MAX_SEQUENTIAL_TERMS, PairwiseSum, sum_at
-from numbact.autograd.trace import Pullback, Rule, apply, plain
+from numbact.autograd.trace import apply, plain
 from numbact.autograd.types import Index, Operand, Value
 from numbact.core.dtypes import Array, DType, Shape
 from numbact.core.operands import namespace

@@ -7,9 +7,11 @@ import numpy as np
 
 from numbact.autograd.accumulation import Accumulator, Overwrite, Owned, Sparse
 from numbact.autograd.checksums import changed, checksummer
+from numbact.autograd.graph import Kernel, Node, gradient_formats
+from numbact.autograd.kernels import LARGE, are_large
 from numbact.autograd.rules import cast
 from numbact.autograd.summation import sum_to
-from numbact.autograd.trace import Kernel, Node, Traced, current, gradient_formats, plain, snapshot
+from numbact.autograd.trace import Traced, current, plain, snapshot
 from numbact.autograd.types import Like, Value
 from numbact.core.operands import namespace
 
@@ -76,7 +78,11 @@ def backward_pass(
                 gradient = cast(gradient, node.fmt.compute)
             if type(rule.pullback) is Overwrite and not is_owned:
                 gradient = gradient.copy()
-            parts = rule.pullback(gradient, y, operands, positions)
+            if rule.for_large and gradient.size >= LARGE and are_large((gradient, y, *operands)):
+                shapes = [parent.shape for parent in parents]
+                parts = rule.for_large(gradient, y, operands, positions, shapes)
+            else:
+                parts = rule.pullback(gradient, y, operands, positions)
         edges = zip(parents, parts)  # noqa: B905  (strict would take as long as a small operation)
     return _as_outputs(found, sources, seeds)
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from numbact.autograd.checksums import changed, checksummer
 from numbact.autograd.constants import refuse_unknown
+from numbact.autograd.graph import Rule
 from numbact.autograd.labels import label, labels_of
 from numbact.autograd.recording import as_real
 from numbact.autograd.rules import cast
-from numbact.autograd.trace import Rule, Traced, apply, current, overlap, plain, snapshot
+from numbact.autograd.trace import Traced, apply, current, overlap, plain, snapshot
 from numbact.autograd.trees import leaves
 from numbact.autograd.types import Gradients, Tree, Value
 from numbact.autograd.views import is_number, mark_aliased

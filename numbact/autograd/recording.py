@@ -7,17 +7,9 @@ from typing import cast
 import numpy as np
 
 from numbact.autograd.constants import refuse_unknown
+from numbact.autograd.graph import Node
 from numbact.autograd.labels import label
-from numbact.autograd.trace import (
-    Node,
-    Trace,
-    Traced,
-    current,
-    latest,
-    plain,
-    refuse_stale,
-    snapshot,
-)
+from numbact.autograd.trace import Trace, Traced, current, latest, plain, refuse_stale, snapshot
 from numbact.autograd.types import Tree, Value
 from numbact.autograd.variable import Variable
 from numbact.autograd.views import is_number, mark_aliased

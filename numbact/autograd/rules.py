@@ -9,7 +9,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numbact.autograd.trace import RESULT, Rule, Traced, apply
+from numbact.autograd.graph import RESULT, Rule
+from numbact.autograd.trace import Traced, apply
 from numbact.autograd.trees import leaves
 from numbact.autograd.types import Gradients, Like, Operand, Value
 from numbact.autograd.unused import spared

@@ -80,7 +80,7 @@ def sum_over(value: Value, axes: Shape) -> Value:
 
 
 @lru_cache(256)
-def _broadcast_axes(full: Shape, shape: Shape) -> Shape:
+def broadcast_axes(full: Shape, shape: Shape) -> Shape:
     padded = (1,) * (len(full) - len(shape)) + shape
     return tuple(axis for axis, length in enumerate(full) if length != padded[axis])
 
@@ -89,7 +89,7 @@ def sum_to(value: Value, shape: Shape) -> Value:
     """Undo broadcasting from `shape`."""
     if value.shape == shape:
         return value
-    axes = _broadcast_axes(value.shape, shape)
+    axes = broadcast_axes(value.shape, shape)
     return (sum_over(value, axes) if axes else value).reshape(shape)
 
 

@@ -6,16 +6,16 @@ outside. `apply` removes that wrapper and calls itself. So every tape records th
 none mistakes another tape's variables for its own.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, ClassVar, Final, Literal, TypeVar, cast, overload
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar, cast, overload
 
 import numpy as np
 
 from numbact.autograd.checksums import checksummer
-from numbact.autograd.types import Gradients, Like, Operand, Value
-from numbact.core.dtypes import Array, DType, Format, format_for, is_float
+from numbact.autograd.graph import Kernel, Node, NotRealError, Reads, Rule, Saved, Step
+from numbact.autograd.types import Like, Operand, Value
+from numbact.core.dtypes import Array, is_float
 from numbact.core.operands import namespace
 
 if TYPE_CHECKING:
@@ -26,56 +26,8 @@ if TYPE_CHECKING:
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
-# (the gradient of the result, the result, the operands, positions) -> a gradient for each position.
-# A gradient may still have the result's shape, and None stands for zero.
-Pullback = Callable[[Value, Value, Sequence[Value], Sequence[int]], Gradients]
-
-# From the positions of the watched operands to those of the values that a pullback reads.
-Reads = Callable[[Sequence[int]], Iterable[int]]
-RESULT = -1
-
-# What a rule reads: (the result, the operands, the same without wrappers, their checksums).
-Saved = tuple[Like, Sequence[Like], Sequence[object], bytes]
-
-# A recorded operation: (its rule, the positions of the watched operands, what it saved, *their
-# nodes). Python's garbage collector goes through each list and closure of a long tape again and
-# again, but skips tuples of arrays and numbers.
-Step = tuple["Rule | Kernel", tuple[int, ...], Saved, *tuple["Node", ...]]
-
 _NOTHING_SAVED: Saved = None, (), (), b""
-_levels, _countdown = count(), count(0, -1)
-
-
-class Rule:
-    """How to differentiate an operation. Values that it does not read are passed as None."""
-
-    __slots__ = ("pullback", "reads")
-
-    def __init__(self, pullback: Pullback, reads: Reads | Literal["operands"] | None = "operands"):
-        self.pullback, self.reads = pullback, reads
-
-
-class Kernel:
-    """The rule of one call of a kernel, which converts as it reads and writes.
-
-    The call may give a tuple. Its results are fresh, and the pullback does not read them.
-    """
-
-    __slots__ = ()
-    reads: Final = "operands"
-
-    def pullback(
-        self,
-        given: Mapping[int, Value],
-        at: Sequence[Value],
-        positions: tuple[int, ...],
-        formats: tuple[Format, ...],
-    ) -> Gradients:
-        """From the gradient of each result that has one, in any format, to one for each position.
-
-        `formats` are those in which they are wanted.
-        """
-        raise NotImplementedError
+_levels = count()
 
 
 class Trace:
@@ -105,38 +57,6 @@ class Trace:
 
 # Every tape is nested inside this one, which has no values.
 _NO_TAPE = Trace()
-
-
-@lru_cache(64)
-def _format_of(dtype: DType) -> Format:
-    if not is_float(dtype):
-        raise _NotRealError
-    return format_for(dtype)
-
-
-class _NotRealError(TypeError):
-    pass
-
-
-class Node:
-    """A node of the graph: a result of a step, or a leaf, which has none."""
-
-    __slots__ = ("fmt", "number", "order", "shape", "step", "uses")
-
-    def __init__(self, value: Value, step: Step | None = None) -> None:
-        self.fmt = _format_of(value.dtype)
-        self.shape = value.shape
-        self.step = step
-        # The backward pass takes the lowest order first, so a node comes before its parents. The
-        # results of one step share an order, and are numbered.
-        self.order = next(_countdown)
-        self.number = 0
-        self.uses = 0  # as an operand, or as a result of the whole function
-
-
-def gradient_formats(nodes: Iterable[Node]) -> tuple[Format, ...]:
-    """A gradient that nothing is added to, and that goes no further, can be rounded at once."""
-    return tuple([n.fmt if n.step is None and n.uses == 1 else n.fmt.computing for n in nodes])
 
 
 class Traced:
@@ -217,11 +137,11 @@ def snapshot(value: object) -> object:
 def apply(forward: Callable[..., Value], rule: Rule | Kernel, *operands: Operand | None) -> Value:
     """Run `forward` on the plain operands, and record it on each tape that watches one."""
     values: list[Like] = [*operands]
-    trace = _NO_TAPE
+    trace = _NO_TAPE  # the innermost so far
     positions: list[int] = []
     parents: list[Node] = []
     value: Like
-    kind: Callable[[Value, Trace, Node], Value]
+    kind: Like
     for position, value in enumerate(operands):
         if not isinstance(value, Traced):
             continue
@@ -238,7 +158,7 @@ def apply(forward: Callable[..., Value], rule: Rule | Kernel, *operands: Operand
                     values[earlier] = snapshot(operands[earlier])
                     node.uses -= 1
                 positions, parents, value._trace.is_nested = [], [], True
-            trace, kind = value._trace, type(value)  # type: ignore[assignment]
+            trace, kind = value._trace, type(value)
         values[position] = value._inner
         positions.append(position)
         parents.append(node := value._node)
@@ -259,13 +179,14 @@ def apply(forward: Callable[..., Value], rule: Rule | Kernel, *operands: Operand
         several: Value = _each_result(kind, trace, result, step)
         return several
     try:
-        return kind(result, trace, Node(result, step))
-    except (_NotRealError, AttributeError):
+        watched: Value = kind(result, trace, Node(result, step))
+    except (NotRealError, AttributeError):
         if isinstance(rule, Kernel):
-            return cast("Value", result)
+            return cast("Value", result)  # a fused function may give booleans
         name = getattr(forward, "__name__", "this operation")
         dtype = getattr(result, "dtype", "object")
         raise TypeError(f"{name} gave dtype {dtype}; the tape takes real floats only") from None
+    return watched
 
 
 def _saved(
@@ -292,10 +213,11 @@ def _each_result(
     kind: Callable[[Value, Trace, Node], object], trace: Trace, results: Sequence[Value], step: Step
 ) -> Like:
     wrapped: list[object] = [*results]
-    order = next(_countdown)
+    order = None
     for number, each in enumerate(results):
         if is_float(each.dtype):
             node = Node(each, step)
+            order = node.order if order is None else order
             node.order, node.number = order, number
             wrapped[number] = kind(each, trace, node)
     return tuple(wrapped)

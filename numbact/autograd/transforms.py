@@ -8,17 +8,9 @@ from functools import lru_cache, partial
 import numpy as np
 
 from numbact.autograd.backward_pass import backward_pass
+from numbact.autograd.graph import Kernel, Node
 from numbact.autograd.recording import seed_for, unwrap_output, watch
-from numbact.autograd.trace import (
-    Kernel,
-    Node,
-    Trace,
-    Traced,
-    current,
-    plain,
-    refuse_stale,
-    snapshot,
-)
+from numbact.autograd.trace import Trace, Traced, current, plain, refuse_stale, snapshot
 from numbact.autograd.trees import LEAF, Outline, flattened, leaves, map_leaves
 from numbact.autograd.types import Tree
 from numbact.core.dtypes import is_float

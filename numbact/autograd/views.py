@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from numbact.autograd.trace import Rule, Trace, Traced, apply, latest, plain, snapshot
+from numbact.autograd.graph import Rule
+from numbact.autograd.trace import Trace, Traced, apply, latest, plain, snapshot
 from numbact.autograd.types import Like, Value
 from numbact.core.dtypes import Array
 

@@ -7,8 +7,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from numbact.autograd.graph import gradient_formats
 from numbact.autograd.operations.calls import OperationCall, Results, rule_for
-from numbact.autograd.trace import Traced, apply, gradient_formats
+from numbact.autograd.trace import Traced, apply
 from numbact.autograd.types import Like, Operand, Value
 from numbact.core.dtypes import DType, Format, Shape, own_format
 from numbact.core.layout import with_ones

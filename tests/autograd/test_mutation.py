@@ -152,6 +152,50 @@ def test_a_reused_buffer_is_refused(use, size):
         grad(function)(np.full(size, -0.5))
 
 
+LAYOUTS = {
+    "C": lambda a: a,
+    "Fortran": lambda a: a.T,
+    "strided": lambda a: a[::-1, ::2],
+    "broadcast": lambda a: np.broadcast_to(a[:, None], (len(a), 2, a.shape[1])),
+}
+
+
+def is_noticed(buffer, view, index):
+    _, pullback = numbact.vjp(lambda x: x * view, np.ones((), view.dtype))
+    pullback(1.0)
+    buffer[index] *= -1
+    try:
+        pullback(1.0)
+    except RuntimeError as error:
+        return f"shape {view.shape}" in str(error)
+    return False
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_a_change_of_any_element_of_a_small_operand_is_noticed(layout, dtype):
+    view = layout(buffer := np.ones((3, 5), dtype))
+    for row, column in np.ndindex(buffer.shape):
+        is_read = np.shares_memory(view, buffer[row, column : column + 1])
+        assert is_noticed(buffer, view, (row, column)) == is_read
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_a_change_of_a_row_a_column_or_an_end_of_a_large_operand_is_noticed(layout, dtype):
+    view = layout(buffer := np.ones((1001, 9), dtype))
+    ends = [(0, -1), (-1, 0)] if view.strides[0] < 0 else [(0, 0), (-1, -1)]
+    for index in *ends, np.s_[:, 4], np.s_[500:520]:
+        assert is_noticed(buffer, view, index)
+
+
+def test_the_error_names_the_operand_that_has_changed():
+    _, pullback = numbact.vjp(np.multiply, np.ones((2, 3)), b := np.ones(3, np.float32))
+    b[0] = 2
+    with pytest.raises(RuntimeError, match=r"shape \(3,\) and dtype float32"):
+        pullback(1.0)
+
+
 def test_a_buffer_that_no_rule_reads_may_be_reused():
     def function(x):
         buffer, total = np.empty(2), 0

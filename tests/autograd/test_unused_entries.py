@@ -75,3 +75,15 @@ def test_large_arrays_have_the_bits_of_small_ones(dtype):
     assert_same_bits(whole(y)[0][:1], part(row)[0])
     expected = sum(numbact.vjp(f, a, w)[1](g)[1].astype(float) for a, g in zip(x, y, strict=True))
     assert_allclose(whole(y)[1], expected, 100 * np.finfo(dtype).eps, 1e3 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1), (LARGE // 32,), (64, 1)])
+def test_a_large_rule_sums_to_a_broadcast_operand_and_leaves_out_what_is_unused(shape):
+    x, w = normal((64, LARGE // 32), np.float64), np.full(shape, 2.0)
+    is_used = np.ones(x.shape, bool)
+    x[3, 5], is_used[3, 5] = np.nan, False
+    dx, dw = numbact.grad(lambda x, w: np.where(is_used, x / w, 0).sum(), (0, 1))(x, w)
+    axes = tuple(n for n, length in enumerate((1, 1, *shape)[-2:]) if length == 1)
+    assert_same_bits(dx, is_used / 2)
+    assert np.shape(dw) == shape
+    assert_allclose(dw, (-np.nansum(x, axes) / 4).reshape(shape), 0, 1e-11)

@@ -1,16 +1,18 @@
 """Elementwise ufuncs and `where` on the tape."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from numbact.autograd.kernels import LARGE, are_large, fused
+from numbact.autograd.graph import Rule
+from numbact.autograd.kernels import are_large, fused
 from numbact.autograd.operations.derivatives import DERIVATIVES, LINEAR, where_gradient
 from numbact.autograd.rules import as_operands, each, frozen, linear
-from numbact.autograd.trace import Rule, apply, implements, plain
+from numbact.autograd.summation import broadcast_axes
+from numbact.autograd.trace import apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Value
-from numbact.core.dtypes import FLOAT32, FLOAT64
+from numbact.core.dtypes import FLOAT32, FLOAT64, Shape
 
 # Their results are correctly rounded, so a kernel gives NumPy's bits.
 _EXACT = np.add, np.subtract, np.multiply, np.divide, np.negative, np.sqrt, np.square
@@ -43,18 +45,26 @@ def _with_kernels(ufunc: np.ufunc) -> Rule:
     if ufunc not in _FUSED_RULES:
         return rule
 
-    @cache
-    def kernel(*positions: int) -> Callable[..., Gradients]:
-        return fused(lambda g, y, *operands: tuple(rule.pullback(g, y, operands, positions)))
+    @lru_cache(64)
+    def kernel(positions: Sequence[int], axes: Sequence[Shape]) -> Callable[..., Gradients]:
+        def gradients(g: Like, y: Like, *operands: Like) -> Like:
+            parts: Like = rule.pullback(g, y, operands, positions)
+            pairs = zip(parts, axes, strict=True)
+            return tuple(part.sum(own, keepdims=True) if own else part for part, own in pairs)
 
-    def pullback(
-        g: Value, y: Value, operands: Sequence[Value], positions: Sequence[int]
+        return fused(gradients)
+
+    def for_large(
+        g: Value,
+        y: Value,
+        operands: Sequence[Value],
+        positions: Sequence[int],
+        shapes: Sequence[Shape],
     ) -> Gradients:
-        if g.size >= LARGE and are_large((g, y, *operands)):
-            return kernel(*positions)(g, y, *operands)
-        return rule.pullback(g, y, operands, positions)
+        axes = tuple([broadcast_axes(g.shape, shape) for shape in shapes])
+        return kernel(positions, axes)(g, y, *operands)
 
-    return Rule(pullback, rule.reads)
+    return Rule(rule.pullback, rule.reads, for_large)
 
 
 # Their rules are arithmetic, or functions that vectorise.

@@ -5,8 +5,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from numbact.autograd.graph import Kernel
 from numbact.autograd.rules import frozen
-from numbact.autograd.trace import Kernel, Traced, apply, current, implements
+from numbact.autograd.trace import Traced, apply, current, implements
 from numbact.autograd.types import Like, Operand, Value
 from numbact.core import operation as operations
 from numbact.core.call import Call

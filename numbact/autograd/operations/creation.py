@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from numbact.autograd.graph import Node
 from numbact.autograd.rules import as_array
-from numbact.autograd.trace import Node, Traced, current, plain
+from numbact.autograd.trace import Traced, current, plain
 from numbact.autograd.trees import leaves, map_leaves
 from numbact.autograd.types import Like
 from numbact.core.dtypes import is_float

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numbact.autograd.accumulation import Sparse
+from numbact.autograd.graph import Rule
 from numbact.autograd.rules import frozen, linear
-from numbact.autograd.trace import Rule, Traced, implements
+from numbact.autograd.trace import Traced, implements
 from numbact.autograd.types import Index, IndexPart, Like, Value
 from numbact.autograd.views import apply_view
 from numbact.core.dtypes import Array, Shape

@@ -10,10 +10,11 @@ from functools import reduce
 
 import numpy as np
 
+from numbact.autograd.graph import RESULT, Rule
 from numbact.autograd.operations.composition import composed
 from numbact.autograd.operations.statistics import root
 from numbact.autograd.rules import as_array, refuse
-from numbact.autograd.trace import RESULT, Rule, apply, implements, plain
+from numbact.autograd.trace import apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Value
 from numbact.autograd.unused import spared
 from numbact.core.operands import namespace

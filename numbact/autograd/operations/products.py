@@ -10,9 +10,10 @@ from functools import partial, reduce
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from numbact.autograd.graph import Rule
 from numbact.autograd.operations.composition import by_formula, composed
 from numbact.autograd.rules import as_array, cast, each, is_16_bit, refuse, widened
-from numbact.autograd.trace import Rule, apply, implements, plain, snapshot
+from numbact.autograd.trace import apply, implements, plain, snapshot
 from numbact.autograd.types import Gradients, Like, Value
 from numbact.autograd.unused import may_have_nan
 from numbact.autograd.views import apply_view

@@ -16,8 +16,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numbact.autograd.accumulation import scatter
+from numbact.autograd.graph import Rule
 from numbact.autograd.rules import as_array, refuse, signature
-from numbact.autograd.trace import Rule, Traced, apply, implements, plain
+from numbact.autograd.trace import Traced, apply, implements, plain
 from numbact.autograd.trees import leaves, with_leaves
 from numbact.autograd.types import Gradients, Like, Value
 from numbact.autograd.views import apply_view

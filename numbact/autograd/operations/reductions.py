@@ -10,10 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from numbact.autograd.graph import RESULT, Rule
 from numbact.autograd.operations.composition import by_formula
 from numbact.autograd.operations.derivatives import nan_where
 from numbact.autograd.rules import cast, linear, refuse, widened
-from numbact.autograd.trace import RESULT, Rule, apply, implements, plain
+from numbact.autograd.trace import apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Value
 from numbact.core.dtypes import Array, Shape
 

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
+from numbact.autograd.graph import Rule
 from numbact.autograd.rules import PASS_THROUGH, as_array, linear, refuse
-from numbact.autograd.trace import Rule, apply, implements, plain
+from numbact.autograd.trace import apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Order, ShapeLike, Value
 from numbact.autograd.views import apply_view, is_number
 from numbact.core.dtypes import Array, Shape, is_float
