@@ -1,6 +1,6 @@
 """Checksums that show whether an operand was changed in place before a rule reads it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import cast
 
@@ -9,13 +9,15 @@ import numpy as np
 from numbact.codegen import internals
 from numbact.codegen.control import Local, Simd, each, when
 from numbact.codegen.memory import Pointer
-from numbact.codegen.symbolic import I8, I32, I64, Value, minimum, select
+from numbact.codegen.symbolic import I8, I32, I64, Value, as_value, minimum, select
 from numbact.cpu.python_api import ArrayObject, api, built_in_function, type_of_object
 
 # An array of up to WHOLE_SIZE elements is checksummed whole. For a larger one, only SAMPLE_SIZE
 # elements are read, which bounds the cost of recording an operation.
 WHOLE_SIZE = 4096
 SAMPLE_SIZE = 256
+# Its powers modulo 2⁶⁴ look random.
+_MULTIPLIER = 0x5851_F42D_4C95_7F2D
 
 
 def _scrambled(index: Value) -> Value:
@@ -32,13 +34,17 @@ def _add_bytes(total: Local, address: Value, count: Value, first: Value | int, s
         total.add(Pointer(address, I8)[i].to(I64) * _scrambled(i + first))
 
 
-def _sampled(n: Value, size: Value) -> Value:
-    """Both ends, and a random element of each of many equal intervals.
+def _sample(size: Value) -> Iterator[tuple[Value, Value]]:
+    """Loops over (an index, an odd factor): both ends, and a random one in each interval between.
 
-    Evenly spaced ones could all fall in a single column.
+    Evenly spaced elements could all fall in a single column.
     """
-    index = n * size // SAMPLE_SIZE + (size // SAMPLE_SIZE * (_scrambled(n) >> 16) >> 16)
-    return select(n == 0, 0, select(n == SAMPLE_SIZE - 1, size - 1, index))
+    yield as_value(0), as_value(1)
+    yield size - 1, as_value(_MULTIPLIER)
+    noise = Local(_MULTIPLIER)
+    for n in each(1, SAMPLE_SIZE - 1, simd=Simd(1)):  # single loads beat a gather
+        noise.set(noise.get() * _MULTIPLIER)
+        yield (n << 16 | noise.get() >> 48) * size // (SAMPLE_SIZE << 16), noise.get()
 
 
 def _offset(array: ArrayObject, index: Value, rank: Value) -> Value:
@@ -67,15 +73,14 @@ def _checksum(array: ArrayObject) -> Value:
                 first = (row * length + n) * itemsize
                 _add_bytes(total, start + n * stride, itemsize, first, Simd(1))
     with when(~is_whole & fits_word):
-        # A word holds the element, whatever its size.
-        for n in each(0, SAMPLE_SIZE, simd=Simd()):
-            offset = minimum(_sampled(n, size) * itemsize, size * itemsize - 8)
-            word = (Pointer(array.data, I8) + offset).view(I64)[0]
-            total.add((word ^ word >> 32) * _scrambled(n))
+        # A word holds the element, whatever its size. The shift keeps two signs from cancelling.
+        for index, factor in _sample(size):
+            word = Pointer(array.data + minimum(index * itemsize, size * itemsize - 8))[0]
+            total.add((word ^ word >> 32) * factor)
     with when(~is_whole & ~fits_word):
-        for n in each(0, SAMPLE_SIZE):
-            start = array.data + _offset(array, _sampled(n, size), array.rank)
-            _add_bytes(total, start, itemsize, n * itemsize, Simd(1))
+        for index, factor in _sample(size):
+            start = array.data + _offset(array, index, array.rank)
+            _add_bytes(total, start, itemsize, factor >> 32, Simd(1))
     return total.get()
 
 
