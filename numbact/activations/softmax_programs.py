@@ -41,7 +41,13 @@ from numbact.maths.primitives import (
     select,
     two_sum,
 )
-from numbact.maths.subnormals import SCALE, scaled_tail_product, tail_product, unscale
+from numbact.maths.subnormals import (
+    SCALE,
+    scaled_tail_product,
+    tail_product,
+    tail_quotient,
+    unscale,
+)
 
 # Rounded at this size, exp terms add up without error, in any order, until they reach 512·SCALE.
 _COARSE = exact(512)
@@ -153,7 +159,7 @@ def _probability(at: Scope) -> Value:
 def _backward(variant: Variant, usual: Formula) -> Formula:
     def dx(at: Scope) -> Value:
         value = select(at.exp == at.dominant, at.dominant_result, usual(at))
-        return value / at.temperature if "temperature" in variant.given else value
+        return tail_quotient(value, at.temperature) if "temperature" in variant.given else value
 
     return dx
 

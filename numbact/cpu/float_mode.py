@@ -8,10 +8,10 @@ The same register says whether a subnormal has been met. Where that is slow, a l
 `tail_product` has a second version, which gives the same bits without one, and then takes over.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from numbact.codegen.control import when
+from numbact.codegen.control import Local, as_long_as
 from numbact.codegen.memory import on_stack
 from numbact.codegen.processor import is_slow_over_subnormals
 from numbact.codegen.symbolic import (
@@ -23,6 +23,7 @@ from numbact.codegen.symbolic import (
     as_value,
     builder,
     call_symbol,
+    minimum,
     tracer,
 )
 
@@ -31,6 +32,8 @@ IEEE_MODE = 0x1F80
 # Its flags for a subnormal operand, and for a result that underflowed.
 SUBNORMAL_FLAGS = 0x12
 _ARM_FLAGS = 0x1F
+# Blocks start short, so that data with many tails meets few subnormals.
+_FIRST_BLOCK, _LONGEST_BLOCK = 128, 4096
 
 
 def _through_memory(operation: str, mode: Integer = 0) -> Value:
@@ -49,18 +52,36 @@ def swap_mode(mode: Integer) -> Value:
     return before
 
 
-def in_both_versions(emit: Callable[[], None], has_tails: bool) -> None:
-    """Emit some work, and if it needs one, the version that runs once a subnormal has been met."""
+def both_versions(has_tails: bool) -> Iterator[None]:
+    """The body of a `for` over this is emitted again, if it needs a second version.
+
+    That one runs in place of the first once a subnormal has been met.
+    """
     if not needs_second_version(has_tails):
-        emit()
+        yield
         return
     has_met = _through_memory("stmxcsr") & SUBNORMAL_FLAGS != 0
-    with when(~has_met):
-        emit()
-    with when(has_met):
-        tracer().avoids_subnormals = True
-        emit()
-        tracer().avoids_subnormals = False
+    with builder().if_else(has_met.ir, likely=False) as (second, first):
+        with first:
+            yield
+        with second:
+            tracer().avoids_subnormals = True
+            yield
+            tracer().avoids_subnormals = False
+
+
+def blocks(count: Value, has_tails: bool) -> Iterator[tuple[Value, Value]]:
+    """(start, length) of the parts of a range. The version is chosen anew for each."""
+    if not needs_second_version(has_tails):
+        yield as_value(0), count
+        return
+    done = Local(0)
+    for _ in as_long_as(lambda: done.get() < count):
+        start = done.get()
+        length = minimum(minimum(3 * start + _FIRST_BLOCK, _LONGEST_BLOCK), count - start)
+        for _ in both_versions(True):
+            yield start, length
+        done.add(length)
 
 
 def needs_second_version(has_tails: bool) -> bool:

@@ -3,17 +3,17 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 
-from numbact.codegen.control import Local, Simd, as_long_as, each, rare_cases_deferred, when
+from numbact.codegen.control import Local, Simd, each, rare_cases_deferred, when
 from numbact.codegen.memory import CACHE_LINE, Pointer
 from numbact.codegen.processor import vector_bytes
-from numbact.codegen.symbolic import I16, I32, Value, minimum, select, type_of
+from numbact.codegen.symbolic import I16, I32, Value, select, type_of
 from numbact.core.dtypes import BFLOAT16, FLOAT64, Format, Shape
 from numbact.core.maps import Cost, Map
 from numbact.core.operation import Operand, Role
 from numbact.cpu.casts import narrow, widen
-from numbact.cpu.float_mode import in_both_versions, needs_second_version
+from numbact.cpu.float_mode import blocks
 from numbact.cpu.loop import BAD_PARAMETER, OK, compile_loop
 from numbact.maths.conversions import narrow_bfloat16_unguarded
 
@@ -21,9 +21,6 @@ from numbact.maths.conversions import narrow_bfloat16_unguarded
 Reads = tuple[Format | None, ...]
 # From the stored elements of the input arrays to those of the results.
 Element = Callable[..., Sequence[Value]]
-
-# Blocks start short, so that data with many tails meets few subnormals.
-_FIRST_BLOCK, _LONGEST_BLOCK = 128, 4096
 
 
 def full_width(itemsize: int) -> int:
@@ -143,20 +140,6 @@ def emit_elements(
     emit_map(count, arrays[:outs], arrays[outs:], element, Simd(width, interleave, not is_long))
 
 
-def emit_in_blocks(
-    count: Value, arrays: Sequence[Pointer], emit: Callable[..., None], has_tails: bool
-) -> None:
-    """`emit(count, arrays)`. Where that has two versions, it chooses anew for each block."""
-    if not needs_second_version(has_tails):
-        emit(count, arrays)
-        return
-    done = Local(0)
-    for _ in as_long_as(lambda: done.get() < count):
-        length = minimum(minimum(3 * done.get() + _FIRST_BLOCK, _LONGEST_BLOCK), count - done.get())
-        in_both_versions(partial(emit, length, [each + done.get() for each in arrays]), True)
-        done.add(length)
-
-
 def term_formats(operation: Map) -> list[Format]:
     return [each or FLOAT64 for each in operation.terms]
 
@@ -185,10 +168,9 @@ def computing_loop(
 
         arrays = arrays_at(pointers, start, formats) + inputs.arrays
         every = formats + inputs.formats
-        emit = partial(
-            emit_elements, formats=every, outs=outs, compute=compute, cost=operation.cost
-        )
-        emit_in_blocks(stop - start, arrays, emit, operation.has_tails)
+        for first, count in blocks(stop - start, operation.has_tails):
+            own = [array + first for array in arrays]
+            emit_elements(count, own, every, outs, compute, operation.cost)
         return OK
 
     return compile_loop(f"{operation.label}_{formats[0].name}", loop)

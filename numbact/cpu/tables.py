@@ -5,7 +5,7 @@ the product with grad is still rounded only once.
 """
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -18,13 +18,13 @@ from numbact.core.dtypes import FLOAT32, Array, Format, converted
 from numbact.core.maps import Cost, Map
 from numbact.cpu import plans
 from numbact.cpu.casts import widen
+from numbact.cpu.float_mode import blocks
 from numbact.cpu.loop import OK, Arena, Loop, compile_loop
 from numbact.cpu.map_loops import (
     Reads,
     arrays_at,
     computing_loop,
     emit_elements,
-    emit_in_blocks,
     emit_pairs,
 )
 from numbact.maths.subnormals import tail_product
@@ -108,9 +108,9 @@ def _slope_loop(grad_fmt: Format, fmt: Format, spares_zeros: bool) -> int:
             return [select(grad == 0, 0, dx) if spares_zeros else dx]
 
         formats = fmt, grad_fmt, fmt
-        arrays = arrays_at(pointers, start, formats)
-        emit = partial(emit_elements, formats=formats, outs=1, compute=compute, cost=Cost.HEAVY)
-        emit_in_blocks(stop - start, arrays, emit, has_tails=True)
+        for first, count in blocks(stop - start, has_tails=True):
+            arrays = arrays_at(pointers, start + first, formats)
+            emit_elements(count, arrays, formats, 1, compute, Cost.HEAVY)
         return OK
 
     return compile_loop(f"look_up_slope_{fmt.name}", loop)

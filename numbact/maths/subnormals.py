@@ -10,10 +10,12 @@ from typing import Literal
 import numpy as np
 from llvmlite import ir
 
-from numbact.codegen.symbolic import is_device_code, tracer, unified
+from numbact.codegen.symbolic import is_device_code, maximum, tracer, unified
 from numbact.maths.primitives import (
     INFINITY,
     NEGLIGIBLE,
+    TWO,
+    ZERO,
     Value,
     at_least,
     at_most,
@@ -21,6 +23,7 @@ from numbact.maths.primitives import (
     fma,
     mul,
     select,
+    with_sign_of,
 )
 
 # A scaled value is multiplied by SCALE, which keeps it clear of the subnormals.
@@ -28,8 +31,11 @@ SCALE_EXPONENT = (56, 96)
 SCALE = (2.0**56, 2.0**96)
 INVERSE_SCALE = (2.0**-56, 2.0**-96)
 _SCALED_LEAST_NORMAL = (2.0 ** (56 - 126), 2.0 ** (96 - 1022))
-# `tail_product` lifts a factor by this power of two, where the product is that near underflow.
-_LIFT = 64
+# Near underflow an operand is lifted by this power of two.
+LIFT_EXPONENT = (64, 128)
+_LIFTED_LEAST_NORMAL = (2.0 ** (64 - 126), 2.0 ** (128 - 1022))
+# Within this factor of 1, a parameter cannot take a lifted number out of the normal range.
+_MODERATE = 2.0**16
 
 
 def _bits(x: Value) -> Value:
@@ -83,25 +89,61 @@ def scaled_tail_product(factor: Value, scaled: Value) -> Value:
     return tail_product(factor, (unscale_tail if tracer().avoids_subnormals else unscale)(scaled))
 
 
+def times_power_of_two(x: Value, exponents: tuple[int, int]) -> Value:
+    """Where x and the result are normal. The exponents are float32's and float64's."""
+    step = exponents[x.bits == 64] << np.finfo(f"float{x.bits}").nmant
+    return (_bits(x) + step).view(x.type)
+
+
+def _lifted(size: Value) -> Value:
+    """size·2^LIFT_EXPONENT, for a small size ≥ 0 that may be subnormal."""
+    raised = times_power_of_two(size, LIFT_EXPONENT)
+    # A subnormal has gained a leading 1. The second number is without it, and else the larger.
+    return at_most(raised, fma(raised, TWO, -constant(size, _LIFTED_LEAST_NORMAL)))
+
+
+def _lowered_product(a: Value, b: Value) -> Value:
+    """a·b/2^LIFT_EXPONENT, rounded once, in the way of `scaled_down`. Both are finite and ≥ 0."""
+    least = constant(a, _LIFTED_LEAST_NORMAL)
+    return (_bits(fma(a, b, at_least(mul(a, b), least))) - _bits(least)).view(a.type)
+
+
 def tail_product(factor: Value, tail: Value) -> Value:
     """factor·tail, where the tail or the product may well be subnormal.
 
-    The way round takes some twenty steps. So it is only in the second version of a loop, which
+    The way round takes some sixteen steps. So it is only in the second version of a loop, which
     takes over once the first has met a subnormal number: see `cpu/float_mode.py`.
     """
     if not tracer().avoids_subnormals:
         return mul(factor, tail)
     factor, tail = unified(factor, tail)
-    info, kind = np.finfo(f"float{tail.bits}"), tail.type
-    unit, size, other = 1 << info.nmant, _bits(abs(tail)), abs(factor)
-    least = constant(tail, 2.0 ** (info.minexp + _LIFT))
+    info, size, other = np.finfo(f"float{tail.bits}"), abs(tail), abs(factor)
+    unit = 1 << info.nmant
     # The bits of a product are about the sum of its factors' bits, less those of 1.
-    is_subnormal = size < unit
-    is_low = is_subnormal | (size < (info.maxexp + 1) * unit - _bits(other))
-    lift = select(is_subnormal, _bits(least), select(is_low, _LIFT * unit, size & 0))
-    lifted = (size + lift).view(kind) - select(is_subnormal, least, 0)
-    product = mul(other, lifted)
-    rounded_once = _bits(fma(other, lifted, least)) - _bits(least)
-    lowered = select(product < least, rounded_once, _bits(product) - _LIFT * unit)
-    result = select(is_low & (product < INFINITY), lowered, _bits(product))
-    return (result | _sign_bit(factor) ^ _sign_bit(tail)).view(kind)
+    is_low = _bits(size) < maximum((info.maxexp + 1) * unit - _bits(other), unit)
+    size = select(is_low, _lifted(size), size)
+    product = mul(other, size)
+    result = select(is_low & (product < INFINITY), _lowered_product(other, size), product)
+    return (_bits(result) | _sign_bit(factor) ^ _sign_bit(tail)).view(tail.type)
+
+
+def is_moderate(parameter: Value) -> Value:
+    return (abs(parameter) >= 1 / _MODERATE) & (abs(parameter) <= _MODERATE)
+
+
+def tail_quotient(tail: Value, divisor: Value) -> Value:
+    """tail/divisor in the same way, for a divisor > 0. It is fast if that is moderate."""
+    if not tracer().avoids_subnormals:
+        return tail / divisor
+    tail, divisor = unified(tail, divisor)
+    size, least = abs(tail), constant(tail, _LIFTED_LEAST_NORMAL)
+    is_low = _bits(size) < _bits(select(is_moderate(divisor), least, ZERO))
+    size = select(is_low, _lifted(size), size)
+    ratio = size / divisor
+    # The ratio is rounded twice, which may leave it a step off. The remainder shows that.
+    remainder = fma(least - (ratio + least), divisor, size)
+    half_step = mul(divisor, mul(least, float(np.finfo(f"float{tail.bits}").epsneg)))
+    bits = _bits(scaled_down(ratio, least))
+    is_off = (ratio < least) & (abs(remainder) > half_step)
+    bits = select(is_off, select(remainder > ZERO, bits + 1, bits - 1), bits)
+    return with_sign_of(select(is_low, bits.view(tail.type), ratio), tail)

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from numbact.core.maps import Cost
 from numbact.cpu.float_mode import IEEE_MODE, SUBNORMAL_FLAGS, swap_mode
 from numbact.cpu.loop import OK
 from numbact.cpu.map_loops import computing_loop
-from numbact.maths.subnormals import SCALE, tail_product, unscale_tail
+from numbact.maths.subnormals import SCALE, tail_product, tail_quotient, unscale_tail
 from tests.helpers import assert_same_bits, each_pass, random_bits, run_python
 
 pytestmark = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="x86 alone")
@@ -79,18 +80,21 @@ def test_no_step_is_subnormal_but_a_product_with_a_subnormal_slope(label, dtype,
     assert not is_flagged
 
 
-def products(factor, tail, avoids_subnormals):
-    result = np.empty_like(tail)
+def in_version(function, first, second, avoids_subnormals):
+    result = np.empty_like(first)
 
     def body(count, *addresses):
-        out, a, b = (Pointer(each, type_of(tail.dtype)) for each in addresses)
+        out, a, b = (Pointer(each, type_of(first.dtype)) for each in addresses)
         tracer().avoids_subnormals = avoids_subnormals
         for i in each(0, count, simd=Simd()):
-            out[i] = tail_product(a[i], b[i])
+            out[i] = function(a[i], b[i])
         return OK
 
-    arrays = result, factor, tail
-    return result, flagged("products", body, len(tail), *(each.ctypes.data for each in arrays))
+    arrays = result, first, second
+    return result, flagged("pairs", body, len(first), *(each.ctypes.data for each in arrays))
+
+
+products, quotients = partial(in_version, tail_product), partial(in_version, tail_quotient)
 
 
 def near_underflow(dtype, count):
@@ -118,6 +122,23 @@ def test_the_second_version_of_a_product_is_exact_and_meets_no_subnormal(dtype):
 
 
 @each_wide_dtype
+@np.errstate(all="ignore")
+def test_the_second_version_of_a_quotient_is_exact_and_meets_no_subnormal(dtype):
+    tail, rng = near_underflow(dtype, 200_000), np.random.default_rng(1)
+    # Few digits make ties, and many make quotients that a first rounding turns into ties.
+    for digits in rng.integers(8, 16, tail.size) / 8, rng.uniform(1, 2, tail.size):
+        divisor = np.ldexp(digits, rng.integers(-16, 16, tail.size)).astype(dtype)
+        result, is_flagged = quotients(tail, divisor, True)
+        assert_same_bits(result, tail / divisor)
+        assert (is_flagged, quotients(tail, divisor, False)[1]) == (False, True)
+
+    bits = random_bits(2 * tail.size, dtype).reshape(2, -1)
+    ends = np.resize(np.array([0, -0.0, np.inf, -np.inf, np.nan], dtype), tail.size)
+    for a, b in [bits, (tail, bits[1]), (bits[0], divisor), (ends, divisor)]:
+        assert_same_bits(quotients(a, abs(b), True)[0], a / abs(b))
+
+
+@each_wide_dtype
 @pytest.mark.parametrize("sign", [-1, 0, 1])
 @np.errstate(all="ignore")
 def test_unscaling_rounds_as_a_product_does(dtype, sign):
@@ -142,6 +163,8 @@ def test_a_loop_with_a_second_version_gives_the_same_bits():
                 *numbact.swiglu_backward(grad, x, grad),
                 numbact.softmax(x, 0),
                 numbact.softmax_backward(grad, x),
+                numbact.softmax_backward(grad.ravel(), x.ravel()),
+                numbact.softmax_backward(grad[:, :40], x[:, :40], temperature=0.7),
                 numbact.cross_entropy_backward(0.7, x, np.arange(300)),
             ]
             for result in results:

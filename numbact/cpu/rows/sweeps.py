@@ -4,7 +4,6 @@ A vector holds neighbouring entries of one row, or, across the rows, one entry o
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from operator import add
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from numbact.codegen.symbolic import I32, Type, Value, as_value, maximum, minimu
 from numbact.core.dtypes import Format
 from numbact.core.row_program import RUN, Extent, Pass, Port, Reduction, RowProgram, Scope, carried
 from numbact.cpu.casts import narrow, widen
-from numbact.cpu.float_mode import in_both_versions
+from numbact.cpu.float_mode import both_versions, needs_second_version
 
 MOST_ROWS = 1024  # of a group
 
@@ -158,44 +157,42 @@ class Sweeper:
             vectors.store(place, value, lanes)
 
     def sweep(self, own: Pass, tile: Tile) -> None:
-        stored = [name for name in own.stores if name in tile.places]
-        in_both_versions(partial(self._sweep, own, tile, stored), own.has_tails)
-        self._readable |= dict.fromkeys(stored, Extent.ENTRY)
-
-    def _sweep(self, own: Pass, tile: Tile, stored: Sequence[str]) -> None:
-        lanes = self._form.lanes
+        stored, lanes = [name for name in own.stores if name in tile.places], self._form.lanes
 
         def started(value: float) -> Local:
             return Local(as_value(value, self._kind).splat(lanes))
 
-        def carry() -> None:
-            for name, total in totals.items():
-                rounded, lost = carried(total.get(), runs[name].get())
-                total.set(rounded)
-                runs[name].set(lost)
-
-        for row, known in self._rows(tile):
-            runs = {name: started(each.identity) for name, each in own.reductions.items()}
-            totals = {name: started(0) for name, each in own.reductions.items() if each.is_sum}
-            for entry, mask in self._steps(tile, row, carry):
+        runs = {name: started(each.identity) for name, each in own.reductions.items()}
+        totals = {name: started(0) for name, each in own.reductions.items() if each.is_sum}
+        for row, known, start, stop in self._runs(tile, own.has_tails, has_sums=True):
+            for entry, mask in self._steps(tile, row, start, stop):
                 at, takes_part = self._scope(tile, row, entry, mask, known)
                 for name, reduction in own.reductions.items():
                     runs[name].set(reduction.step(runs[name].get(), at, takes_part))
                 for name in stored:
                     self._store(tile.places[name], row, entry, getattr(at, name), mask)
-            for name, reduction in own.reductions.items():
-                part = runs[name].get() + totals[name].get() if name in totals else runs[name].get()
-                part = part if self._form.is_across else vectors.folded(part, reduction.join)
-                self.merge(name, reduction, row, part)
+            with when(stop < tile.entries):
+                for name, total in totals.items():
+                    rounded, lost = carried(total.get(), runs[name].get())
+                    total.set(rounded)
+                    runs[name].set(lost)
+            with when(stop >= tile.entries):
+                for name, reduction in own.reductions.items():
+                    part = runs[name].get()
+                    runs[name].set(reduction.identity)
+                    if name in totals:
+                        part += totals[name].get()
+                        totals[name].set(0)
+                    part = part if self._form.is_across else vectors.folded(part, reduction.join)
+                    self.merge(name, reduction, row, part)
+        self._readable |= dict.fromkeys(stored, Extent.ENTRY)
 
     def write(self, tile: Tile) -> None:
         """The results for each entry, and this tile's terms of those for each column."""
-        if self._results:
-            in_both_versions(partial(self._write, tile), self._program.has_tails)
-
-    def _write(self, tile: Tile) -> None:
-        for row, known in self._rows(tile):
-            for entry, mask in self._steps(tile, row):
+        if not self._results:
+            return
+        for row, known, start, stop in self._runs(tile, self._program.has_tails, has_sums=False):
+            for entry, mask in self._steps(tile, row, start, stop):
                 at, takes_part = self._scope(tile, row, entry, mask, known)
                 # All are computed before any is stored, as one may overwrite an operand.
                 values = [getattr(at, port.name) for port in self._results]
@@ -216,23 +213,33 @@ class Sweeper:
         else:
             vectors.store(totals, vectors.load(totals, lanes, mask) + term, lanes, mask)
 
-    def _rows(self, tile: Tile) -> Iterator[tuple[Value, Mapping[str, Value]]]:
-        """Each row, or each vector of rows, with its statistics."""
+    def _runs(
+        self, tile: Tile, has_tails: bool, *, has_sums: bool
+    ) -> Iterator[tuple[Value, Mapping[str, Value], Value, Value]]:
+        """(a row or a vector of rows, its statistics, the start and the stop of a run of entries).
+
+        A row's runs come in order, and before the next row's. The version is chosen for each run,
+        or for as many short rows as make up one.
+        """
+        (is_across, lanes, _), end = self._form, maximum(tile.entries, 1)
+        row_step, entry_step = (lanes, 1) if is_across else (1, lanes)
+        has_versions = needs_second_version(has_tails)
+        run = as_value(RUN * entry_step) if has_sums or has_versions else end
+        together = select(end > run, row_step, run // end * row_step if has_versions else tile.rows)
+        for first in each(0, tile.rows, together):
+            for start in each(0, end, run):
+                for _ in both_versions(has_tails):
+                    for row in each(first, minimum(first + together, tile.rows), row_step):
+                        yield row, self._known(tile, row), start, minimum(start + run, tile.entries)
+
+    def _known(self, tile: Tile, row: Value) -> Mapping[str, Value]:
+        if not self._form.is_across:
+            return self.statistics.of_row(row)
         lanes = self._form.lanes
-        if self._form.is_across:
-            for row in each(0, tile.rows, lanes):
-                yield (
-                    row,
-                    self.statistics.of_rows(
-                        row, lanes, vectors.first_lanes(tile.rows - row, lanes)
-                    ),
-                )
-        else:
-            for row in each(0, tile.rows):
-                yield row, self.statistics.of_row(row)
+        return self.statistics.of_rows(row, lanes, vectors.first_lanes(tile.rows - row, lanes))
 
     def _steps(
-        self, tile: Tile, row: Value, carry: Callable[[], None] | None = None
+        self, tile: Tile, row: Value, start: Value, stop: Value
     ) -> Iterable[tuple[Value, Mask]]:
         """The entry of each step: first those with full vectors, then those that need a mask."""
         lanes, end = self._form.lanes, tile.entries
@@ -241,16 +248,11 @@ class Sweeper:
             full = select(used >= lanes, end, 0)
         else:
             step, used, full = lanes, end & lanes - 1, end & -lanes
-        mask, run = vectors.first_lanes(used, lanes), RUN * step if carry else end
-        for start in each(0, end, run):
-            stop = minimum(start + run, end)
-            for entry in each(start, minimum(stop, full), step):
-                yield entry, None
-            for entry in each(maximum(start, full), stop, step):
-                yield entry, mask
-            if carry:
-                with when(stop < end):
-                    carry()
+        mask = vectors.first_lanes(used, lanes)
+        for entry in each(start, minimum(stop, full), step):
+            yield entry, None
+        for entry in each(maximum(start, full), stop, step):
+            yield entry, mask
 
     def _element(self, place: Place, row: Value, entry: Value) -> Pointer:
         return place.at(entry, row) if self._form.is_across else place.at(row, entry)
