@@ -18,7 +18,7 @@ from numbact.codegen import internals
 from numbact.codegen.bridge import as_intrinsic
 from numbact.codegen.cache import current_store
 from numbact.codegen.compilation import compiling
-from numbact.codegen.symbolic import Integer, Real, Value, as_value, tracing, type_of
+from numbact.codegen.symbolic import Integer, Real, Value, as_value, builder, tracing, type_of
 from numbact.core.dtypes import DType
 
 Body = Callable[..., Real]
@@ -37,7 +37,13 @@ def c_function(name: str, body: Callable[..., Integer]) -> int:
 
 def vectorized(name: str, body: Body, dtype: DType, operands: int) -> np.ufunc:
     """`body` as the ufunc that `@vectorize` makes of it, with one loop."""
-    ufunc: np.ufunc = _compiled(internals.vectorize, name, body, dtype, [dtype] * operands).ufunc
+
+    def inlined(*values: Value) -> Real:
+        # LLVM would leave a long body as a call, and then not vectorise the loop.
+        builder().function.attributes.add("alwaysinline")
+        return body(*values)
+
+    ufunc: np.ufunc = _compiled(internals.vectorize, name, inlined, dtype, [dtype] * operands).ufunc
     return ufunc
 
 

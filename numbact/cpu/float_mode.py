@@ -11,7 +11,7 @@ The same register says whether a subnormal has been met. Where that is slow, a l
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from numbact.codegen.control import Local, as_long_as
+from numbact.codegen.control import Local, as_long_as, when
 from numbact.codegen.memory import on_stack
 from numbact.codegen.processor import is_slow_over_subnormals
 from numbact.codegen.symbolic import (
@@ -31,6 +31,7 @@ from numbact.codegen.symbolic import (
 IEEE_MODE = 0x1F80
 # Its flags for a subnormal operand, and for a result that underflowed.
 SUBNORMAL_FLAGS = 0x12
+_FLUSHING = 0x8040  # its modes that take subnormal results, and operands, as 0
 _ARM_FLAGS = 0x1F
 # Blocks start short, so that data with many tails meets few subnormals.
 _FIRST_BLOCK, _LONGEST_BLOCK = 128, 4096
@@ -52,6 +53,20 @@ def swap_mode(mode: Integer) -> Value:
     return before
 
 
+def has_met_subnormal() -> Value:
+    """It is false in a thread that flushes them, where the two versions would differ."""
+    state = _through_memory("stmxcsr") & (SUBNORMAL_FLAGS | _FLUSHING)
+    return (state > 0) & (state <= SUBNORMAL_FLAGS)
+
+
+@contextmanager
+def second_version() -> Iterator[None]:
+    """For the code that is traced in the with block."""
+    tracer().avoids_subnormals = True
+    yield
+    tracer().avoids_subnormals = False
+
+
 def both_versions(has_tails: bool) -> Iterator[None]:
     """The body of a `for` over this is emitted again, if it needs a second version.
 
@@ -60,14 +75,11 @@ def both_versions(has_tails: bool) -> Iterator[None]:
     if not needs_second_version(has_tails):
         yield
         return
-    has_met = _through_memory("stmxcsr") & SUBNORMAL_FLAGS != 0
-    with builder().if_else(has_met.ir, likely=False) as (second, first):
+    with builder().if_else(has_met_subnormal().ir, likely=False) as (second, first):
         with first:
             yield
-        with second:
-            tracer().avoids_subnormals = True
+        with second, second_version():
             yield
-            tracer().avoids_subnormals = False
 
 
 def blocks(count: Value, has_tails: bool) -> Iterator[tuple[Value, Value]]:
@@ -94,6 +106,13 @@ def ieee_mode() -> Iterator[None]:
     before = swap_mode(IEEE_MODE)
     yield
     swap_mode(before)
+
+
+def forget_subnormals(has_tails: bool) -> None:
+    """For a user's thread, where a subnormal met long before must not choose the version."""
+    if needs_second_version(has_tails):
+        with when(has_met_subnormal()):
+            _through_memory("ldmxcsr", _through_memory("stmxcsr") & ~SUBNORMAL_FLAGS)
 
 
 def clear_flags() -> None:

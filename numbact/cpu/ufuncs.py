@@ -6,7 +6,9 @@ has only one result, and it leaves floating-point flags that NumPy would report 
 """
 
 import ctypes
+from contextlib import nullcontext
 from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -18,7 +20,13 @@ from numbact.codegen.symbolic import Value, minimum, select, type_of
 from numbact.core.dtypes import FLOAT32, FLOAT64, Format
 from numbact.core.maps import Map
 from numbact.cpu.casts import visit_run
-from numbact.cpu.float_mode import clear_flags, ieee_mode
+from numbact.cpu.float_mode import (
+    clear_flags,
+    has_met_subnormal,
+    ieee_mode,
+    needs_second_version,
+    second_version,
+)
 from numbact.cpu.loop import OK, PERMANENT
 
 _FORMATS = FLOAT32, FLOAT64
@@ -28,8 +36,8 @@ _NO_IDENTITY = -1
 
 def ufunc_of(operation: Map, doc: str) -> np.ufunc:
     """A result is NaN where a parameter breaks its rule."""
-    inputs, outs = len(operation.operands), operation.outs
-    loops = PERMANENT.words(_blocked_loop(inputs, outs, fmt) for fmt in _FORMATS)
+    inputs, outs, versions = len(operation.operands), operation.outs, _versions(operation)
+    loops = PERMANENT.words(_blocked_loop(inputs, outs, versions, fmt) for fmt in _FORMATS)
     data = PERMANENT.words(_inner_loops(operation, fmt) for fmt in _FORMATS)
     codes = bytes(fmt.dtype.num for fmt in _FORMATS for _ in range(inputs + outs))
     PERMANENT.append(texts := (codes, operation.label.encode(), doc.encode()))
@@ -42,20 +50,25 @@ def ufunc_of(operation: Map, doc: str) -> np.ufunc:
 
 
 def _inner_loops(operation: Map, fmt: Format) -> int:
-    """The address of a list with Numba's loop, and its data, for each result."""
+    """The address of a list with Numba's loop, and its data, for each version and each result."""
     to_check, words = [True] * len(operation.parameters), list[int]()
-    for number in range(operation.outs):
+    for is_second, number in product(range(_versions(operation)), range(operation.outs)):
 
-        def result(*values: Value, number: int = number) -> Value:
-            return operation.apply_or_nan(values, to_check)[number]
+        def result(*values: Value, is_second: int = is_second, number: int = number) -> Value:
+            with second_version() if is_second else nullcontext():
+                return operation.apply_or_nan(values, to_check)[number]
 
         name = f"{operation.label}_{fmt.name}_ufunc"
         words += internals.ufunc_loop(vectorized(name, result, fmt.dtype, len(operation.operands)))
     return PERMANENT.words(words)
 
 
+def _versions(operation: Map) -> int:
+    return 1 + needs_second_version(operation.has_tails)
+
+
 @cache
-def _blocked_loop(inputs: int, outs: int, fmt: Format) -> int:
+def _blocked_loop(inputs: int, outs: int, versions: int, fmt: Format) -> int:
     kind, size = type_of(fmt.dtype), fmt.dtype.itemsize
 
     def move(address: Value, step: Value, count: Value, buffer: Pointer, *, is_out: bool) -> None:
@@ -80,10 +93,11 @@ def _blocked_loop(inputs: int, outs: int, fmt: Format) -> int:
                     with when(steps[n] != size):
                         move(places[n], steps[n], count[0], buffers + n * _BLOCK, is_out=False)
                         places[n] = (buffers + n * _BLOCK).address
+                first = select(has_met_subnormal(), outs, 0) if versions > 1 else 0
                 # No result is written in place before all are computed: it may be an input too.
                 for n in each(0, outs):
                     places[inputs] = (buffers + (inputs + n) * _BLOCK).address
-                    own = Pointer(inner) + 2 * n
+                    own = Pointer(inner) + 2 * (first + n)
                     call_address(own[0], places, count, unit_steps, own[1])
                 for n in each(inputs, inputs + outs):
                     address = arrays[n] + start * steps[n]

@@ -12,6 +12,7 @@ from numbact.core.maps import Aligned, Halved, Map
 from numbact.core.operation import Operation, Role
 from numbact.core.parameters import as_constant, requirements
 from numbact.cpu.casts import cast
+from numbact.cpu.float_mode import blocks, forget_subnormals
 from numbact.cpu.map_loops import full_width
 from numbact.jit import arrays
 from numbact.jit.arrays import are_equal, element, every, indices
@@ -159,12 +160,16 @@ class Kernels:
             return Pointer(array.address, type_of(array.dtype)) + i
 
         simd = Simd(full_width(self._fmt.dtype.itemsize), 4)
-        for i in each(0, arrays.size_of_shape(outs[0].shape), simd=simd):
-            values = [
-                v if isinstance(v, Value) else cast(at(v, i)[0], v.dtype, self._fmt) for v in inputs
-            ]
-            for out, value in zip(outs, self._map.apply(values), strict=False):
-                at(out, i)[0] = value
+        has_tails = self._map.has_tails and not is_device_code()
+        forget_subnormals(has_tails)
+        for start, length in blocks(arrays.size_of_shape(outs[0].shape), has_tails):
+            for i in each(start, start + length, simd=simd):
+                values = [
+                    v if isinstance(v, Value) else cast(at(v, i)[0], v.dtype, self._fmt)
+                    for v in inputs
+                ]
+                for out, value in zip(outs, self._map.apply(values), strict=False):
+                    at(out, i)[0] = value
 
     def _sum(
         self,

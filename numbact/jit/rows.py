@@ -10,6 +10,7 @@ from numba import types
 from numba.core.errors import TypingError
 
 from numbact.codegen.bridge import TracedArray, as_intrinsic, jitable, require
+from numbact.codegen.control import when
 from numbact.codegen.symbolic import Value, as_value, type_of
 from numbact.core.composite import CompositeOp
 from numbact.core.dtypes import BOOLEAN, Format
@@ -17,11 +18,13 @@ from numbact.core.operation import Role
 from numbact.core.parameters import requirements
 from numbact.core.row_program import Extent, Port
 from numbact.core.rows import RowOp, Variant
+from numbact.cpu.float_mode import forget_subnormals
 from numbact.cpu.rows.sweeps import Form, Place, Sweeper, Tile, native_lanes
 from numbact.jit.calls import argument_names, format_of
 from numbact.jit.overlap import overlap
 
 _ROLES = {Role.DATA, Role.GRAD, Role.MASK, Role.PARAMETER}
+_LONG_ROW = 4096
 
 
 def compiled_call(
@@ -131,6 +134,9 @@ def _run(
     numbers["length"] = length.to(type_of(fmt.dtype), is_signed=True)
     sweeper = Sweeper(program, ports, fmt, Form(False, native_lanes(fmt), True), numbers)
     tile = Tile(one, length, as_value(0), places)
+    # A short row would be over before the second version took over again.
+    with when(length >= _LONG_ROW):
+        forget_subnormals(program.has_tails)
     for each in program.passes:
         sweeper.run_pass(each, one, partial(sweeper.sweep, each, tile))
     sweeper.write(tile)

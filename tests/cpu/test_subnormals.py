@@ -153,6 +153,7 @@ def test_unscaling_rounds_as_a_product_does(dtype, sign):
 def test_a_loop_with_a_second_version_gives_the_same_bits():
     code = """
         import hashlib
+        import numba
         from numbact.cpu import float_mode
         float_mode.is_slow_over_subnormals = lambda: {}
         rng = np.random.default_rng(0)
@@ -167,6 +168,9 @@ def test_a_loop_with_a_second_version_gives_the_same_bits():
                 numbact.softmax_backward(grad[:, :40], x[:, :40], temperature=0.7),
                 numbact.cross_entropy_backward(0.7, x, np.arange(300)),
             ]
+            if dtype is not numbact.bfloat16:
+                compiled = numba.njit(lambda grad, x: numbact.tanh_backward(grad, x))
+                results += compiled(grad, x), *numbact.ufuncs.swiglu_backward(grad, x, grad)
             for result in results:
                 tiny = 2.0 ** (-1022 if dtype is np.float64 else -126)
                 assert ((result != 0) & (abs(result) < tiny)).any()
