@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -114,6 +115,20 @@ def awkward_inputs() -> Iterator[Case]:
             yield max(cases, key=slowdown)
 
 
+def wide_rows() -> Iterator[Case]:
+    """For each axis, the row function and pass that wide data slows most."""
+    x = normal(128, 128)
+    for (dtype, deviation), axis in product(((np.float32, 50), (np.float64, 400)), (1, 0)):
+        cases, data = [], [(each * x).astype(dtype) for each in (deviation, 2)]
+        for name in ("softmax", "log_softmax", "logsumexp"):
+            grad = (x[0] if name == "logsumexp" else x.T.copy()).astype(dtype)
+            for label, first in ((name, ()), (f"{name}_backward", (grad,))):
+                calls = (partial(getattr(numbact, label), *first, each, axis) for each in data)
+                description = f"{dtype.__name__}, a deviation of {deviation}: {label}, axis {axis}"
+                cases.append(Case("awkward inputs", description, *calls))
+        yield max(cases, key=slowdown)
+
+
 def slowdown(case: Case) -> float:
     field = {"ours": case.ours, "rival": case.rival}
     races = [race(field, 1, pause=0, batch=0.0005) for _ in range(5)]
@@ -138,6 +153,6 @@ def measured(case: Case) -> records.Row:
 
 
 if __name__ == "__main__":
-    groups = layouts, small_calls, in_place, bandwidth, awkward_inputs, start_up
+    groups = layouts, small_calls, in_place, bandwidth, awkward_inputs, wide_rows, start_up
     rows = (measured(case) for group in groups for case in group())
     records.write(Path(sys.argv[1] if sys.argv[1:] else "calls.csv"), rows, ["torch"])

@@ -12,6 +12,7 @@ from numbact.dispatch import run
 from numbact.maths.coefficients import SELU_LEFT, SELU_RIGHT
 from numbact.maths.exponential import exp, expm1, far_decay, far_expm1, scaled_decay, times_square
 from numbact.maths.low_precision import any_quotient, may_approximate
+from numbact.maths.near_zero import LEVEL, PROPORTIONAL
 from numbact.maths.primitives import (
     ONE,
     ZERO,
@@ -63,6 +64,7 @@ _ELU = define(
     "x if x > 0, else alpha·(exp(x) − 1)",
     value=_elu,
     slope=_elu_slope,
+    near_zero=(PROPORTIONAL, LEVEL),
     second=_elu_second,
     flat=_elu_flat,
     parameters=(_ELU_ALPHA,),
@@ -127,6 +129,7 @@ _CELU = define(
     "x if x > 0, else alpha·(exp(x/alpha) − 1)",
     value=_celu,
     slope=_celu_slope,
+    near_zero=(PROPORTIONAL, LEVEL),
     second=_celu_second,
     parameters=(_CELU_ALPHA,),
     cost=Cost.HEAVY,
@@ -172,6 +175,7 @@ _SELU = define(
     "1.0507…·elu(x, 1.6732…)",
     value=_selu,
     slope=_selu_slope,
+    near_zero=(PROPORTIONAL, LEVEL),
     second=_selu_second,
     cost=Cost.EXPONENTIAL,
     kinks=lambda: {0: SELU_LEFT[1]},

@@ -23,7 +23,8 @@ from numbact.maths.coefficients import (
 from numbact.maths.exponential import scaled_exp
 from numbact.maths.logistic import self_gated, self_gated_slope, slope_from_left
 from numbact.maths.low_precision import is_low_precision
-from numbact.maths.normal import left_moment, left_moment_slope
+from numbact.maths.near_zero import LEVEL, PROPORTIONAL, NearZero
+from numbact.maths.normal import left_moment, left_moment_slope, lifted_moment
 from numbact.maths.primitives import (
     NEGLIGIBLE,
     ZERO,
@@ -34,13 +35,19 @@ from numbact.maths.primitives import (
     mul,
     select,
     square_floored,
+    with_sign_of,
 )
-from numbact.maths.subnormals import plus_unscaled, unscale_tail
+from numbact.maths.subnormals import lowered, plus_unscaled, unscale_tail
 
 
 def _gelu(x: Value) -> Value:
     left = left_moment(abs(x))
     return select(x < ZERO, unscale_tail(left, -1), plus_unscaled(x, left))
+
+
+def _gelu_near_zero(size: Value, y: Value) -> Value:
+    left = lifted_moment(size)
+    return with_sign_of(lowered(select(y < ZERO, left, size - left)), y)
 
 
 def _gelu_slope(x: Value) -> Value:
@@ -121,6 +128,7 @@ GELUS = {
         "x·Φ(x)",
         value=_gelu,
         slope=_gelu_slope,
+        near_zero=(NearZero(_gelu_near_zero), LEVEL),
         second=_gelu_second,
         cost=Cost.HEAVY,
         unlike_torch="The left tail keeps its digits.",
@@ -130,6 +138,7 @@ GELUS = {
         "x·σ(2√(2/π)·(x + 0.044715x³))",
         value=_gelu_tanh,
         slope=_gelu_tanh_slope,
+        near_zero=(PROPORTIONAL, LEVEL),
         second=_gelu_tanh_second,
         options={"approximate": "tanh"},
         cost=Cost.HEAVY,
@@ -140,6 +149,7 @@ GELUS = {
         "x·σ(1.702x)",
         value=_gelu_sigmoid,
         slope=_gelu_sigmoid_slope,
+        near_zero=(PROPORTIONAL, LEVEL),
         second=_gelu_sigmoid_second,
         options={"approximate": "sigmoid"},
         cost=Cost.HEAVY,

@@ -7,6 +7,7 @@ from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
 from numbact.core.dtypes import Array
 from numbact.dispatch import run
+from numbact.maths.near_zero import LEVEL, PROPORTIONAL
 from numbact.maths.primitives import (
     ONE,
     SIX,
@@ -88,6 +89,7 @@ _HARDSWISH = define(
     "x·hardsigmoid(x)",
     value=_hardswish,
     slope=_hardswish_slope,
+    near_zero=(PROPORTIONAL, LEVEL),
     second=_hardswish_second,
     flat=_hardswish_flat,
     kinks=lambda: {-3: 0, 3: 1},

@@ -21,6 +21,7 @@ from numbact.maths.exponential import (
 )
 from numbact.maths.logistic import over_logistic_square
 from numbact.maths.low_precision import any_quotient, is_low_precision, quotient
+from numbact.maths.near_zero import CUBE, LEVEL, PROPORTIONAL, SQUARE, lowered_square
 from numbact.maths.primitives import (
     FOUR,
     NEGLIGIBLE,
@@ -38,7 +39,7 @@ from numbact.maths.primitives import (
     square_floored,
     with_sign_of,
 )
-from numbact.maths.subnormals import unscale_tail
+from numbact.maths.subnormals import lifted, lowered_product, unscale_tail
 
 # From here on the slope of tanh is 0 in every dtype.
 _FLAT_FROM = 400
@@ -79,6 +80,7 @@ _TANH = define(
     "tanh x",
     value=_tanh,
     slope=_tanh_slope,
+    near_zero=(PROPORTIONAL, LEVEL),
     second=_tanh_second,
     cost=Cost.EXPONENTIAL,
     unlike_torch="The backward takes the input, not the output.",
@@ -120,6 +122,11 @@ def _tanhshrink_slope(x: Value) -> Value:
     return quotient(mul(m, m), fma(m, m + FOUR, FOUR))
 
 
+def _tanhshrink_slope_near_zero(size: Value, y: Value) -> Value:
+    """(2x)²/4, with both of its roundings."""
+    return lowered_product(lifted(lowered_square(size + size)), constant(size, 0.25))
+
+
 def _tanhshrink_second(grad: Array, x: Array) -> Array:
     return _tanh_second(-grad, x)
 
@@ -129,6 +136,7 @@ _TANHSHRINK = define(
     "x − tanh x",
     value=_tanhshrink,
     slope=_tanhshrink_slope,
+    near_zero=(CUBE, SQUARE._replace(finish=_tanhshrink_slope_near_zero)),
     second=_tanhshrink_second,
     cost=Cost.HEAVY,
     unlike_torch="No cancellation near 0.",
@@ -191,6 +199,7 @@ _SOFTCAP = define(
     "cap·tanh(x / cap)",
     value=_softcap,
     slope=_softcap_slope,
+    near_zero=(PROPORTIONAL, LEVEL),
     second=lambda grad, x, cap: _tanh_second(grad / cap, _over_cap(x, cap)),
     parameters=(
         Parameter(

@@ -7,6 +7,7 @@ from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import Partial, define
 from numbact.core.parameters import FINITE, Parameter
 from numbact.dispatch import run
+from numbact.maths.near_zero import LEVEL, PROPORTIONAL
 from numbact.maths.primitives import ONE, ZERO, Value, mul, select
 
 
@@ -39,6 +40,7 @@ _LEAKY_RELU = define(
     "x if x > 0, else negative_slope·x",
     value=_leaky_relu,
     slope=_leaky_relu_slope,
+    near_zero=(PROPORTIONAL, None),
     flat=_leaky_relu_flat,
     parameters=(_left_slope("negative_slope"),),
     kinks=lambda slope: {0: slope},
@@ -82,6 +84,7 @@ _PRELU = define(
     "x if x > 0, else weight·x",
     value=_leaky_relu,
     slope=_leaky_relu_slope,
+    near_zero=(PROPORTIONAL, LEVEL),
     flat=_leaky_relu_flat,
     parameters=(_left_slope("weight", example=0.25),),
     kinks=lambda weight: {0: weight},

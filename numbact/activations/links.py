@@ -17,6 +17,7 @@ from numbact.maths.coefficients import LOG_SOFTPLUS_POLYNOMIAL
 from numbact.maths.exponential import SATURATION, decay_and_complement, exp_minus, expm1, scaled_exp
 from numbact.maths.logarithm import any_log, normal_log, unit_log1p
 from numbact.maths.low_precision import any_quotient, is_low_precision
+from numbact.maths.near_zero import LEVEL, LOGARITHM, RECIPROCAL
 from numbact.maths.primitives import (
     HALF,
     INFINITY,
@@ -86,6 +87,7 @@ _LOGIT = define(
     "log(x / (1 − x)), with x and 1 − x at least eps",
     value=_logit,
     slope=_logit_slope,
+    near_zero=(LOGARITHM, RECIPROCAL),
     second=_logit_second,
     flat=_logit_flat,
     parameters=(Parameter("eps", UP_TO_HALF, if_none=-math.inf, gradient=_eps_gradient),),
@@ -163,6 +165,7 @@ _LOG_SOFTPLUS = define(
     "log(softplus(x))",
     value=_log_softplus,
     slope=_log_softplus_slope,
+    near_zero=(LEVEL, LEVEL),
     second=_log_softplus_second,
     cost=Cost.HEAVY,
     unlike_torch="PyTorch has none.",
@@ -211,6 +214,7 @@ _LOG1MEXP = define(
     "log(1 − exp(−x))",
     value=_log1mexp,
     slope=_log1mexp_slope,
+    near_zero=(LOGARITHM, RECIPROCAL),
     second=_log1mexp_second,
     cost=Cost.HEAVY,
     domain=(0, math.inf),
@@ -252,6 +256,7 @@ _SOFTPLUS_INVERSE = define(
     "log(exp(x) − 1)",
     value=_softplus_inverse,
     slope=_softplus_inverse_slope,
+    near_zero=(LOGARITHM, RECIPROCAL),
     second=_log1mexp_second,
     cost=Cost.HEAVY,
     domain=(0, math.inf),

@@ -16,6 +16,7 @@ from numbact.maths import normal
 from numbact.maths.exponential import scaled_exp_below_zero
 from numbact.maths.logarithm import scaled_log1p
 from numbact.maths.low_precision import quotient
+from numbact.maths.near_zero import LEVEL
 from numbact.maths.primitives import ONE, Value, constant, select, two_sum
 from numbact.maths.subnormals import SCALE, plus_unscaled, unscale_tail
 
@@ -43,6 +44,7 @@ _LOG_NDTR = define(
     "log Φ(x)",
     value=normal.log_cdf,
     slope=normal.log_cdf_slope,
+    near_zero=(LEVEL, LEVEL),
     second=_log_ndtr_second,
     cost=Cost.HEAVY,
     unlike_torch="It is `torch.special.log_ndtr`. The slope is right far to the left.",

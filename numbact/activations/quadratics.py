@@ -7,6 +7,7 @@ from numbact.activations.signatures import Operand, Out, Result
 from numbact.core.definition import define
 from numbact.core.dtypes import Array
 from numbact.dispatch import run
+from numbact.maths.near_zero import LEVEL, PROPORTIONAL, SQUARE
 from numbact.maths.primitives import HALF, ONE, ZERO, Value, at_least, at_most, fma, mul, select
 
 
@@ -32,6 +33,7 @@ _SQUARED_RELU = define(
     "max(x, 0)²",
     value=_squared_relu,
     slope=_squared_relu_slope,
+    near_zero=(SQUARE, PROPORTIONAL),
     second=_squared_relu_second,
     flat=_squared_relu_flat,
     unlike_torch="PyTorch has none.",
@@ -75,6 +77,7 @@ _SPARSE_SIGMOID = define(
     "(hardtanh(x) + 1) / 2",
     value=_sparse_sigmoid,
     slope=_sparse_sigmoid_slope,
+    near_zero=(LEVEL, None),
     flat=_sparse_sigmoid_flat,
     kinks=lambda: {-1: 0, 1: 0},
     slope_at_kinks="0 at −1 and at 1",
@@ -116,6 +119,7 @@ _SPARSE_PLUS = define(
     "0 if x ≤ −1, x if x ≥ 1, else (x + 1)²/4",
     value=_sparse_plus,
     slope=_sparse_sigmoid,
+    near_zero=(LEVEL, LEVEL),
     second=sparse_sigmoid_backward,
     flat=_sparse_plus_flat,
     unlike_torch="PyTorch has none.",

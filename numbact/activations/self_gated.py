@@ -13,6 +13,7 @@ from numbact.dispatch import run
 from numbact.maths.exponential import DECAY_CUTOFF, scaled_exp
 from numbact.maths.logistic import self_gated, self_gated_slope
 from numbact.maths.low_precision import quotient
+from numbact.maths.near_zero import LEVEL, PROPORTIONAL, SCALED_PROPORTIONAL
 from numbact.maths.primitives import (
     FOUR,
     ONE,
@@ -60,6 +61,7 @@ SILU = define(
     "x·σ(x)",
     value=_silu,
     slope=_silu_slope,
+    near_zero=(PROPORTIONAL, LEVEL),
     second=_silu_second,
     cost=Cost.EXPONENTIAL,
 )
@@ -124,6 +126,7 @@ _MISH = define(
     "x·tanh(softplus(x))",
     value=_mish,
     slope=_mish_slope,
+    near_zero=(SCALED_PROPORTIONAL, LEVEL),
     second=_mish_second,
     cost=Cost.HEAVY,
 )

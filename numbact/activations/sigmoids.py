@@ -12,6 +12,7 @@ from numbact.dispatch import run
 from numbact.maths.exponential import scaled_decay
 from numbact.maths.logarithm import scaled_log1p
 from numbact.maths.logistic import logistic, over_logistic_square
+from numbact.maths.near_zero import LEVEL, PROPORTIONAL
 from numbact.maths.primitives import (
     ONE,
     ZERO,
@@ -39,6 +40,7 @@ SIGMOID = define(
     "σ(x) = 1 / (1 + exp(−x))",
     value=logistic,
     slope=_sigmoid_slope,
+    near_zero=(LEVEL, LEVEL),
     second=_sigmoid_second,
     cost=Cost.EXPONENTIAL,
     unlike_torch="The backward takes the input, not the output.",
@@ -83,6 +85,7 @@ _LOGSIGMOID = define(
     "log σ(x)",
     value=_logsigmoid,
     slope=_logsigmoid_slope,
+    near_zero=(LEVEL, LEVEL),
     second=_logsigmoid_second,
     cost=Cost.HEAVY,
 )
@@ -134,6 +137,7 @@ _SOFTSIGN = define(
     "x / (1 + |x|)",
     value=_softsign,
     slope=_softsign_slope,
+    near_zero=(PROPORTIONAL, None),
     second=_softsign_second,
 )
 

@@ -16,6 +16,7 @@ from numbact.maths.exponential import SATURATION, far_decay
 from numbact.maths.logarithm import unit_log1p
 from numbact.maths.logistic import logistic
 from numbact.maths.low_precision import any_quotient, normal_sqrt
+from numbact.maths.near_zero import LEVEL, LEVEL_OR_IDENTITY
 from numbact.maths.primitives import (
     HALF,
     ONE,
@@ -78,6 +79,7 @@ _SOFTPLUS = define(
     "log(1 + exp(beta·x)) / beta; x where beta·x > threshold",
     value=_softplus,
     slope=_softplus_slope,
+    near_zero=(LEVEL_OR_IDENTITY, LEVEL),
     second=_softplus_second,
     parameters=(
         Parameter("beta", NONZERO, gradient=_beta_gradient, slope_gradient=_beta_slope_gradient),
@@ -181,6 +183,7 @@ _SQUAREPLUS = define(
     "(x + √(x² + b)) / 2",
     value=_squareplus,
     slope=_squareplus_slope,
+    near_zero=(LEVEL, LEVEL),
     second=_squareplus_second,
     flat=_squareplus_flat,
     parameters=(

@@ -31,7 +31,7 @@ class Tracer:
     calls_library: bool = False  # such a loop cannot be vectorised
     rare_cases: list["Value"] | None = None  # see `control.rarely`
     is_low_precision: bool = False  # see `maths/low_precision.py`
-    avoids_subnormals: bool = False  # see `subnormals.tail_product`
+    avoids_subnormals: bool = False  # see `cpu/float_mode.py`
 
 
 _tracer: ContextVar[Tracer] = ContextVar("tracer")

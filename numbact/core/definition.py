@@ -18,6 +18,7 @@ from numbact.core.operation import GRAD, Operand, Operation, Role, X
 from numbact.core.parameters import Parameter
 from numbact.core.row_program import RowProgram
 from numbact.core.rows import RowOp, Variant
+from numbact.maths.near_zero import NearZero
 
 Approximation = Literal["none", "tanh", "sigmoid"]
 
@@ -100,6 +101,8 @@ class Activation(Definition):
     # For a learned weight, its only parameter: that runs along an axis, and the public backward
     # returns its gradient too.
     partial: Partial | None = None
+    # What the value and the slope do near 0, for those that would take a subnormal step there.
+    near_zero: tuple[NearZero | None, NearZero | None] = None, None
 
     @cached_property
     def forward_map(self) -> Map:

@@ -10,6 +10,7 @@ from numbact.core.broadcasting import BroadcastMap
 from numbact.core.dtypes import Array
 from numbact.core.maps import Cost, Map, Point, Pullback, wide
 from numbact.core.operation import GRAD, Operand, Role, X
+from numbact.maths.near_zero import NearZero, standing_in
 from numbact.maths.primitives import ZERO, mul
 from numbact.maths.subnormals import tail_product
 
@@ -30,9 +31,12 @@ def _chain(grad: Value, slope: Value, is_flat: Condition, x: Value) -> Value:
     return select(x != x, nan, select(is_flat, ZERO, tail_product(grad, slope)))
 
 
-def _through(activation: Activation, grad: Value, x: Value, *parameters: Value) -> Value:
+def _through(
+    activation: Activation, grad: Value, x: Value, *parameters: Value, rule: NearZero | None = None
+) -> Value:
+    x, finish = standing_in(rule, x, parameters)
     is_flat = activation.flat(x, *parameters) if activation.flat else False
-    return _chain(grad, activation.slope(x, *parameters), is_flat, x)
+    return _chain(grad, finish(activation.slope(x, *parameters)), is_flat, x)
 
 
 class _Traits(TypedDict):
@@ -73,13 +77,18 @@ def activation_forward(activation: Activation) -> Map:
         both = at.run(activation.backward_map, g, at[0])
         return [both[position] for position in positions]
 
+    def compute(x: Value, *parameters: Value) -> Sequence[Value]:
+        x, finish = standing_in(activation.near_zero[0], x, parameters)
+        return [finish(activation.value(x, *parameters))]
+
     return Map(
         activation.name,
         activation.label,
         operands,
-        lambda *values: [activation.value(*values)],
+        compute,
         origin=(activation, "forward_map"),
         **_traits(activation.cost, multiplies=False),
+        near_zero=activation.near_zero[0],
         pullbacks=(pullback,),
         by_kernel=(0, 1) if activation.partial else (0,),
     )
@@ -104,7 +113,7 @@ def activation_backward(activation: Activation) -> Map:
     partial = activation.partial
 
     def compute(grad: Value, x: Value, *parameters: Value) -> Sequence[Value]:
-        dx = _through(activation, grad, x, *parameters)
+        dx = _through(activation, grad, x, *parameters, rule=activation.near_zero[1])
         if not partial:
             return [dx]
         return dx, _chain(wide(grad), partial.slope(wide(x)), partial.flat(x), wide(x))
@@ -122,6 +131,7 @@ def activation_backward(activation: Activation) -> Map:
         compute,
         origin=(activation, "backward_map"),
         **_traits(activation.cost, multiplies=True),
+        near_zero=activation.near_zero[1],
         summed=(2,) if partial else (),
         terms=(None,) if partial else (),
         pullbacks=tuple(pullbacks),

@@ -16,6 +16,7 @@ from numbact.core.operation import GRAD, Change, Operand, Operation, Options, X
 from numbact.core.parameters import requirements
 from numbact.core.views import Input, View
 from numbact.maths.low_precision import low_precision
+from numbact.maths.near_zero import NearZero
 
 if TYPE_CHECKING:
     from numbact.core.target import Target
@@ -67,6 +68,7 @@ class Map(Operation):
     spares_zeros: bool = False  # see `sparing`
     allows_low_precision: bool = False  # see `for_format`
     has_tails: bool = False  # whether it has a `tail_product`
+    near_zero: NearZero | None = None  # the rule by which it has a stand-in for a tiny x
 
     @property
     def is_elementwise(self) -> bool:

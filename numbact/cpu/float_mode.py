@@ -5,13 +5,14 @@ threads inherit that, so results would differ between workers, and a table would
 This is done on x86 alone.
 
 The same register says whether a subnormal has been met. Where that is slow, a loop with a
-`tail_product` has a second version, which gives the same bits without one, and then takes over.
+`tail_product`, or with a stand-in for x near 0, has a second version. That gives the same bits
+without a subnormal step, and then takes over.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from numbact.codegen.control import Local, as_long_as, when
+from numbact.codegen.control import Local, as_long_as, block, when
 from numbact.codegen.memory import on_stack
 from numbact.codegen.processor import is_slow_over_subnormals
 from numbact.codegen.symbolic import (
@@ -67,32 +68,43 @@ def second_version() -> Iterator[None]:
     tracer().avoids_subnormals = False
 
 
-def both_versions(has_tails: bool) -> Iterator[None]:
-    """The body of a `for` over this is emitted again, if it needs a second version.
+def in_both_versions(
+    condition: Callable[[], Value], has_tails: bool, is_due: Callable[[], Value] = has_met_subnormal
+) -> Iterator[None]:
+    """`as_long_as`. Any second version takes over from the first step at which it is due.
 
-    That one runs in place of the first once a subnormal has been met.
+    They are two loops, because in one the second version's constants would take the registers.
     """
     if not needs_second_version(has_tails):
-        yield
+        yield from as_long_as(condition)
         return
-    with builder().if_else(has_met_subnormal().ir, likely=False) as (second, first):
-        with first:
+    with block() as leave_if:
+        for _ in as_long_as(condition):
+            leave_if(is_due())
             yield
-        with second, second_version():
-            yield
+    with second_version():
+        yield from as_long_as(condition)
 
 
-def blocks(count: Value, has_tails: bool) -> Iterator[tuple[Value, Value]]:
-    """(start, length) of the parts of a range. The version is chosen anew for each."""
+def blocks(
+    count: Value, has_tails: bool, foresees: Callable[[Value], Value] | None = None
+) -> Iterator[tuple[Value, Value]]:
+    """(start, length) of the parts of a range, which `in_both_versions` goes through.
+
+    Reading the flags takes some 30 ns. A loop that can tell from its data does without:
+    `foresees(start)` says whether the second version is due.
+    """
     if not needs_second_version(has_tails):
         yield as_value(0), count
         return
     done = Local(0)
-    for _ in as_long_as(lambda: done.get() < count):
-        start = done.get()
-        length = minimum(minimum(3 * start + _FIRST_BLOCK, _LONGEST_BLOCK), count - start)
-        for _ in both_versions(True):
-            yield start, length
+    is_due = (lambda: foresees(done.get())) if foresees else has_met_subnormal
+    for _ in in_both_versions(lambda: done.get() < count, True, is_due):
+        length = count - (start := done.get())
+        if not tracer().avoids_subnormals:
+            length = minimum(length, _LONGEST_BLOCK)
+            length = length if foresees else minimum(length, 3 * start + _FIRST_BLOCK)
+        yield start, length
         done.add(length)
 
 

@@ -3,24 +3,28 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
+from numbact.codegen import vectors
 from numbact.codegen.control import Local, Simd, each, rare_cases_deferred, when
 from numbact.codegen.memory import CACHE_LINE, Pointer
 from numbact.codegen.processor import vector_bytes
 from numbact.codegen.symbolic import I16, I32, Value, select, type_of
-from numbact.core.dtypes import BFLOAT16, FLOAT64, Format, Shape
+from numbact.core.dtypes import BFLOAT16, FLOAT16, FLOAT64, Format, Shape
 from numbact.core.maps import Cost, Map
 from numbact.core.operation import Operand, Role
 from numbact.cpu.casts import narrow, widen
 from numbact.cpu.float_mode import blocks
 from numbact.cpu.loop import BAD_PARAMETER, OK, compile_loop
 from numbact.maths.conversions import narrow_bfloat16_unguarded
+from numbact.maths.near_zero import NearZero, is_tiny
 
 # For each input, the format of its array, or None for a number among the loop's constants.
 Reads = tuple[Format | None, ...]
 # From the stored elements of the input arrays to those of the results.
 Element = Callable[..., Sequence[Value]]
+
+_SAMPLE = 16  # the elements that `_looks_tiny` reads
 
 
 def full_width(itemsize: int) -> int:
@@ -140,6 +144,15 @@ def emit_elements(
     emit_map(count, arrays[:outs], arrays[outs:], element, Simd(width, interleave, not is_long))
 
 
+def _looks_tiny(rule: NearZero, inputs: _Reader, lead: int, count: Value, start: Value) -> Value:
+    """Whether the input at `lead` has a tiny element among a few from `start` on."""
+    found = Local(False)
+    with when(count - start >= _SAMPLE):
+        sample = inputs.values(*(vectors.load(array + start, _SAMPLE) for array in inputs.arrays))
+        found.set(vectors.folded(is_tiny(rule, sample[lead].splat(_SAMPLE)), Value.__or__))
+    return found.get()
+
+
 def term_formats(operation: Map) -> list[Format]:
     return [each or FLOAT64 for each in operation.terms]
 
@@ -168,7 +181,10 @@ def computing_loop(
 
         arrays = arrays_at(pointers, start, formats) + inputs.arrays
         every = formats + inputs.formats
-        for first, count in blocks(stop - start, operation.has_tails):
+        # A loop with tails goes by the flags. No float16 is tiny in float32.
+        rule = None if operation.has_tails or fmt is FLOAT16 else operation.near_zero
+        foresees = rule and partial(_looks_tiny, rule, inputs, operation.lead, stop - start)
+        for first, count in blocks(stop - start, operation.has_tails or bool(rule), foresees):
             own = [array + first for array in arrays]
             emit_elements(count, own, every, outs, compute, operation.cost)
         return OK

@@ -25,7 +25,7 @@ from numbact.maths.primitives import (
     split_binade,
     square_floored,
 )
-from numbact.maths.subnormals import unscale_floored
+from numbact.maths.subnormals import LIFT_EXPONENT, unscale_floored
 
 # Any subnormal number is below the first, and is normal once multiplied by the second.
 _TINY, _LIFT, _LIFT_EXPONENT = map(exact, (2.0**-100, 2.0**64, 64))
@@ -79,6 +79,12 @@ def any_binade(u: Value) -> tuple[Value, Value]:
     is_tiny = u < _TINY
     m, e = split_binade(mul(u, select(is_tiny, _LIFT, ONE)))
     return m, e - select(is_tiny, _LIFT_EXPONENT, ZERO)
+
+
+def lifted_log(size: Value) -> Value:
+    """`any_log` of a number near 0, given that number `lifted`."""
+    m, e = split_binade(size)
+    return _joined(size, constant(size, -1), m, e - constant(size, LIFT_EXPONENT))
 
 
 def any_log(u: Value, excess: Value) -> Value:

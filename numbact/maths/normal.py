@@ -24,7 +24,15 @@ from numbact.maths.primitives import (
     square_floored,
     two_sum,
 )
-from numbact.maths.subnormals import plus_unscaled, unscale, unscale_floored, unscale_tail
+from numbact.maths.subnormals import (
+    lifted,
+    lowered_product,
+    lowered_quotient,
+    plus_unscaled,
+    unscale,
+    unscale_floored,
+    unscale_tail,
+)
 
 # Beyond NORMAL_CUTOFF, a·Φ(−a)/φ(a) is this series in 1/a², to the last place.
 _TERMS = 1, -1, 3, -15, 105, -945, 10395, -135135
@@ -49,6 +57,12 @@ def left_moment(a: Value) -> Value:
     a = at_most(a, constant(a, NORMAL_CUTOFF))
     w = quotient(a, a + constant(a, NORMAL_OFFSET))
     return _times_bell(mul(-w, polynomial(w - HALF, NORMAL_POLYNOMIAL)), a)
+
+
+def lifted_moment(a: Value) -> Value:
+    """a·Φ(−a) near 0, where a and the result are lifted. It rounds where `left_moment` does."""
+    w = lifted(lowered_quotient(a, constant(a, NORMAL_OFFSET)))
+    return lifted(lowered_product(w, polynomial(constant(a, -0.5), NORMAL_POLYNOMIAL)))
 
 
 def left_moment_slope(a: Value) -> Value:

@@ -83,9 +83,14 @@ def with_sign_of(size: Value, model: Value) -> Value:
     return (size.view(kind) | model.view(kind) & -(1 << size.bits - 1)).view(size.type)
 
 
+def is_widened(x: Real) -> bool:
+    """Whether x has just been made from a narrower float."""
+    return isinstance(x, Value) and getattr(x.ir, "opname", None) == "fpext"
+
+
 def _bounded(x: Real, bound: Real, is_beyond: Callable[[Real, Real], Condition]) -> Value:
     x = as_value(x)
-    if getattr(x.ir, "opname", None) == "fpext" and not isinstance(bound, Value) and bound == 0:
+    if is_widened(x) and not isinstance(bound, Value) and bound == 0:
         # Left to itself, LLVM moves this choice before the widening, and loses the sign of −0.
         return _bounded(Value(x.ir.operands[0]), bound, is_beyond).to(x.type)
     return select(is_beyond(x, bound), bound, x)

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from llvmlite import ir
 
-from numbact.codegen.symbolic import is_device_code, maximum, tracer, unified
+from numbact.codegen.symbolic import is_device_code, maximum, minimum, tracer, unified
 from numbact.maths.primitives import (
     INFINITY,
     NEGLIGIBLE,
@@ -21,6 +21,7 @@ from numbact.maths.primitives import (
     at_most,
     constant,
     fma,
+    is_widened,
     mul,
     select,
     with_sign_of,
@@ -33,17 +34,18 @@ INVERSE_SCALE = (2.0**-56, 2.0**-96)
 _SCALED_LEAST_NORMAL = (2.0 ** (56 - 126), 2.0 ** (96 - 1022))
 # Near underflow an operand is lifted by this power of two.
 LIFT_EXPONENT = (64, 128)
+LIFT = (2.0**64, 2.0**128)
 _LIFTED_LEAST_NORMAL = (2.0 ** (64 - 126), 2.0 ** (128 - 1022))
 # Within this factor of 1, a parameter cannot take a lifted number out of the normal range.
 _MODERATE = 2.0**16
 
 
-def _bits(x: Value) -> Value:
+def bits_of(x: Value) -> Value:
     return x.view(ir.IntType(x.bits))
 
 
 def _sign_bit(x: Value) -> Value:
-    return _bits(x) & -(1 << x.bits - 1)
+    return bits_of(x) & -(1 << x.bits - 1)
 
 
 def unscale(scaled: Value) -> Value:
@@ -72,9 +74,9 @@ def scaled_down(x: Value, least: Value, sign: Literal[-1, 0, 1] = 1) -> Value:
     if sign:
         addend = at_least(x, least) if sign > 0 else at_most(x, -least)
     else:
-        addend = (_bits(at_least(abs(x), least)) | _sign_bit(x)).view(x.type)
+        addend = (bits_of(at_least(abs(x), least)) | _sign_bit(x)).view(x.type)
     x, least = unified(x, least)
-    return (_bits(x + addend) - _bits(least)).view(x.type)
+    return (bits_of(x + addend) - bits_of(least)).view(x.type)
 
 
 def unscale_tail(scaled: Value, sign: Literal[-1, 0, 1] = 1) -> Value:
@@ -92,20 +94,41 @@ def scaled_tail_product(factor: Value, scaled: Value) -> Value:
 def times_power_of_two(x: Value, exponents: tuple[int, int]) -> Value:
     """Where x and the result are normal. The exponents are float32's and float64's."""
     step = exponents[x.bits == 64] << np.finfo(f"float{x.bits}").nmant
-    return (_bits(x) + step).view(x.type)
+    return (bits_of(x) + step).view(x.type)
 
 
-def _lifted(size: Value) -> Value:
-    """size·2^LIFT_EXPONENT, for a small size ≥ 0 that may be subnormal."""
+def lifted(size: Value) -> Value:
+    """size·LIFT, for a small size ≥ 0 that may be subnormal."""
     raised = times_power_of_two(size, LIFT_EXPONENT)
     # A subnormal has gained a leading 1. The second number is without it, and else the larger.
     return at_most(raised, fma(raised, TWO, -constant(size, _LIFTED_LEAST_NORMAL)))
 
 
-def _lowered_product(a: Value, b: Value) -> Value:
-    """a·b/2^LIFT_EXPONENT, rounded once, in the way of `scaled_down`. Both are finite and ≥ 0."""
+def _lifted_below(size: Value, bound: Value) -> tuple[Value, Value]:
+    """(whether its bits are below the bound, it lifted if they are)."""
+    is_low = bits_of(size) < bound
+    return is_low, select(is_low, lifted(minimum(bits_of(size), bound).view(size.type)), size)
+
+
+def lowered(size: Value) -> Value:
+    """size/LIFT, for a finite size ≥ 0."""
+    return scaled_down(size, constant(size, _LIFTED_LEAST_NORMAL))
+
+
+def lowered_product(a: Value, b: Value) -> Value:
+    """a·b/LIFT, rounded once, in the way of `scaled_down`. Both are finite and ≥ 0."""
     least = constant(a, _LIFTED_LEAST_NORMAL)
-    return (_bits(fma(a, b, at_least(mul(a, b), least))) - _bits(least)).view(a.type)
+    return (bits_of(fma(a, b, at_least(mul(a, b), least))) - bits_of(least)).view(a.type)
+
+
+def lowered_quotient(size: Value, divisor: Value) -> Value:
+    """size/divisor/LIFT, rounded once, for a finite size ≥ 0 and a moderate divisor > 0."""
+    ratio, least = size / divisor, constant(size, _LIFTED_LEAST_NORMAL)
+    # The ratio is rounded twice, which may leave it a step off. The remainder shows that.
+    remainder = fma(least - (ratio + least), divisor, size)
+    half_step = mul(divisor, mul(least, float(np.finfo(f"float{size.bits}").epsneg)))
+    is_off, bits = (ratio < least) & (abs(remainder) > half_step), bits_of(lowered(ratio))
+    return select(is_off, select(remainder > ZERO, bits + 1, bits - 1), bits).view(size.type)
 
 
 def tail_product(factor: Value, tail: Value) -> Value:
@@ -114,17 +137,18 @@ def tail_product(factor: Value, tail: Value) -> Value:
     The way round takes some sixteen steps. So it is only in the second version of a loop, which
     takes over once the first has met a subnormal number: see `cpu/float_mode.py`.
     """
-    if not tracer().avoids_subnormals:
+    # No product of two float32 numbers is near underflow in float64.
+    if not tracer().avoids_subnormals or (is_widened(factor) and is_widened(tail)):
         return mul(factor, tail)
     factor, tail = unified(factor, tail)
     info, size, other = np.finfo(f"float{tail.bits}"), abs(tail), abs(factor)
     unit = 1 << info.nmant
     # The bits of a product are about the sum of its factors' bits, less those of 1.
-    is_low = _bits(size) < maximum((info.maxexp + 1) * unit - _bits(other), unit)
-    size = select(is_low, _lifted(size), size)
+    bound = maximum((info.maxexp + 1) * unit - bits_of(other), unit)
+    is_low, size = _lifted_below(size, bound)
     product = mul(other, size)
-    result = select(is_low & (product < INFINITY), _lowered_product(other, size), product)
-    return (_bits(result) | _sign_bit(factor) ^ _sign_bit(tail)).view(tail.type)
+    result = select(is_low & (product < INFINITY), lowered_product(other, size), product)
+    return (bits_of(result) | _sign_bit(factor) ^ _sign_bit(tail)).view(tail.type)
 
 
 def is_moderate(parameter: Value) -> Value:
@@ -136,14 +160,6 @@ def tail_quotient(tail: Value, divisor: Value) -> Value:
     if not tracer().avoids_subnormals:
         return tail / divisor
     tail, divisor = unified(tail, divisor)
-    size, least = abs(tail), constant(tail, _LIFTED_LEAST_NORMAL)
-    is_low = _bits(size) < _bits(select(is_moderate(divisor), least, ZERO))
-    size = select(is_low, _lifted(size), size)
-    ratio = size / divisor
-    # The ratio is rounded twice, which may leave it a step off. The remainder shows that.
-    remainder = fma(least - (ratio + least), divisor, size)
-    half_step = mul(divisor, mul(least, float(np.finfo(f"float{tail.bits}").epsneg)))
-    bits = _bits(scaled_down(ratio, least))
-    is_off = (ratio < least) & (abs(remainder) > half_step)
-    bits = select(is_off, select(remainder > ZERO, bits + 1, bits - 1), bits)
-    return with_sign_of(select(is_low, bits.view(tail.type), ratio), tail)
+    bound = select(is_moderate(divisor), constant(tail, _LIFTED_LEAST_NORMAL), ZERO)
+    is_low, size = _lifted_below(abs(tail), bits_of(bound))
+    return with_sign_of(select(is_low, lowered_quotient(size, divisor), size / divisor), tail)

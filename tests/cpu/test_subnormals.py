@@ -1,13 +1,15 @@
-"""Wide data takes no step that is slow on Intel's processors, as MXCSR's flags show."""
+"""Wide and tiny data take no step that is slow on Intel's processors, as MXCSR's flags show."""
 
 import ctypes
 import platform
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
 
 from devtools.reference import REFERENCES, exactly
+from numbact import bfloat16
 from numbact.codegen.compiler import c_function, vectorized
 from numbact.codegen.control import Simd, each
 from numbact.codegen.memory import Pointer, call_address
@@ -15,42 +17,52 @@ from numbact.codegen.symbolic import I64, tracer, type_of
 from numbact.core.definition import REGISTRY
 from numbact.core.dtypes import format_for
 from numbact.core.maps import Cost
+from numbact.cpu import float_mode
 from numbact.cpu.float_mode import IEEE_MODE, SUBNORMAL_FLAGS, swap_mode
 from numbact.cpu.loop import OK
 from numbact.cpu.map_loops import computing_loop
 from numbact.maths.subnormals import SCALE, tail_product, tail_quotient, unscale_tail
-from tests.helpers import assert_same_bits, each_pass, random_bits, run_python
+from tests.helpers import assert_same_bits, each_pass, normal, random_bits, run_python
 
 pytestmark = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="x86 alone")
 each_wide_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+OPERAND, UNDERFLOW = 0x02, 0x10  # the two SUBNORMAL_FLAGS
 SMOOTH = [label for label, own in REGISTRY.items() if own.cost > Cost.SLIGHT]
 
 
-def flagged(name, body, *arguments):
-    """Whether `body` meets a subnormal. It gets the arguments as words."""
+def flagged(name, body, *arguments, raised=0):
+    """Whether `body` meets a subnormal. It gets the arguments as words.
+
+    The flags in `raised` are up from the start, and do not count.
+    """
 
     def watched(first, second, third, fourth):
-        before = swap_mode(IEEE_MODE)
+        before = swap_mode(IEEE_MODE | raised)
         body(first, second, third, fourth)
-        return swap_mode(before).to(I64) & SUBNORMAL_FLAGS
+        return swap_mode(before).to(I64) & SUBNORMAL_FLAGS & ~raised
 
     return bool(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(c_function(name, watched))(*arguments))
 
 
-def loop_is_flagged(operation, arrays, numbers):
-    """Runs the loop that a call would. The first array gets the result."""
-    fmt = format_for(arrays[0].dtype)
+def loop_of(operation, dtype):
+    """The one that a call would run. It is traced anew, as a test may pretend to be on Intel."""
+    fmt = format_for(dtype)
     reads = tuple(None if each.parameter else fmt for each in operation.operands)
+    return computing_loop.__wrapped__(operation.unsummed.for_format(fmt), reads, fmt)
+
+
+def loop_is_flagged(loop, arrays, numbers, raised=0):
+    """The first array gets the result."""
     pointers = np.array([each.ctypes.data for each in arrays])
-    words = pointers.ctypes.data, numbers.ctypes.data
-    loop = computing_loop(operation, reads, fmt)
+    words = loop, len(arrays[0]), pointers.ctypes.data, numbers.ctypes.data
     return flagged(
-        "loop",
-        lambda own, stop, *rest: call_address(own, 0, stop, *rest),
-        loop,
-        len(arrays[0]),
-        *words,
+        "loop", lambda own, stop, *rest: call_address(own, 0, stop, *rest), *words, raised=raised
     )
+
+
+def usual_parameters(label, dtype):
+    numbers = [*map(float, exactly(REFERENCES[label].parameters))]
+    return np.array(numbers, format_for(dtype).compute)
 
 
 def wide_data(label, dtype):
@@ -70,14 +82,73 @@ def wide_data(label, dtype):
 @pytest.mark.parametrize("label", SMOOTH)
 def test_no_step_is_subnormal_but_a_product_with_a_subnormal_slope(label, dtype, is_backward):
     own, x = REGISTRY[label], wide_data(label, dtype)
-    numbers = np.array([*map(float, exactly(REFERENCES[label].parameters))], dtype)
     operation, y = own.backward_map if is_backward else own.forward_map, np.empty_like(x)
+    loop, numbers = loop_of(operation, dtype), usual_parameters(label, dtype)
     grad = [np.ones_like(x)] * is_backward
-    is_flagged = loop_is_flagged(operation, [y, *grad, x], numbers)
+    is_flagged = loop_is_flagged(loop, [y, *grad, x], numbers)
     if is_backward:
         x = x[(y == 0) | ~(abs(y) < np.finfo(dtype).tiny)]
-        is_flagged = loop_is_flagged(operation, [y[: len(x)], *grad, x], numbers)
+        is_flagged = loop_is_flagged(loop, [y[: len(x)], *grad, x], numbers)
     assert not is_flagged
+
+
+def tiny_data(dtype):
+    """Of both signs: the least subnormals, and every binade up to where squares underflow."""
+    if dtype is bfloat16:
+        x = np.arange(1, 0x2200, dtype=np.uint16).view(dtype)
+    else:
+        rng, info = np.random.default_rng(0), np.finfo(dtype)
+        low = near_underflow(dtype, 50_000)
+        exponents = rng.integers(info.minexp, info.minexp // 2 + 4, 50_000)
+        higher = np.ldexp(rng.uniform(1, 2, exponents.size), exponents)
+        x = np.concatenate([np.arange(1000) * info.smallest_subnormal, low, higher]).astype(dtype)
+    return np.concatenate([x, -x])
+
+
+# These only compare x and add to it, which raises the flag for an operand but is not slow.
+NO_PRODUCT = {
+    *product(["relu", "relu6", "hardtanh", "clamp", "threshold"], [False, True]),
+    *product(["hardsigmoid", "hardshrink", "softshrink"], [False, True]),
+    *product(["leaky_relu", "softsign", "sparse_sigmoid"], [True]),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, bfloat16])
+@pytest.mark.parametrize(
+    ("label", "is_backward"),
+    [each for each in product(REGISTRY, [False, True]) if each not in NO_PRODUCT],
+)
+@np.errstate(all="ignore")
+def test_near_0_the_second_version_is_exact_and_meets_no_subnormal(
+    label, is_backward, dtype, monkeypatch
+):
+    own, loops = REGISTRY[label], []
+    for is_slow in (False, True):
+        monkeypatch.setattr(float_mode, "is_slow_over_subnormals", partial(bool, is_slow))
+        loops.append(loop_of(own.backward_map if is_backward else own.forward_map, dtype))
+
+    def run(loop, x, numbers, raised):
+        y, grad = np.empty_like(x), [normal(x.size, dtype)] * is_backward
+        return y, loop_is_flagged(loop, [y, *grad, x], numbers, raised)
+
+    # Either flag starts a second version that the data does not, and then the other one tells.
+    x, usual = tiny_data(dtype), usual_parameters(label, dtype)
+    inside = x[(x >= own.domain[0]) & (x != 0)]
+    assert run(loops[0], inside, usual, 0)[1]
+    assert not any(run(loops[1], inside, usual, raised)[1] for raised in (OPERAND, UNDERFLOW))
+
+    ends = np.array([0, -0.0, np.inf, -np.inf, np.nan], dtype)
+    x = np.concatenate([x, ends, normal(1000, dtype), random_bits(10_000, dtype)])
+    info, sizes = np.finfo(usual.dtype), [0, 0.3, 7, 2.0**-16, 2.0**16, 1e-12, 1e12, np.inf]
+    sizes += [info.tiny, info.max]
+    choices = [
+        [each for each in (*sizes, *np.negative(sizes), first) if parameter.rule.holds(each)]
+        for parameter, first in zip(own.parameters, usual, strict=True)
+    ]
+    for numbers in product(*choices):
+        first, second = (run(loop, x, np.array(numbers, usual.dtype), OPERAND) for loop in loops)
+        assert_same_bits(second[0], first[0])
 
 
 def in_version(function, first, second, avoids_subnormals):

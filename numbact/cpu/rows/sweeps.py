@@ -15,7 +15,7 @@ from numbact.codegen.symbolic import I32, Type, Value, as_value, maximum, minimu
 from numbact.core.dtypes import Format
 from numbact.core.row_program import RUN, Extent, Pass, Port, Reduction, RowProgram, Scope, carried
 from numbact.cpu.casts import narrow, widen
-from numbact.cpu.float_mode import both_versions, needs_second_version
+from numbact.cpu.float_mode import in_both_versions, needs_second_version
 
 MOST_ROWS = 1024  # of a group
 
@@ -226,11 +226,13 @@ class Sweeper:
         has_versions = needs_second_version(has_tails)
         run = as_value(RUN * entry_step) if has_sums or has_versions else end
         together = select(end > run, row_step, run // end * row_step if has_versions else tile.rows)
-        for first in each(0, tile.rows, together):
-            for start in each(0, end, run):
-                for _ in both_versions(has_tails):
-                    for row in each(first, minimum(first + together, tile.rows), row_step):
-                        yield row, self._known(tile, row), start, minimum(start + run, tile.entries)
+        next_row, next_entry = Local(0), Local(0)
+        for _ in in_both_versions(lambda: next_row.get() < tile.rows, has_tails):
+            first, start = next_row.get(), next_entry.get()
+            for row in each(first, minimum(first + together, tile.rows), row_step):
+                yield row, self._known(tile, row), start, minimum(start + run, tile.entries)
+            next_row.add(select(start + run < end, 0, together))
+            next_entry.set(select(start + run < end, start + run, 0))
 
     def _known(self, tile: Tile, row: Value) -> Mapping[str, Value]:
         if not self._form.is_across:
