@@ -18,6 +18,7 @@ from numbact.cpu.casts import narrow, widen
 from numbact.cpu.float_mode import in_both_versions, needs_second_version
 
 MOST_ROWS = 1024  # of a group
+_BETWEEN_CHOICES = 1024  # the results written before the version is chosen again
 
 Mask = Value | None  # the lanes that are inside the tile, or None for all
 
@@ -224,7 +225,8 @@ class Sweeper:
         (is_across, lanes, _), end = self._form, maximum(tile.entries, 1)
         row_step, entry_step = (lanes, 1) if is_across else (1, lanes)
         has_versions = needs_second_version(has_tails)
-        run = as_value(RUN * entry_step) if has_sums or has_versions else end
+        steps = RUN if has_sums else _BETWEEN_CHOICES // lanes
+        run = as_value(steps * entry_step) if has_sums or has_versions else end
         together = select(end > run, row_step, run // end * row_step if has_versions else tile.rows)
         next_row, next_entry = Local(0), Local(0)
         for _ in in_both_versions(lambda: next_row.get() < tile.rows, has_tails):
