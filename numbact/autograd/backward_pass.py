@@ -38,8 +38,8 @@ def backward_pass(
         for node, part in edges:
             if part is None:
                 continue
-            kind = type(part)
-            if kind is not _ARRAY or part.shape != node.shape or part.dtype is not node.fmt.compute:
+            kind, dtype = type(part), node.fmt.compute if node.uses > 1 else node.fmt.dtype
+            if kind is not _ARRAY or part.shape != node.shape or part.dtype is not dtype:
                 part = _fitted(part, node)
             if node.uses > 1 or kind is Sparse:
                 if (total := sums.get(node)) is None:

@@ -67,6 +67,8 @@ class Outline(NamedTuple):
 
     def leaves_of(self, tree: Tree, name: str, owner: str) -> Sequence[Tree]:
         """The parts of `tree` that stand where the leaves did. They may be lists, or None."""
+        if self is LEAF:
+            return (tree,)
         if self.fill is tuple and type(tree) is tuple and len(tree) == len(self.tree):
             return tree
         return _leaves_like(self.tree, tree, name, owner)

@@ -53,7 +53,7 @@ def _traits(cost: Cost, *, multiplies: bool) -> _Traits:
 
 def _each(*rules: Rule | None) -> Pullback:
     """From a rule for each operand."""
-    return lambda at, g, positions: [rule and rule(at, g) for rule in (rules[n] for n in positions)]
+    return lambda at, g, positions: [(rule := rules[n]) and rule(at, g) for n in positions]
 
 
 def _operands(activation: Activation) -> tuple[Operand, ...]:

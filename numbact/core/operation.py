@@ -123,9 +123,14 @@ class Operation:
         return [position for position, each in enumerate(self.operands) if each.role in roles]
 
     @cached_property
+    def inputs(self) -> list[int]:
+        """The positions of x and its like."""
+        return self.positions(Role.DATA)
+
+    @cached_property
     def lead(self) -> int:
         """The position of x."""
-        return self.positions(Role.DATA)[0]
+        return self.inputs[0]
 
     @cached_property
     def split(self) -> Callable[[tuple[object, ...]], tuple[tuple[object, ...], ...]]:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from numbact.codegen.symbolic import Value
-from numbact.core.maps import Map
+from numbact.core.maps import Cost, Map
 from numbact.core.operation import Operand, Role
 from numbact.fusion.graph import Axes, Graph, Op, Pattern
 from numbact.fusion.scalars import cost_of, evaluate
@@ -69,4 +69,18 @@ def _map_of(graph: Graph, roots: tuple[int, ...], outs: int) -> tuple[Map, list[
     cost = cost_of([graph.nodes[number] for number in needed])
     terms = tuple(graph.nodes[root].fmt.computing for root in roots[outs:])
     operands = tuple(map(operand, inputs))
-    return Map(graph.name, "fused", operands, compute, outs=outs, cost=cost, terms=terms), inputs
+    # A second version of the loop makes compiling three times as long, so a long one has none.
+    has_tails = cost is not Cost.COMPOUND and any(
+        isinstance(op := graph.nodes[n].op, Map) and op.has_tails for n in needed
+    )
+    own = Map(
+        graph.name,
+        "fused",
+        operands,
+        compute,
+        outs=outs,
+        cost=cost,
+        terms=terms,
+        has_tails=has_tails,
+    )
+    return own, inputs

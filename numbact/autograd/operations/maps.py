@@ -15,7 +15,7 @@ from numbact.core.call import Call
 from numbact.core.definition import CATALOGUE
 from numbact.core.dtypes import Array, DType, Format, format_for
 from numbact.core.maps import Halved, Map
-from numbact.core.operation import Options, Role
+from numbact.core.operation import Options
 from numbact.dispatch import run, submit_halves
 
 
@@ -66,8 +66,8 @@ class _MapCall(OperationCall[Map]):
         operation, fmt = self.operation, self._fmt
         if all(map(operation.by_kernel.__contains__, positions)):
             is_final = fmt.is_16_bit and formats.count(fmt) == len(formats)
-            if is_final:  # a number among the inputs must keep its digits
-                is_final = all(at[n].dtype == fmt.dtype for n in operation.positions(Role.DATA))
+            for position in operation.inputs:  # a number among them must keep its digits
+                is_final = is_final and at[position].dtype == fmt.dtype
             point = _Point(operation, at, fmt.dtype if is_final else fmt.compute)
             return operation.pullbacks[0](point, given[0], positions)
         point, totals = _Point(operation, at, fmt.compute), dict[int, Like]()
