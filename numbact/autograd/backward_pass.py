@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
+from operator import attrgetter
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from numbact.autograd.trace import Traced, current, plain, snapshot
 from numbact.autograd.types import Like, Value
 from numbact.core.operands import namespace
 
-_ARRAY = np.ndarray
+_ARRAY, _NODE = np.ndarray, attrgetter("_node")
 
 
 # Without warnings, because the branch of a `where` that was not taken may overflow.
@@ -28,7 +29,7 @@ def backward_pass(
     With `release`, each step's saved values are freed once they are used. The rules are ordinary
     array code, so an earlier tape that is still live records them, which gives higher orders.
     """
-    found: dict[Node, Like] = {source._node: None for source in sources}
+    found: dict[Node, Like] = dict.fromkeys(map(_NODE, sources))
     # Each node that is due, with its one gradient or the sum of those that it has had so far.
     heap: list[tuple[int, int, Node, Like]] = []
     sums: dict[Node, Accumulator] = {}
@@ -108,7 +109,9 @@ def _as_outputs(
     found: dict[Node, Like], sources: Sequence[Traced], seeds: Sequence[tuple[Node, Value]]
 ) -> list[Value]:
     """Each gradient in its source's dtype, and in memory that nothing else refers to."""
-    outputs, used = [], {id(seed if type(seed) is _ARRAY else plain(seed)) for _, seed in seeds}
+    outputs, used = [], set()
+    for _, seed in seeds:
+        used.add(id(seed if type(seed) is _ARRAY else plain(seed)))
     for source in sources:
         node = source._node
         array = gradient = found[node]

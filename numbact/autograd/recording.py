@@ -64,10 +64,16 @@ def _watched(trace: Trace, leaf: Tree) -> Tree:
 
 def unwrap_output(trace: Trace, y: object) -> tuple[Value, Node | None]:
     """Remove this tape's wrapper from y. Returns the inner value and its node, if it has one."""
-    if isinstance(y, Traced) and y._view is not None:
-        y = latest(y)
-    if trace.stale:
-        refuse_stale(trace, [y])
+    if not isinstance(y, Traced) or y._trace is not trace or y._view is not None or trace.stale:
+        y = _without_later_tapes(trace, y)
+        if not isinstance(y, Traced) or y._trace is not trace:
+            return snapshot(as_real("y", y)), None
+    (node := y._node).uses += 1
+    return snapshot(y._inner) if trace.is_nested else y._inner, node
+
+
+def _without_later_tapes(trace: Trace, y: object) -> object:
+    refuse_stale(trace, [y := latest(y)])
     while isinstance(y, Traced) and y._trace.level > trace.level:
         if y._trace.is_open:
             raise ValueError(
@@ -75,10 +81,7 @@ def unwrap_output(trace: Trace, y: object) -> tuple[Value, Node | None]:
                 "would miss this gradient: leave its with block first"
             )
         y = y._inner
-    if isinstance(y, Traced) and y._trace is trace:
-        y._node.uses += 1
-        return snapshot(y._inner) if trace.is_nested else y._inner, y._node
-    return snapshot(as_real("y", y)), None
+    return y
 
 
 def seed_for(y: Value, grad: object) -> Value:

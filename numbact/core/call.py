@@ -6,8 +6,6 @@ from typing import NamedTuple
 from numbact.core.dtypes import Shape
 from numbact.core.operation import Change, Operation, Options, Role
 
-_ONLY_NONE = {type(None)}
-
 
 class Call(NamedTuple):
     operation: Operation
@@ -26,7 +24,10 @@ class Call(NamedTuple):
 
     @property
     def has_out(self) -> bool:
-        return not _ONLY_NONE.issuperset(map(type, self.outs))
+        for out in self.outs:  # noqa: SIM110  (a generator would take several times as long)
+            if out is not None:
+                return True
+        return False
 
     def named(self, *roles: Role) -> dict[str, object]:
         """The operands that have one of these roles, or by default all."""

@@ -66,16 +66,14 @@ def activation_forward(activation: Activation) -> Map:
     def by_parameter(rule: Callable[..., Array] | None) -> Rule | None:
         return rule and (lambda at, g: rule(g, *(at[n] for n in range(len(operands)))))
 
-    by_rules = _each(
-        lambda at, g: at.run(activation.backward_map.unsummed, g, at[0])[0],
-        *(by_parameter(each.gradient) for each in activation.parameters),
-    )
+    by_rules = _each(None, *(by_parameter(each.gradient) for each in activation.parameters))
 
     def pullback(at: Point, g: Array, positions: Sequence[int]) -> Sequence[Array | None]:
-        if not (activation.partial and 1 in positions):
-            return by_rules(at, g, positions)
-        both = at.run(activation.backward_map, g, at[0])
-        return [both[position] for position in positions]
+        if activation.partial and 1 in positions:
+            both = at.run(activation.backward_map, g, at[0])
+            return [both[position] for position in positions]
+        dx = () if positions[0] else at.run(activation.backward_map.unsummed, g, at[0])
+        return (*dx, *by_rules(at, g, positions[len(dx) :])) if positions[-1] else dx
 
     def compute(x: Value, *parameters: Value) -> Sequence[Value]:
         x, finish = standing_in(activation.near_zero[0], x, parameters)

@@ -139,6 +139,10 @@ class Operation:
         return itemgetter(slice(first), slice(first, last), slice(last, None))
 
     @cached_property
+    def no_outs(self) -> tuple[None, ...]:
+        return (None,) * self.outs
+
+    @cached_property
     def is_backward(self) -> bool:
         return bool(self.positions(Role.GRAD))
 

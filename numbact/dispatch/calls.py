@@ -37,17 +37,18 @@ def resumed(operation: Operation, arguments: tuple[object, ...]) -> Any:
 
 def submit(call: Call) -> Any:
     """Hand the call to an operand that has a hook, or else execute it."""
-    chosen = None
-    for value in (*call.operands[call.operation.lead :][:1], *call.operands, *call.outs):
-        if (hook := hook_of(value)) and (chosen is None or hook.rank < chosen[0].rank):
-            chosen = hook, value
+    operation, operands, _, outs = call
+    chosen = owner = None
+    for value in (operands[operation.lead], *operands, *outs) if operands else outs:
+        if (hook := hook_of(value)) and (chosen is None or hook.rank < chosen.rank):
+            chosen, owner = hook, value
             if not hook.rank:
                 break
     if chosen is None:
         return execute(call)
-    if isinstance(call.operation, Aligned) and chosen[0].align_weight:
-        return _submit_aligned(call.operation, call)
-    return chosen[0].handle(chosen[1], call)
+    if isinstance(operation, Aligned) and chosen.align_weight:
+        return _submit_aligned(operation, call)
+    return chosen.handle(owner, call)
 
 
 def execute(call: Call) -> Any:

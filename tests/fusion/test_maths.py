@@ -100,7 +100,7 @@ def test_whole_powers(dtype):
 @pytest.mark.slow
 @pytest.mark.parametrize(("is_slow", "counts"), [(False, "1 1 1"), (True, "2 2 2")])
 def test_loops_are_vectorised_and_share_their_exponentials(tmp_path, is_slow, counts):
-    """Where subnormals are slow, each of these loops has two versions, with one exponential each."""
+    """Where subnormals are slow, these loops have two versions, with one exponential each."""
     code = f"""
         import re
         from numbact.codegen.compiler import KERNELS

@@ -88,7 +88,7 @@ class OperationCall(Kernel, Generic[Kind]):
         self.operation, self.options = operation, options
 
     def forward(self, *operands: object) -> Like:
-        return run(self.operation, *operands, *self.options, *[None] * self.operation.outs)
+        return run(self.operation, *operands, *self.options, *self.operation.no_outs)
 
     def recorded(self, operands: Sequence[Operand | None]) -> Results:
         return apply(self.forward, self, *operands)

@@ -22,6 +22,8 @@ from numbact.dispatch import run, submit_halves
 class _Point:
     """See `core.maps.Point`. Its values may be watched, which array code does not notice."""
 
+    __slots__ = ("_dtype", "_operands", "_operation")
+
     def __init__(self, operation: Map, operands: Sequence[Value], dtype: DType) -> None:
         self._operation, self._operands, self._dtype = operation, operands, dtype
 
@@ -32,10 +34,11 @@ class _Point:
         given = as_array(parameter.if_none if parameter and value is None else value)
         return typed(Array, cast(given, self._dtype))
 
-    def run(self, operation: Map, *arrays: Array) -> tuple[Array, ...]:
-        parameters = self._operands[len(self._operands) - len(operation.parameters) :]
+    def run(self, operation: Map, *arrays: Like) -> tuple[Array, ...]:
+        if count := len(operation.parameters):
+            arrays = (*arrays, *self._operands[-count:])
         operation = operation.sparing if operation.is_backward else operation
-        results = run(operation, *arrays, *parameters, *[None] * operation.outs)
+        results = run(operation, *arrays, *operation.no_outs)
         return results if isinstance(results, tuple) else (results,)
 
 
@@ -52,7 +55,7 @@ class _MapCall(OperationCall[Map]):
     __slots__ = ("_fmt",)
 
     def forward(self, *operands: object) -> Like:
-        results = run(self.operation, *operands, *[None] * self.operation.outs)
+        results = run(self.operation, *operands, *self.operation.no_outs)
         self._fmt = format_for((results[0] if type(results) is tuple else results).dtype)
         return results
 
