@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from numbact.codegen.control import Simd, each, when
 from numbact.codegen.memory import Pointer
-from numbact.codegen.processor import has_features
+from numbact.codegen.processor import has_features, vector_bytes
 from numbact.codegen.symbolic import Type, Value, as_value, type_of
 from numbact.core.dtypes import BFLOAT16, FLOAT16, DType, Format, format_for, is_float
 from numbact.maths import conversions
@@ -56,7 +56,10 @@ def visit_run(
     """`visit(i, the place of element i)`, with vectors wherever the step in bytes allows them."""
     first = Pointer(address, storage_type(dtype))
     is_other = as_value(True)
-    for elements in (1, 0, 2):  # the last is for a part of complex numbers, or a pair
+    # A step of 2 is that of a part of complex numbers, or of a pair. With AVX-512 LLVM would read
+    # those by a gather, which takes longer than single loads.
+    has_gather = vector_bytes() == 64 and dtype.itemsize >= 4
+    for elements in (1, 0) if has_gather else (1, 0, 2):
         is_other &= step != elements * dtype.itemsize
         with when(step == elements * dtype.itemsize):
             for i in each(0, count, simd=Simd(width)):
