@@ -7,7 +7,16 @@ the squares in range, or a shift near the mean, so that the variance does not ca
 
 from functools import partial
 
-from numbact.core.row_program import Formula, Pass, RowProgram, Scope, Statistics, max_of, sum_of
+from numbact.core.row_program import (
+    Formula,
+    Pass,
+    RowProgram,
+    Scope,
+    Statistics,
+    max_of,
+    sum_of,
+    sum_of_products,
+)
 from numbact.core.rows import Variant
 from numbact.maths.primitives import (
     INFINITY,
@@ -108,7 +117,7 @@ def norm(variant: Variant, *, is_centred: bool) -> RowProgram:
     }
     sums = {
         "peak": max_of(lambda at: abs(at.x)),
-        "squares": sum_of(lambda at: mul(at.deviation, at.deviation)),
+        "squares": sum_of_products(lambda at: at.deviation, lambda at: at.deviation),
         **({"total": sum_of(lambda at: at.deviation)} if is_centred else {}),
         **({"count": sum_of(lambda at: constant(at.x, 1))} if is_masked else {}),
     }
@@ -119,7 +128,7 @@ def norm(variant: Variant, *, is_centred: bool) -> RowProgram:
         Pass(sums, moments, saves=saves + ("count",) * is_masked, repeats=True),
     ]
     if variant.is_backward:
-        sums = {"products": sum_of(lambda at: mul(at.g, at.normal))}
+        sums = {"products": sum_of_products(lambda at: at.g, lambda at: at.normal)}
         sums |= {"sum_g": sum_of(lambda at: at.g)} if is_centred else {}
         passes.append(Pass(sums, means))
     name = ("layer_norm" if is_centred else "rms_norm") + "_backward" * variant.is_backward

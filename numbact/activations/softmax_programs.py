@@ -8,6 +8,8 @@ apart, because the results of an entry that dominates its row are made from it.
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 
 from numbact.core.row_program import (
     Formula,
@@ -51,11 +53,16 @@ from numbact.maths.subnormals import (
 
 # Rounded at this size, exp terms add up without error, in any order, until they reach 512·SCALE.
 _COARSE = exact(512)
+_exp, _is_max = attrgetter("exp"), attrgetter("is_max")
 
 # A NaN that this skips still reaches the row's results, through the sum of the exp terms.
 FIND_MAX = Pass({"max_x": max_of(lambda at: at.logit)}, saves=("max_x",))
 # Beside an infinity that sum is NaN too, so logsumexp needs the maximum to tell them apart.
 _FIND_MAX_OR_NAN = Pass({"max_x": max_of(lambda at: at.logit, keeps_nan=True)}, saves=("max_x",))
+
+
+def _is_not_max(at: Scope) -> Value:
+    return ~at.is_max
 
 
 def exp_difference(variant: Variant) -> Callable[[Value, Value], Value]:
@@ -96,15 +103,13 @@ def exp_sums(variant: Variant) -> dict[str, Reduction]:
 
     def hi(at: Scope) -> Value:
         coarse = mul(constant(at.exp, SCALE), _COARSE)
-        return select(at.is_max, at.exp, -ZERO) if variant.is_16_bit else (at.exp + coarse) - coarse
+        return (at.exp + coarse) - coarse
 
-    def lo(at: Scope) -> Value:
-        return select(at.is_max, -ZERO, at.exp) if variant.is_16_bit else at.exp - hi(at)
-
-    return {
-        "hi": sum_of(hi, lambda at: select(at.is_max, at.hi, ZERO)),
-        "lo": sum_of(lo, lambda at: rebased(at, at.lo, at.hi)),
-    }
+    his = partial(sum_of, rebased=lambda at: select(at.is_max, at.hi, ZERO))
+    los = partial(sum_of, rebased=lambda at: rebased(at, at.lo, at.hi))
+    if variant.is_16_bit:
+        return {"hi": his(_exp, only=_is_max), "lo": los(_exp, only=_is_not_max)}
+    return {"hi": his(hi), "lo": los(lambda at: at.exp - hi(at))}
 
 
 def _sum_without_max(at: Scope) -> Value:
@@ -130,10 +135,9 @@ def _gradient_pass(variant: Variant, term: Formula, derive: Callable[[Scope], St
         return select(at.is_max, at.rest, term(at.with_values(g=at.rest + at.g_at_max)))
 
     sums = exp_sums(variant) | {
-        "rest": sum_of(lambda at: select(at.is_max, -ZERO, term(at)), rebased_rest),
+        "rest": sum_of(term, rebased_rest, only=_is_not_max),
         "g_at_max": sum_of(
-            lambda at: select(at.is_max, at.g, -ZERO),
-            lambda at: select(at.is_max, at.g_at_max, ZERO),
+            lambda at: at.g, lambda at: select(at.is_max, at.g_at_max, ZERO), only=_is_max
         ),
     }
     return Pass(sums, derive, stores=("exp",))

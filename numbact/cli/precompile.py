@@ -50,16 +50,30 @@ def _routes(definition: Definition, fmt: Format) -> Iterator[tuple[list[Array], 
             yield [dense], dict.fromkeys(chosen, np.full((128, 1), 0.25, dtype))
 
 
+def _size_classes(
+    definition: Definition, fmt: Format
+) -> Iterator[tuple[list[Array], dict[str, object]]]:
+    """A device has kernels for rows that fill a power of two, and for those that fall short."""
+    if isinstance(definition, RowFunction):
+        for length in (each << bits for bits in range(6, 12) for each in (3, 4)):
+            x = np.full((2, length), 0.5, fmt.dtype)
+            yield [x], dict.fromkeys(definition.learned, x[0])
+
+
 def _compile(label: str, fmt: Format, is_device: bool) -> None:
-    for inputs, arguments in _routes(CATALOGUE[label], fmt):
+    routes = [*_routes(CATALOGUE[label], fmt)]
+    sizes = _size_classes(CATALOGUE[label], fmt) if is_device else ()
+    for number, (inputs, arguments) in enumerate([*routes, *sizes]):
         forward, examples = targets.load(label, inputs[0])
         backward = getattr(numbact, f"{forward.__name__}_backward")
         if is_device:
             forward, backward = run_on_device(forward), run_on_device(backward)
         y = forward(*inputs, **examples | arguments)
-        forward(*inputs, **examples | arguments, out=np.stack([y, y], -1)[..., 0])
-        for grad in (y, y.astype(fmt.compute), 1.0):
-            backward(grad, *inputs, **examples | arguments)
+        backward(y, *inputs, **examples | arguments)
+        if number < len(routes):
+            forward(*inputs, **examples | arguments, out=np.stack([y, y], -1)[..., 0])
+            for grad in (y.astype(fmt.compute), 1.0):
+                backward(grad, *inputs, **examples | arguments)
 
 
 def run(arguments: argparse.Namespace) -> int:

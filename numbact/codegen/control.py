@@ -119,9 +119,9 @@ def as_long_as(condition: Callable[[], Condition], simd: Simd | None = None) -> 
 
 def do_while(body: Callable[[], Condition]) -> None:
     """Run `body` once, and then again as long as it returns true."""
-    goes_on = Local(True)
-    for _ in as_long_as(goes_on.get):
-        goes_on.set(body())
+    with block() as leave_if:
+        for _ in as_long_as(lambda: True):
+            leave_if(~as_value(body()))
 
 
 def each(

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from numbact.codegen.symbolic import Value, select
 from numbact.core.dtypes import Format
 from numbact.core.views import Input, View
-from numbact.maths.primitives import larger, larger_number, two_sum
+from numbact.maths.primitives import add_if, fma, larger, larger_number, two_sum
 
 # A sum takes so many terms plainly, before `carried` moves them into its total.
 RUN = 16
@@ -63,18 +63,30 @@ class Reduction(NamedTuple):
     # For an online pass: a segment's part, as if the row's maximum had been known. It reads the
     # segment's parts by their names, and the formulas of an entry whose logit is its maximum.
     rebased: Formula | None = None
+    factor: Formula | None = None  # of a sum's term. The product is added without being rounded.
+    only: Formula | None = None  # the condition on which a sum takes an entry's term
 
     @property
     def is_sum(self) -> bool:
         return self.join is add
 
     def step(self, so_far: Value, at: Scope, takes_part: Value | None) -> Value:
-        joined = self.join(so_far, self.term(at))
+        term = self.term(at)
+        if self.only:
+            counts = self.only(at)
+            return add_if(counts if takes_part is None else counts & takes_part, so_far, term)
+        joined = fma(self.factor(at), term, so_far) if self.factor else self.join(so_far, term)
         return joined if takes_part is None else select(takes_part, joined, so_far)
 
 
-def sum_of(term: Formula, rebased: Formula | None = None) -> Reduction:
-    return Reduction(term, add, 0.0, rebased)
+def sum_of(
+    term: Formula, rebased: Formula | None = None, *, only: Formula | None = None
+) -> Reduction:
+    return Reduction(term, add, 0.0, rebased, only=only)
+
+
+def sum_of_products(factor: Formula, term: Formula) -> Reduction:
+    return Reduction(term, add, 0.0, factor=factor)
 
 
 def max_of(term: Formula, *, keeps_nan: bool = False) -> Reduction:

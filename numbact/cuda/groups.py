@@ -77,13 +77,15 @@ class Group(NamedTuple):
 
         if not values:
             return []
+        # This waits until every thread has read what the cells held before. Ahead of the shuffles,
+        # it also shows the assembler that a warp is together, so that it tests for that no more.
+        with when(high > WARP_BITS):
+            call_symbol("llvm.nvvm.barrier0", VOID)
         for bit in range(WARP_BITS):
             with when((low <= bit) & (high > bit)):
                 join_with([_shuffle(total.get(), as_value(1 << bit)) for total in totals])
         # A group never starts above a warp's bits, so its parts are a warp apart.
         with when(high > WARP_BITS):
-            # The first barrier waits until every thread has read what the cells held before.
-            call_symbol("llvm.nvvm.barrier0", VOID)
             for total, cell in zip(totals, cells(thread), strict=True):
                 builder().store(total.get().ir, cell)
             call_symbol("llvm.nvvm.barrier0", VOID)

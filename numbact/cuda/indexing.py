@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from numbact.codegen.control import Local, block
-from numbact.codegen.symbolic import I32, I64, Integer, Value, call_symbol
+from numbact.codegen.symbolic import I32, I64, Integer, Value, as_value, call_symbol
 from numbact.core.dtypes import Shape
 from numbact.core.layout import Axis
 from numbact.cuda.driver import BLOCK
@@ -52,7 +52,9 @@ def element_addresses(
     with block() as leave_if:
         for first in range(0, len(axes), words):
             length, multiplier, shift = (each.to(kind) for each in axes[first : first + 3])
-            outer = call_symbol(high_product, kind, index, multiplier) >> shift
+            outer = as_value(0, kind)
+            if first + words < len(axes):
+                outer = call_symbol(high_product, kind, index, multiplier) >> shift
             position, index = index - outer * length, outer
             for place, stride in zip(places, axes[first + 3 : first + words], strict=True):
                 place.add(position * stride)

@@ -7,7 +7,9 @@ the sums that is its own. There are no atomics, and the order of a sum depends o
 from collections.abc import Sequence
 from functools import cache, partial
 
-from numbact.codegen.control import do_while, each
+from llvmlite import ir
+
+from numbact.codegen.control import Local, do_while, when
 from numbact.codegen.symbolic import I32, I64, Value, as_value, minimum, select, type_of
 from numbact.core.dtypes import Format
 from numbact.core.row_program import Port, RowProgram
@@ -50,6 +52,7 @@ def kernel(
     ) -> None:
         count, parts, length, low, high, segments, segment_length, blocks_a_row = sizes
         low, high = as_value(0 if tiling.is_contiguous else low, I32), high.to(I32)
+        high = high if tiling.group_bits is None else as_value(tiling.group_bits, I32)
         group = Group(thread := special_register("tid"), low, high)
         block, start, end = special_register("ctaid"), as_value(0), length
         if phase is not None:
@@ -60,15 +63,18 @@ def kernel(
         part = (block.to(I64) << BLOCK_BITS - (high - low)) + (
             thread >> high << low | thread & (1 << low) - 1
         )
+        index = ir.IntType(tiling.index_bits)
+        count, parts, part = (each.to(index) for each in (count, parts, part))
         known = dict(zip(names, numbers, strict=True))
         known["length"] = length.to(type_of(real.dtype), is_signed=True)
-        for first in each(0, count, parts) if takes_turns else [as_value(0)]:
+        row = Row(program, arrays, real, tiling, group, Span(start, end, length), entry_axes, known)
+        origins, turn = addresses[: len(arrays)], Local(as_value(0, count.type))
+
+        def take_turn() -> Value | bool:
+            first = turn.get()
             has_row = (part < parts) & (first + part < count)
             number = select(has_row, first + part, 0)
-            own_addresses = addresses[: len(arrays)]
-            starts = element_addresses(number, row_axes, own_addresses, tiling.index_bits)
-            span = Span(start, select(has_row, end, start), select(has_row, length, 0))
-            row = Row(program, arrays, real, tiling, group, span, entry_axes, starts, known)
+            row.begin(element_addresses(number, row_axes, origins, tiling.index_bits), has_row)
             if phase is None:
                 for own in program.passes:
                     do_while(partial(row.run, own))
@@ -78,10 +84,18 @@ def kernel(
                 for stage in stages[:phase]:
                     split.merge(stage)
             if phase is None or writes:
-                row.write(capability, has_row, part, first == 0)
+                with when(has_row):
+                    row.write(capability, part, first == 0)
             else:
                 split.store_parts(stages[phase], segment, has_row)
+            turn.add(parts)
+            return takes_turns and turn.get() < count
 
-    axes = axes_words(len(arrays))
-    words = len(SIZES) + 1, axes, axes, len(arrays) + (phase is not None)
+        do_while(take_turn)
+        if takes_turns:
+            with when(part < parts):
+                row.store_column_sums(capability, origins, part)
+
+    axes = axes_words(len(arrays), tiling.row_rank), axes_words(len(arrays))
+    words = len(SIZES) + 1, *axes, len(arrays) + (phase is not None)
     return traced_kernel(f"{program.name}_{real.name}_{tiling.name}", rows, words, len(names), real)

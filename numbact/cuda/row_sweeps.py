@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from itertools import product
 from typing import NamedTuple
 
 from numbact.codegen.control import Local, each, when
@@ -11,7 +12,7 @@ from numbact.core.row_program import RUN, Extent, Pass, Port, RowProgram, Scope,
 from numbact.cuda.access import Access, load, load_lanes, store, store_lanes
 from numbact.cuda.compiler import Capability
 from numbact.cuda.groups import Group, any_in_block
-from numbact.cuda.indexing import element_addresses
+from numbact.cuda.indexing import RANK, element_addresses
 
 Values = Sequence[Value]
 
@@ -21,6 +22,9 @@ class Tiling(NamedTuple):
 
     lanes: int = 1  # the entries of a tile: one, or 128 bits of contiguous ones
     resident: int = 0  # the tiles that stay in registers. With none, each pass reads the row again.
+    certain: int = 0  # how many of those lie within the row in every thread, and need no test
+    group_bits: int | None = None  # the log of a group's threads, if the kernel is for one size
+    row_rank: int = RANK  # the axes of rows that it can follow
 
     @property
     def is_contiguous(self) -> bool:
@@ -40,17 +44,27 @@ class Span(NamedTuple):
 
     first: Value
     end: Value
-    length: Value  # 0 for a thread without a row. It stays, as shuffles and barriers need all.
+    length: Value
 
 
 class _Tile(NamedTuple):
     turn: Integer  # its position among the thread's tiles
-    column: Value  # of its first entry
+    # Its first entry's column, in two parts. A constant offset becomes part of a load or a store.
+    base: Value
+    offset: Integer
     kept: dict[str, list[Local]]  # operands and formulas, lane by lane
+    sums: dict[str, list[Local]]  # its columns' results, over the rows so far
+
+    @property
+    def column(self) -> Value:
+        return self.base + self.offset
+
+    def address(self, start: Value, step: int) -> Value:
+        return start + self.base.to(I64) * step + as_value(self.offset).to(I64) * step
 
 
 class Row:
-    """Emits one thread's share of a row."""
+    """Emits one thread's share of a row, or of several in turn."""
 
     def __init__(
         self,
@@ -61,46 +75,50 @@ class Row:
         group: Group,
         span: Span,
         entry_axes: Values,
-        starts: Values,
         numbers: dict[str, Value],
     ) -> None:
         self.program, self.arrays, self.tiling, self.group = program, arrays, tiling, group
-        self.span, self.entry_axes, self.starts = span, entry_axes, starts
-        self.kind = type_of(real.dtype)
+        self.span, self.entry_axes, self.kind = span, entry_axes, type_of(real.dtype)
         self.statistics = {name: Local(value) for name, value in numbers.items()}
         self.size = 1 << group.high - group.low
         self.member = group.thread >> group.low & self.size - 1
         self.is_masked = any(port.name == "where" for port in arrays)
-        for (port, access), start in zip(arrays.items(), starts, strict=True):
-            if port.extent is Extent.ROW and port.fmt and not port.is_result:
-                self.statistics[port.name] = Local(load(start, access, port.fmt))
         first, step = span.first.to(I32) + self.member * tiling.lanes, self.size * tiling.lanes
-        self.resident = [_Tile(turn, first + turn * step, {}) for turn in range(tiling.resident)]
+        self.resident = [_Tile(n, first, n * step, {}, {}) for n in range(tiling.resident)]
         # How many of them lie within the span.
         count = (span.end - span.first).to(I32) // tiling.lanes
         self.turns = count + (self.size - 1 - self.member) >> group.high
+        for tile, port in product(self.resident, arrays):
+            if port.sums_columns:
+                tile.sums[port.name] = [Local(as_value(0, self.kind)) for _ in range(tiling.lanes)]
+
+    def begin(self, starts: Values, has_row: Value) -> None:
+        """A thread without a row stays for the shuffles and barriers, and may read `starts` too."""
+        self.starts, self.has_row = starts, has_row
+        for (port, access), start in zip(self.arrays.items(), starts, strict=True):
+            if port.extent is Extent.ROW and port.fmt and not port.is_result:
+                self.statistics[port.name] = Local(load(start, access, port.fmt))
         for tile in self.tiles() if self.resident else ():
-            for (port, access), place in zip(arrays.items(), self.places(tile), strict=True):
+            for (port, access), place in zip(self.arrays.items(), self.places(tile), strict=True):
                 if port.extent is Extent.ENTRY and port.fmt and not port.is_result:
-                    values = load_lanes(place, access, port.fmt, tiling.lanes)
+                    values = load_lanes(place, access, port.fmt, self.tiling.lanes)
                     tile.kept[port.name] = [*map(Local, values)]
 
     def tiles(self) -> Iterator[_Tile]:
         for tile in self.resident:
-            with when(self.turns > tile.turn):
+            with when(tile.turn < self.tiling.certain or self.turns > tile.turn):
                 yield tile
         if not self.resident:
             lanes, shift = self.tiling.lanes, self.group.high - self.group.low
-            for number in each(
-                self.span.first // lanes + self.member, self.span.end // lanes, self.size
-            ):
-                yield _Tile(number >> shift, number * lanes, {})
+            end = select(self.has_row, self.span.end // lanes, 0)
+            for number in each(self.span.first // lanes + self.member, end, self.size):
+                yield _Tile(number >> shift, number * lanes, 0, {}, {})
 
     def places(self, tile: _Tile) -> Values:
         if not self.tiling.is_contiguous:
             return element_addresses(tile.column, self.entry_axes, self.starts)
-        accesses, column = self.arrays.values(), tile.column.to(I64)
-        return [at + column * own.step for at, own in zip(self.starts, accesses, strict=True)]
+        pairs = zip(self.starts, self.arrays.values(), strict=True)
+        return [tile.address(start, access.step) for start, access in pairs]
 
     def scope(self) -> Scope:
         return Scope(self.program.formulas, self.statistic)
@@ -120,7 +138,9 @@ class Row:
             port, address = operands.get(name, (None, None))
             if port is None or address is None or port.fmt is None or port.is_result:
                 return None
-            return load_lanes(address, self.arrays[port], port.fmt, self.tiling.lanes)
+            values = load_lanes(address, self.arrays[port], port.fmt, self.tiling.lanes)
+            tile.kept[name] = [*map(Local, values)]
+            return values
 
         def read(lane: int, name: str) -> Value | None:
             values = None if name in self.statistics else lanes_of(name)
@@ -149,7 +169,9 @@ class Row:
         for tile in self.tiles() if reductions else ():
             with when((tile.turn != 0) & (tile.turn % (RUN // self.tiling.lanes) == 0)):
                 for name, total in totals.items():
-                    rounded, lost = carried(total.get(), runs[name].get())
+                    # Resident tiles make two runs at most, which need no compensation.
+                    run = runs[name].get()
+                    rounded, lost = (run, 0) if self.resident else carried(total.get(), run)
                     total.set(rounded)
                     runs[name].set(lost)
             for at in (entries := self.entries(tile, self.places(tile))):
@@ -168,10 +190,11 @@ class Row:
         found = self.group.combined(parts, [each.join for each in own.reductions.values()])
         return dict(zip(own.reductions, found, strict=True))
 
-    def write(self, capability: Capability, has_row: Value, part: Value, is_first: Value) -> None:
+    def write(self, capability: Capability, part: Value, is_first: Value) -> None:
+        """For a thread that has a row. `part` is that of the columns' sums."""
         every = [(n, port) for n, port in enumerate(self.arrays) if port.is_result]
         results = [(n, port) for n, port in every if port.extent is not Extent.ROW]
-        with when(has_row & (self.member == 0) & (self.span.first == 0)):
+        with when((self.member == 0) & (self.span.first == 0)):
             for n, port in (pair for pair in every if pair not in results):
                 store(self.starts[n], self.arrays[port], getattr(self.scope(), port.name))
         for tile in self.tiles() if results else ():
@@ -179,14 +202,32 @@ class Row:
             # All are computed before any is stored, as one may overwrite an operand.
             found = [[self.result(at, port) for at in entries] for _, port in results]
             for (n, port), values in zip(results, found, strict=True):
-                access, place = self.arrays[port], places[n]
-                if port.fmt and port.sums_columns:
-                    position = part * self.span.length + tile.column
-                    place = self.starts[n] + position * access.dtype.itemsize
-                    so_far = load_lanes(place, access, port.fmt, len(values))
-                    pairs = zip(values, so_far, strict=True)
-                    values = [value + select(is_first, 0, old) for value, old in pairs]
-                store_lanes(place, access, values, capability)
+                access = self.arrays[port]
+                if port.name in tile.sums:
+                    for total, value in zip(tile.sums[port.name], values, strict=True):
+                        total.add(value)
+                elif port.fmt and port.sums_columns:
+                    place = self.column_sums(port, self.starts[n], part, tile)
+                    pairs = zip(
+                        values, load_lanes(place, access, port.fmt, len(values)), strict=True
+                    )
+                    totals = [value + select(is_first, 0, old) for value, old in pairs]
+                    store_lanes(place, access, totals, capability)
+                else:
+                    store_lanes(places[n], access, values, capability)
+
+    def column_sums(self, port: Port, address: Value, part: Value, tile: _Tile) -> Value:
+        size = self.arrays[port].dtype.itemsize
+        return tile.address(address + part * self.span.length * size, size)
+
+    def store_column_sums(self, capability: Capability, addresses: Values, part: Value) -> None:
+        """Those that resident tiles have kept through all their rows."""
+        for tile in self.tiles() if self.resident else ():
+            for (port, access), address in zip(self.arrays.items(), addresses, strict=True):
+                if port.sums_columns:
+                    totals = [each.get() for each in tile.sums[port.name]]
+                    place = self.column_sums(port, address, part, tile)
+                    store_lanes(place, access, totals, capability)
 
     def result(self, at: Scope, port: Port) -> Value:
         value: Value = getattr(at, port.name)

@@ -40,6 +40,8 @@ _ENTRIES_A_THREAD = 32
 _MOST_SEGMENTS = 256
 # About so many blocks of a row kernel fit a large GPU.
 _BLOCKS_AT_ONCE = 512
+# Contiguous rows are numbered in 32 bits, with room for a turn past the last.
+_MOST_ROWS = 2**30
 
 
 def _bits_for(count: int) -> int:
@@ -71,7 +73,7 @@ def _tiling(
 ) -> Tiling:
     """For the bindings that are arrays. It has as many resident tiles as the registers hold."""
     along = [(n, each) for n, each in enumerate(bindings) if each.port.extent is not Extent.ROW]
-    if len(entries) != 1 or not along or math.prod(axis.length for axis in rows) >= 2**31:
+    if len(entries) != 1 or not along or math.prod(axis.length for axis in rows) >= _MOST_ROWS:
         return Tiling()
     ((length, steps),) = entries
     # A column's partial sums are fresh and contiguous, and an operand may be uniform.
@@ -143,8 +145,18 @@ def arrangement(
         found = found._replace(segments=-(-length // each), segment_length=each)
     repeats_whole_rows = found.segments > 1 and any(own.repeats for own in program.passes)
     if found.segment_length > share * threads or repeats_whole_rows:
-        found = found._replace(tiling=tiling._replace(resident=0))
-    return found
+        return found._replace(tiling=tiling._replace(resident=0))
+    return found._replace(tiling=_size_class(found))
+
+
+def _size_class(found: Arrangement) -> Tiling:
+    """Rows that fill over half of a group's resident tiles have a kernel for that size of group."""
+    tiling, step = found.tiling, found.tiling.lanes << found.high
+    if not 0 < tiling.resident * step < 2 * found.segment_length or len(found.rows) > 1:
+        return tiling
+    filled = (found.length - (found.segments - 1) * found.segment_length) // step
+    certain = max(each for each in (0, tiling.resident // 2, tiling.resident) if each <= filled)
+    return tiling._replace(certain=certain, group_bits=found.high, row_rank=1)
 
 
 def launches(
@@ -182,8 +194,8 @@ def _launch(
     steps = found.entries[0].strides if tiling.is_contiguous else [1] * len(arrays)
     is_uniform = [not (step or port.is_result) for port, step in zip(arrays, steps, strict=False)]
     words = [*(getattr(found, name) for name in SIZES), blocks_a_row]
-    for own, bits in (found.rows, tiling.index_bits), (found.entries, 64):
+    for own, *form in (found.rows, tiling.row_rank, tiling.index_bits), (found.entries, RANK, 64):
         without_lead = [axis._replace(strides=axis.strides[:-1]) for axis in own]
-        words += packed_axes(without_lead, len(arrays), bits=bits)
+        words += packed_axes(without_lead, len(arrays), *form)
     spec = kernel(program, ports, accesses_of(values, is_uniform), real, tiling, phase)
     return Launch(spec, found.blocks * blocks_a_row * BLOCK, tuple(words), values)

@@ -16,6 +16,7 @@ from typing import TypeVar, cast
 import numpy as np
 from llvmlite import ir
 
+from numbact.codegen.processor import vector_bytes
 from numbact.codegen.symbolic import (
     F64,
     Condition,
@@ -191,6 +192,17 @@ def larger_number(a: Value, b: Value) -> Value:
     if is_device_code():
         return call_symbol(f"llvm.nvvm.fmax.{_member_for(a, ('f', 'd'))}", a.type, *unified(a, b))
     return select(b > a, b, a)
+
+
+def add_if(condition: Value, total: Value, term: Value) -> Value:
+    """total + term where the condition holds, for a total that is not −0.
+
+    A GPU and AVX-512 do that in one instruction. With AVX2 a mask is cheaper than a blend.
+    """
+    if is_device_code():  # LLVM would move the choice before a plain sum
+        name = f"llvm.nvvm.add.rn.{_member_for(total, ('f', 'd'))}"
+        return select(condition, call_symbol(name, total.type, *unified(total, term)), total)
+    return total + select(condition, term, -ZERO if vector_bytes() == 64 else ZERO)
 
 
 def add_in_any_order(a: Real, b: Real) -> Value:

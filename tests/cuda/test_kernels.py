@@ -9,7 +9,7 @@ import pytest
 import numbact
 from devtools import ulps
 from devtools.calls import call
-from devtools.cuda import device_code
+from devtools.cuda import counts, device_code
 from devtools.cuda.device_code import kernels_of_call, map_kernels
 from devtools.cuda.machine import EMULATOR
 from numbact.core.definition import CATALOGUE, REGISTRY, Activation, Gate, RowFunction, of_kind
@@ -24,7 +24,14 @@ from numbact.cuda.indexing import divider
 from numbact.cuda.transfer import to_device, to_host
 from numbact.dispatch import run
 from tests.cuda.foreign import mirrored
-from tests.helpers import ROOT, assert_same_bits, each_activation, each_dtype, random_bits
+from tests.helpers import (
+    ROOT,
+    assert_same_bits,
+    each_activation,
+    each_dtype,
+    each_pass,
+    random_bits,
+)
 
 needs_nvdisasm = pytest.mark.skipif(not device_code.nvdisasm(), reason="needs nvdisasm")
 
@@ -188,6 +195,19 @@ def test_a_smooth_16_bit_forward_is_within_its_budget_of_instructions(label):
         device_code.disassembled(assert_sound(spec, BFLOAT16).cubin)
     )
     assert len(path) / 8 <= (30 if label in ("gelu", "silu", "sigmoid", "tanh") else 39)
+
+
+@pytest.mark.slow
+@needs_nvdisasm
+@pytest.mark.parametrize("label", ["softmax", "cross_entropy", "layer_norm", "rms_norm"])
+@pytest.mark.parametrize(("dtype", "budget"), [("float32", 50), ("bfloat16", 35)])
+@each_pass
+def test_a_row_kernel_is_within_its_budget_of_instructions(label, dtype, budget, is_backward):
+    found = counts.measured((label, dtype, is_backward))
+    # This one moves three arrays, and its two sums leave registers for half as many entries.
+    allowance = 1.5 if (label, dtype, is_backward) == ("layer_norm", "bfloat16", True) else 1
+    assert int(found["instructions"]) <= budget * allowance
+    assert (found["spilled_bytes"], int(found["registers"]) <= 128) == ("0", True)
 
 
 @pytest.mark.emulated

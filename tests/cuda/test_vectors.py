@@ -42,6 +42,12 @@ def test_the_layout_chooses_the_row_kernel():
     assert kernel_for(numbact.softmax, np.empty(2**22, np.float32)) == "streamed_rows"
 
 
+def test_rows_share_a_few_size_classes():
+    lengths = range(136, 8193, 136)
+    rows = [np.empty((2, length), np.float32) for length in (*lengths, 256, 1024, 8192)]
+    assert len({kernels_of_call(numbact.softmax, x)[0] for x in rows}) == 6 + 3
+
+
 def test_a_long_row_is_read_twice_by_many_blocks():
     def blocks(function, *arguments, **keywords):
         launches = launches_of_call(function, *arguments, **keywords)
@@ -123,6 +129,18 @@ def test_norms_and_classes_of_each_size_class(dtype):
             pairs = zip(got, expected, strict=True) if type(got) is tuple else [(got, expected)]
             for own, wanted in pairs:
                 np.testing.assert_allclose(own, wanted, 0, tolerance * abs(wanted).max())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(37, 256), (5, 776), (9, 1027), (6, 4096)])
+def test_sums_that_stay_in_registers_take_each_row_once(shape):
+    """Sums of small integers are exact. The last groups of threads have fewer rows, or none."""
+    grad = np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32)
+    x, ones = np.resize(np.float32([1, -1]), shape[1]) + 0 * grad, np.ones(shape[1], np.float32)
+    _, _, dbias = run_on_device(numbact.layer_norm_backward)(grad, x, ones, ones)
+    _, dweight = run_on_device(numbact.rms_norm_backward)(grad, x, ones, eps=0)
+    np.testing.assert_array_equal(dbias, grad.sum(0))
+    np.testing.assert_array_equal(dweight, (grad * x).sum(0))
 
 
 @pytest.mark.slow
