@@ -129,6 +129,10 @@ class RowProgram:
     masked: float = 0.0  # the result at an entry that is left out
     has_tails: bool = False  # whether its results have a `tail_product`
 
+    @property
+    def stored(self) -> list[str]:
+        return [name for own in self.passes for name in own.stores]
+
 
 class Port(NamedTuple):
     """An operand or a result, as a kernel sees it."""

@@ -19,7 +19,8 @@ from numbact.core.parameters import requirements
 from numbact.core.row_program import Extent, Port
 from numbact.core.rows import RowOp, Variant
 from numbact.cpu.float_mode import forget_subnormals
-from numbact.cpu.rows.sweeps import Form, Place, Sweeper, Tile, native_lanes
+from numbact.cpu.rows.sweeps import Sweeper
+from numbact.cpu.rows.tiles import Form, Place, Tile, native_lanes
 from numbact.jit.calls import argument_names, format_of
 from numbact.jit.overlap import overlap
 
@@ -128,8 +129,7 @@ def _run(
     places = {n: Place(BOOLEAN if n == "where" else fmt, a.address) for n, a in arrays.items()}
     ports = [Port(name, Extent.ENTRY, own.fmt, name == result) for name, own in places.items()]
     if result in places:  # until it is written, it holds a formula that would be computed twice
-        stored = [name for each in program.passes for name in each.stores]
-        places |= dict.fromkeys(stored[:1], places[result])
+        places |= dict.fromkeys(program.stored[:1], places[result])
     length, one = arrays["x"].shape[0], as_value(1)
     numbers["length"] = length.to(type_of(fmt.dtype), is_signed=True)
     sweeper = Sweeper(program, ports, fmt, Form(False, native_lanes(fmt), True), numbers)

@@ -23,10 +23,10 @@ from numbact.maths.primitives import (
     fma,
     low_bits_as_exponent,
     mul,
+    ordered_sum,
     polynomial,
     select,
     square_floored,
-    two_sum,
 )
 from numbact.maths.subnormals import SCALE_EXPONENT, scaled_down, unscale_floored, unscale_tail
 
@@ -36,6 +36,7 @@ _SCALED_ROUNDER = (_ROUNDER[0] + SCALE_EXPONENT[0], _ROUNDER[1] + SCALE_EXPONENT
 
 # The scaled exponential is normal down to here, and anything it scales has long rounded to 0.
 DECAY_CUTOFF = (120.0, 770.0)
+_BEYOND_CUTOFF = (128.0, 1024.0)  # the next power of two
 # From here on exp(−z) is negligible beside 1.
 SATURATION = (20.0, 40.0)
 # exp has just overflowed here.
@@ -119,8 +120,15 @@ def scaled_exp_difference(x: Value, row_max: Value) -> Value:
 
 
 def exact_scaled_exp_difference(x: Value, row_max: Value) -> Value:
-    """The same, without that rounding."""
-    return scaled_exp_below_zero(*two_sum(x, -row_max))
+    """The same, without that rounding.
+
+    A small maximum is rounded to a multiple of the last place of every x within the cutoff, so
+    that the shorter exact sum holds. Beside a large one, such an x is smaller or within a factor 2.
+    """
+    large = constant(x, _BEYOND_CUTOFF)
+    coarse = select(abs(row_max) < large, (row_max + mul(large, 3)) - mul(large, 3), row_max)
+    z, lost = ordered_sum(-coarse, x)
+    return scaled_exp_below_zero(z, lost - (row_max - coarse))
 
 
 def narrow_scaled_exp_difference(x: Value, row_max: Value) -> Value:

@@ -50,9 +50,11 @@ def row_job(
         sums_columns=any(each.port.sums_columns for each in arrays),
         repeats=any(each.repeats for each in program.passes),
     )
-    routes, scratch = list[int](), 0
+    routes, scratch, form = list[int](), 0, cuts.form
     for number, binding in enumerate(arrays, 1):
         route, size = _route(arena, cuts, number, binding)
+        if program.stored and not (form.is_whole or size) and _is_spare(binding, arrays, real):
+            form = form._replace(stores_in_result=True)
         routes += route._replace(scratch_at=scratch)
         scratch += size and rounded_up(size, CACHE_LINE) + _STAGGER
     lines, width = (cuts.tile_entries, cuts.tile_rows)[:: 1 if cuts.form.is_across else -1]
@@ -74,7 +76,7 @@ def row_job(
         stored_at=scratch,
         stored_pitch=pitch,
     )
-    function = loop.row_loop(program, tuple(each.port for each in bindings), real, cuts.form)
+    function = loop.row_loop(program, tuple(each.port for each in bindings), real, form)
     reducing = [number for number, each in enumerate(program.passes) if each.reductions]
     phases = [*reducing, len(program.passes)] if cuts.segments > 1 else [loop.ALL_PHASES]
     tasks = cuts.parts * cuts.segments
@@ -88,6 +90,14 @@ def row_job(
         (cuts.segments > 1) * tasks * reductions * cuts.tile_rows,
         cuts.parts,
     )
+
+
+def _is_spare(binding: Binding, arrays: Sequence[Binding], real: Format) -> bool:
+    """Whether it is a result that can hold a number for each entry, and spoil no operand."""
+    port, out = binding.port, binding.view
+    if not (port.is_result and port.extent is Extent.ENTRY and port.fmt is real):
+        return False
+    return not any(out.may_overlap(each.view) for each in arrays if not each.port.is_result)
 
 
 def _route(

@@ -25,7 +25,8 @@ from numbact.core.dtypes import Format
 from numbact.core.row_program import Extent, Pass, Port, RowProgram
 from numbact.cpu.iterator import divided
 from numbact.cpu.loop import NO_MEMORY, OK, Word, compile_loop
-from numbact.cpu.rows.sweeps import Form, Place, Sweeper, Tile, native_lanes
+from numbact.cpu.rows.sweeps import Sweeper
+from numbact.cpu.rows.tiles import Form, Place, Tile, native_lanes
 
 ALL_PHASES = -1
 
@@ -80,7 +81,7 @@ class _Span(NamedTuple):
 
 def stored_names(program: RowProgram, form: Form) -> list[str]:
     """Only a whole tile is still in scratch when the next pass comes."""
-    return [name for own in program.passes for name in own.stores] if form.is_whole else []
+    return program.stored if form.is_whole else []
 
 
 class _Tasks:
@@ -215,6 +216,9 @@ class _Tasks:
         for number, name in enumerate(stored_names(self.program, self.form)):
             address = self.scratch + self.layout.stored_at + number * size
             places[name] = Place(self.real, address, pitch)
+        if self.form.stores_in_result:
+            (result,) = self.chosen(Extent.ENTRY, results=True)
+            places[self.program.stored[0]] = places[result.name]
         return Tile(span.rows, span.entries, span.first_entry, places)
 
     def column_sums(self, port: Port, part: Value) -> Place:

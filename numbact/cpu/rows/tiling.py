@@ -8,7 +8,7 @@ from numbact.codegen.processor import vector_bytes
 from numbact.core.dtypes import Format, Shape
 from numbact.core.layout import Axis, by_stride, merged_axes
 from numbact.core.row_program import MOST_ROWS_IN_A_PART, RUN
-from numbact.cpu.rows.sweeps import MOST_ROWS, Form, native_lanes
+from numbact.cpu.rows.tiles import MOST_ROWS, Form, native_lanes
 
 # Bytes of a tile in the compute type: one that stays in the L1 cache, and the largest whole ones.
 # Lines across rows are often a power of two apart, so that few of them fit in a cache.
@@ -106,5 +106,6 @@ def tiling(
         segments = min(_TASKS // groups, tile_rows * length // _SHORTEST_SEGMENT)
         # Each segment reads what all the others found.
         segments = max(min(segments, math.isqrt(length // 128)), 1)
-    form = Form(is_across, lanes, is_whole)
+    is_wide = is_across and not is_whole and tile_rows * size * RUN >= _SMALL_TILE
+    form = Form(is_across, lanes, is_whole, is_wide)
     return Tiling(form, entries, inner, outer, tile_rows, tile_entries, groups, per_task, segments)
