@@ -43,9 +43,9 @@ def _of_one_class(variant: Variant) -> RowProgram:
         slope = select(at.is_class, at.slope_of_class, tail_product(at.normaliser, at.exp))
         return select(at.factor == ZERO, ZERO, tail_product(at.factor, slope))
 
-    own = {"x_of_class": sum_of(lambda at: select(at.is_class, at.x, -ZERO))}
+    own = {"x_of_class": sum_of(lambda at: select(at.is_class, at.x, ZERO))}
     others = sum_of(
-        lambda at: select(at.is_class, -ZERO, at.exp), lambda at: softmax.rebased(at, at.others)
+        lambda at: select(at.is_class, ZERO, at.exp), lambda at: softmax.rebased(at, at.others)
     )
     passes = (
         replace(softmax.FIND_MAX, reductions={**softmax.FIND_MAX.reductions, **own}),

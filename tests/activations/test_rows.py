@@ -111,7 +111,7 @@ def test_rows_of_several_tiles_whatever_the_threads(name, dtype, is_backward, sh
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("small", [-0.35, -11.2, -17.3])
-@pytest.mark.parametrize(("shape", "axis"), [((10**7,), 0), ((600_000, 16), 0)])
+@pytest.mark.parametrize(("shape", "axis"), [((10**7,), 0), ((600_000, 16), 0), ((30_000, 300), 0)])
 def test_long_sums_of_equal_terms_keep_their_digits(dtype, small, shape, axis):
     x = np.full(shape, small, dtype)
     x[0] = 0
@@ -133,6 +133,31 @@ def test_tails_and_huge_entries(name, dtype, is_backward):
     for x in (tails, -tails, tails + dtype(1e8), np.array([[info.max, info.max / 2, 0]], dtype)):
         got = call_row(name, x, np.ones((), dtype) if is_backward else None)
         assert_row_accuracy(name, got, x, 1 if is_backward else None)
+
+
+@on_each_target
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_distance_from_a_maximum_of_any_size_is_not_rounded(dtype):
+    rng, reach = np.random.default_rng(0), -np.log(np.finfo(dtype).tiny)
+    sizes = np.concatenate([2.0 ** rng.uniform(-30, 36, 20_000), rng.uniform(0, 3 * reach, 20_000)])
+    largest = (sizes * rng.choice([-1, 1], sizes.size)).astype(dtype)
+    x = np.stack([largest, largest - rng.uniform(0, reach, sizes.size).astype(dtype) / 1.01], 1)
+    x[::2, 1] = np.minimum(np.nextafter(x[::2, 1], dtype(0)), largest[::2])
+    assert_row_accuracy("logsumexp", call_row("logsumexp", x, np.ones((), dtype)), x, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+@pytest.mark.parametrize(("shape", "axis"), [((300, 301), 0), ((2000, 20), 0), ((2, 140_001), 1)])
+def test_long_rows_have_the_same_bits_wherever_they_are_written(name, shape, axis):
+    """A result of its own holds the exponentials for a while, and one that is an operand cannot."""
+    x, grad = normal(shape, np.float32), normal(shape, np.float32, 1)
+    for suffix, operands in [("", [x]), ("_backward", [grad, x])]:
+        function = getattr(numbact, name + suffix)
+        expected = function(*operands, axis)
+        for place in range(len(operands) + 1):
+            arrays = [each.copy() for each in (*operands, x)]
+            assert_same_bits(function(*arrays[:-1], axis, out=arrays[place]), expected)
 
 
 @on_each_target

@@ -102,14 +102,15 @@ def test_segments_keep_special_rows_and_small_terms(dtype, axis):
 @pytest.mark.slow
 @each_pass
 @each_dtype
-@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
-def test_rows_of_each_size_class(name, dtype, is_backward):
+@pytest.mark.sweep
+@pytest.mark.parametrize("label", ["softmax", "log_softmax"])
+def test_rows_of_each_size_class(label, dtype, is_backward):
     for length in LENGTHS:
         x = normal((3 if length > 1000 else 70, length), dtype)
         x[1, -1], x[2, 0] = 30, -np.inf
         grad = normal(x.shape, dtype, 1) if is_backward else None
         for _ in leanings():
-            assert_row_accuracy(name, run_on_device(call_row)(name, x, grad), x, grad)
+            assert_row_accuracy(label, run_on_device(call_row)(label, x, grad), x, grad)
 
 
 @pytest.mark.slow

@@ -105,7 +105,7 @@ def tiling(
     elif not is_whole and not repeats:
         segments = min(_TASKS // groups, tile_rows * length // _SHORTEST_SEGMENT)
         # Each segment reads what all the others found.
-        segments = max(min(segments, math.isqrt(length // 128)), 1)
+        segments = max(min(segments, math.isqrt(length // 64)), 1)
     is_wide = is_across and not is_whole and tile_rows * size * RUN >= _SMALL_TILE
     form = Form(is_across, lanes, is_whole, is_wide)
     return Tiling(form, entries, inner, outer, tile_rows, tile_entries, groups, per_task, segments)
