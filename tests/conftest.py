@@ -52,7 +52,10 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Compiling is slow, so a sweep tries each function in float32 and in one other dtype."""
+    """Compiling is slow, so a sweep tries each function in float32 and in one other dtype.
+
+    One that runs on both targets does so only on the emulator.
+    """
     is_full = config.getoption("--full") or machine.HAS_GPU
 
     def is_left_out(item):
@@ -61,8 +64,9 @@ def pytest_collection_modifyitems(config, items):
             return True
         if is_full or not item.get_closest_marker("sweep"):
             return False
-        label, dtype = (item.callspec.params[name] for name in ("label", "dtype"))
-        return DTYPES.index(dtype) not in (0, 1 + list(CATALOGUE).index(label) % 3)
+        given = item.callspec.params
+        chosen = 0, 1 + list(CATALOGUE).index(given.get("label") or given["name"]) % 3
+        return given.get("target") != "cpu" and DTYPES.index(given["dtype"]) not in chosen
 
     config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
     items[:] = [item for item in items if not is_left_out(item)]

@@ -1,7 +1,7 @@
 """Regenerate the docs' tables and plots from the registry and results: `python -m tools.docs`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from devtools import tape_samples
@@ -53,23 +53,17 @@ def tape_operations() -> str:
 
 
 def headline() -> str:
-    speed = RESULTS / "speed.csv"
-    processor = machine_of(speed).removeprefix("Measured on ").partition(", Linux")[0]
-    return table(
-        [f"On {processor}", "Times as fast"],
-        [
-            [
-                "13 common activations at four sizes, against the fastest of PyTorch, jitted JAX "
-                "and ONNX Runtime",
-                speed_tables.headline(speed),
-            ],
-            [
-                "Softmax, cross-entropy and the norms, against the same",
-                row_tables.headline(RESULTS / "rows.csv"),
-            ],
-            ["Seven fused expressions", fusion_tables.headline(RESULTS / "fusion.csv")],
-        ],
-    )
+    def line(title: str, figure: Callable[[Path], str], name: str) -> list[str]:
+        machine = machine_of(RESULTS / name).removeprefix("Measured on ").partition(", Linux")[0]
+        return [title, figure(RESULTS / name), machine]
+
+    peers = "against the fastest of PyTorch, jitted JAX and ONNX Runtime"
+    lines = [
+        line(f"13 common activations at four sizes, {peers}", speed_tables.headline, "speed.csv"),
+        line("Softmax, cross-entropy and the norms, likewise", row_tables.headline, "rows.csv"),
+        line("Seven fused expressions", fusion_tables.headline, "fusion.csv"),
+    ]
+    return table(["Work", "Times as fast", "Measured on"], lines)
 
 
 def pages() -> dict[Path, str]:

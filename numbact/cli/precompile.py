@@ -55,7 +55,7 @@ def _size_classes(
 ) -> Iterator[tuple[list[Array], dict[str, object]]]:
     """A device has kernels for rows that fill a power of two, and for those that fall short."""
     if isinstance(definition, RowFunction):
-        for length in (each << bits for bits in range(6, 12) for each in (3, 4)):
+        for length in (each << bits for bits in range(1, 12) for each in (3, 4)):
             x = np.full((2, length), 0.5, fmt.dtype)
             yield [x], dict.fromkeys(definition.learned, x[0])
 

@@ -75,6 +75,7 @@ def test_the_reference_against_mpmath(name):
 @each_pass
 @each_dtype
 @each_row_function
+@pytest.mark.sweep
 def test_accuracy_for_each_length_and_axis(name, dtype, is_backward):
     for length in (1, 2, 10, 31, 32, 33, 63, 64, 257, 1024, 1025, 2500):
         for rows in (1, 35):

@@ -228,6 +228,7 @@ def test_a_loop_with_a_second_version_gives_the_same_bits():
         from numbact.cpu import float_mode
         float_mode.is_slow_over_subnormals = lambda: {}
         rng = np.random.default_rng(0)
+        fused = [lambda x: -numbact.tanh(x), lambda x: numbact.gelu(-x), numbact.softplus]
         for dtype, spread in [(np.float32, 50), (np.float64, 400), (numbact.bfloat16, 50)]:
             x, grad = (rng.normal(0, each, (300, 301)).astype(dtype) for each in (spread, 1))
             results = [
@@ -238,11 +239,13 @@ def test_a_loop_with_a_second_version_gives_the_same_bits():
                 numbact.softmax_backward(grad.ravel(), x.ravel()),
                 numbact.softmax_backward(grad[:, :40], x[:, :40], temperature=0.7),
                 numbact.cross_entropy_backward(0.7, x, np.arange(300)),
+                numbact.softmax_backward(grad, x, 0),
+                *(numbact.vjp(numbact.fuse(own), x)[1](grad) for own in fused),
             ]
             if dtype is not numbact.bfloat16:
                 compiled = numba.njit(lambda grad, x: numbact.tanh_backward(grad, x))
                 results += compiled(grad, x), *numbact.ufuncs.swiglu_backward(grad, x, grad)
-            for result in results:
+            for result in map(np.asarray, results):
                 tiny = 2.0 ** (-1022 if dtype is np.float64 else -126)
                 assert ((result != 0) & (abs(result) < tiny)).any()
                 print(hashlib.sha256(result.tobytes()).hexdigest())

@@ -13,6 +13,9 @@ from devtools.cuda.device_code import kernels_of_call, launches_of_call
 from devtools.cuda.machine import leanings
 from devtools.row_reference import assert_row_accuracy
 from devtools.ulps import widened
+from numbact.cli import precompile
+from numbact.core.definition import CATALOGUE
+from numbact.core.dtypes import format_for
 from numbact.cuda.transfer import run_on_device, to_host
 from tests.cuda.foreign import Mirror, mirrored
 from tests.helpers import assert_same_bits, each_dtype, each_pass, normal
@@ -42,10 +45,15 @@ def test_the_layout_chooses_the_row_kernel():
     assert kernel_for(numbact.softmax, np.empty(2**22, np.float32)) == "streamed_rows"
 
 
-def test_rows_share_a_few_size_classes():
-    lengths = range(136, 8193, 136)
-    rows = [np.empty((2, length), np.float32) for length in (*lengths, 256, 1024, 8192)]
-    assert len({kernels_of_call(numbact.softmax, x)[0] for x in rows}) == 6 + 3
+@pytest.mark.parametrize("dtype", [np.float32, numbact.bfloat16])
+def test_the_compile_command_reaches_every_size_class(dtype):
+    def kernels(arrays):
+        return {kernels_of_call(numbact.softmax, x)[0] for x in arrays}
+
+    routes = precompile._size_classes(CATALOGUE["softmax"], format_for(np.dtype(dtype)))
+    needed = kernels(np.empty((2, length), dtype) for length in range(8, 8193, 8))
+    assert needed <= kernels(x for (x,), _ in routes)
+    assert len(needed) <= 17
 
 
 def test_a_long_row_is_read_twice_by_many_blocks():
