@@ -208,9 +208,8 @@ class Row:
                         total.add(value)
                 elif port.fmt and port.sums_columns:
                     place = self.column_sums(port, self.starts[n], part, tile)
-                    pairs = zip(
-                        values, load_lanes(place, access, port.fmt, len(values)), strict=True
-                    )
+                    so_far = load_lanes(place, access, port.fmt, len(values))
+                    pairs = zip(values, so_far, strict=True)
                     totals = [value + select(is_first, 0, old) for value, old in pairs]
                     store_lanes(place, access, totals, capability)
                 else:

@@ -148,6 +148,31 @@ def test_the_distance_from_a_maximum_of_any_size_is_not_rounded(dtype):
 
 
 @pytest.mark.slow
+def test_wide_columns_give_what_rows_do():
+    x, grad = (normal((301, 130), np.float64, seed) for seed in range(2))
+    x[3] += 1e6
+    x[4] *= 1e200
+    x[5, 7], x[-1, -1] = NAN, 40
+    weight, classes, keep = normal(130, np.float64, 2), np.arange(301) % 130, grad > -1
+    finite = np.nan_to_num(x)
+    for name, arguments, masks in [
+        ("layer_norm", [x, weight, weight], {}),
+        ("layer_norm_backward", [grad, finite, weight, weight], {}),
+        ("rms_norm_backward", [grad, finite, weight], {}),
+        ("sparsemax_backward", [grad, x], {"where": keep}),
+        ("cross_entropy_backward", [1.0, x, classes], {}),
+        ("cross_entropy_backward", [1.0, x, abs(grad)], {}),
+    ]:
+        function = getattr(numbact, name)
+        turned = [each.T.copy() if np.ndim(each) else each for each in arguments]
+        got = function(*turned, axis=0, **{key: own.T.copy() for key, own in masks.items()})
+        expected = function(*arguments, axis=1, **masks)
+        pairs = zip(got, expected, strict=True) if type(got) is tuple else [(got, expected)]
+        for own, wanted in pairs:
+            np.testing.assert_allclose(own.T, wanted, 1e-13, 1e-13, err_msg=name)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 @pytest.mark.parametrize(("shape", "axis"), [((300, 301), 0), ((2000, 20), 0), ((2, 140_001), 1)])
 def test_long_rows_have_the_same_bits_wherever_they_are_written(name, shape, axis):
