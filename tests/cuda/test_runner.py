@@ -82,9 +82,10 @@ def is_softmax_right(ptx):
 
 def test_a_missing_barrier_spoils_the_result(row_ptx):
     assert is_softmax_right(row_ptx)
-    after_a_store, before_one = r"(st\.shared[^;]*;)\s*bar\.sync\s+0;", r"bar\.sync\s+0;(\s*st)"
+    after_a_store = r"(st\.shared[^;]*;)\s*bar\.sync\s+0;"
+    any_other = rf"({after_a_store})|bar\.sync\s+0;"
     assert not is_softmax_right(re.sub(after_a_store, r"\1", row_ptx))
-    assert not is_softmax_right(re.sub(before_one, r"\1", row_ptx))
+    assert not is_softmax_right(re.sub(any_other, r"\1", row_ptx))
 
 
 @pytest.mark.parametrize(("instruction", "first_skipping"), [("bar.sync", 32), ("shfl.sync", 31)])
