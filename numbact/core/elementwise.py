@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypedDict
 
+from numbact.codegen.processor import vector_bytes
 from numbact.codegen.symbolic import Condition, Value, is_device_code, select
 from numbact.core.broadcasting import BroadcastMap
 from numbact.core.dtypes import Array
 from numbact.core.maps import Cost, Map, Point, Pullback, wide
 from numbact.core.operation import GRAD, Operand, Role, X
 from numbact.maths.near_zero import NearZero, standing_in
-from numbact.maths.primitives import ZERO, mul
+from numbact.maths.primitives import ONE, ZERO, mul
 from numbact.maths.subnormals import tail_product
 
 if TYPE_CHECKING:
@@ -27,8 +28,9 @@ def _chain(grad: Value, slope: Value, is_flat: Condition, x: Value) -> Value:
     """The chain rule. What happens on a flat piece and at NaN is decided here alone."""
     # The sum is a second use of grad. With only one, AVX-512 loads it under the mask of `is_flat`,
     # which halves the speed of a loop over memory.
-    nan = x if is_device_code() else x + grad
-    return select(x != x, nan, select(is_flat, ZERO, tail_product(grad, slope)))
+    nan = x + grad if not is_device_code() and vector_bytes() == 64 else x
+    product = grad if slope is ONE else tail_product(grad, slope)
+    return select(x != x, nan, select(is_flat, ZERO, product))
 
 
 def _through(

@@ -30,7 +30,18 @@ def narrow_bfloat16(value: Value) -> Value:
 
 def narrow_bfloat16_unguarded(value: Value) -> Value:
     """Right unless `value` is a NaN with payload in its lower half."""
-    return _shift_rounding(value.view(I32), 16).to(I16)
+    bits = value.view(I32)
+    return (bits >> 16 if _needs_no_rounding(value.ir) else _shift_rounding(bits, 16)).to(I16)
+
+
+def _needs_no_rounding(node: ir.Value, depth: int = 4) -> bool:
+    """Whether it is a choice among zeros and widened bfloat16 numbers, as relu's results are."""
+    match node:
+        case ir.SelectInstr(operands=[_, *choices]) if depth:
+            return all(_needs_no_rounding(each, depth - 1) for each in choices)
+        case ir.CastInstr(opname="bitcast", operands=[ir.Instruction(opname="shl") as shift]):
+            return getattr(shift.operands[1], "constant", None) == 16
+    return getattr(node, "constant", None) == 0
 
 
 def widen_float16_natively(stored: Value) -> Value:
