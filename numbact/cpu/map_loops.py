@@ -140,7 +140,7 @@ def emit_elements(
     streams = cost is Cost.SLIGHT and not formats[0].is_16_bit
     interleave = CACHE_LINE // vector_bytes() if streams else 2 if is_long else 4
     # A smooth function is one long chain of steps, and needs as many elements at once with AVX2.
-    interleave *= 2 if vector_bytes() == 32 and cost in (Cost.EXPONENTIAL, Cost.HEAVY) else 1
+    interleave *= 2 if vector_bytes() == 32 and cost is not Cost.SLIGHT else 1
     emit_map(count, arrays[:outs], arrays[outs:], element, Simd(width, interleave, not is_long))
 
 
