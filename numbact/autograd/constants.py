@@ -99,17 +99,8 @@ def operate(
     return follow(taking_all(operation), off_tape, given, is_sum=key in _SUMS)
 
 
-def operate_call(call: Call) -> object:
-    """The same for one of numbact's functions."""
-    operation = Traced._operations[type(call.operation)]
-    for each in call.operands:
-        if isinstance(each, Traced):
-            if each._labels is not None:
-                break
-        elif type(each) not in _USUAL and labels_of(each) is not None:
-            break
-    else:
-        return operation(call)
+def follow_call(operation: Operation, call: Call) -> Tree:
+    """Run the tape's version of one of numbact's functions, on operands that have labels."""
     return follow(
         lambda *values: operation(call._replace(operands=values)),
         lambda *values: submit(call._replace(operands=values)),

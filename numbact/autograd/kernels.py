@@ -8,19 +8,24 @@ import numpy as np
 from numbact.autograd.types import Like
 
 # Below this NumPy is as quick, and compiles nothing.
-LARGE = 1 << 15
+LARGE = 1 << 14
 
 
 def are_large(values: Sequence[object]) -> bool:
     """Whether one is a large array, and all are plain and on the host."""
+    is_large = False
     for each in values:  # a generator would take several times as long
-        if type(each) is np.ndarray and each.size >= LARGE:
-            return all(type(v) in (np.ndarray, float, type(None)) or _is_small(v) for v in values)
-    return False
+        if type(each) is np.ndarray:
+            is_large = is_large or each.size >= LARGE
+        elif each is not None and not _is_number(each):
+            return False
+    return is_large
 
 
-def _is_small(value: object) -> bool:
-    return isinstance(value, np.generic) or (type(value) is int and abs(value) < 1 << 24)
+def _is_number(value: object) -> bool:
+    if type(value) is int:
+        return abs(value) < 1 << 24
+    return type(value) is float or isinstance(value, np.generic)
 
 
 def fused(function: Callable[..., Like]) -> Callable[..., Like]:

@@ -10,6 +10,7 @@ from numbact.autograd.rules import linear, widened
 from numbact.autograd.trace import apply
 from numbact.autograd.types import Index, Value
 from numbact.core.dtypes import Array, Shape
+from numbact.core.layout import broadcast_strides, dense_strides
 from numbact.core.operands import namespace
 
 # Up to this many terms are added in a plain loop, whose error is then small.
@@ -70,12 +71,25 @@ def _accurate_sum(array: Array, axes: Shape) -> Array:
     return array
 
 
+def spread(g: Value, shape: Shape) -> Value:
+    """The gradient of a sum's terms. `np.broadcast_to` takes as long as a whole step."""
+    if type(g) is not np.ndarray or not g.flags.c_contiguous:
+        return np.broadcast_to(g, shape)
+    strides = _spread_strides(g.shape, g.itemsize)
+    return np.ndarray(shape, g.dtype, g.data.toreadonly(), 0, strides)
+
+
+@lru_cache(256)
+def _spread_strides(shape: Shape, itemsize: int) -> Shape:
+    return broadcast_strides(shape, dense_strides(shape, itemsize), len(shape))
+
+
 def sum_over(value: Value, axes: Shape) -> Value:
     """The sum over `axes`, which keep a length of 1."""
     if type(value) is np.ndarray:  # most are, and making a rule takes as long as a small sum
         return _accurate_sum(value.astype(np.float32) if value.itemsize == 2 else value, axes)
     shape = value.shape
-    rule = linear(lambda g, _: np.broadcast_to(g, shape))
+    rule = linear(lambda g, _: spread(g, shape))
     return apply(lambda array: _accurate_sum(array, axes), rule, widened(value))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from numbact.autograd.constants import operate, operate_call
+from numbact.autograd.constants import operate
 from numbact.autograd.labels import align_weight
 from numbact.autograd.operations import creation
 from numbact.autograd.operations.special import register_special_functions
@@ -253,7 +253,7 @@ class Variable(Traced):
     _align_weight = staticmethod(align_weight)
 
     def __numbact__(self, call: Call) -> object:
-        return operate_call(call)
+        return self._operations[type(call.operation)](call)
 
 
 def _array_attribute(name: str) -> property:

@@ -166,10 +166,10 @@ def dtype_code(dtype: np.dtype[Any]) -> int:
     return int(_words(id(dtype))[DTYPE_CODE])
 
 
-def ufunc_loop(ufunc: np.ufunc) -> tuple[int, int]:
-    """The addresses of its first loop, and of that loop's data."""
+def ufunc_loop(ufunc: np.ufunc, number: int = 0) -> tuple[int, int]:
+    """The addresses of a loop, by its position in `ufunc.types`, and of that loop's data."""
     fields = _words(id(ufunc))
-    return _words(fields[_UFUNC_LOOPS])[0], _words(fields[_UFUNC_LOOP_DATA])[0]
+    return _words(fields[_UFUNC_LOOPS])[number], _words(fields[_UFUNC_LOOP_DATA])[number]
 
 
 class NumPyApi(NamedTuple):

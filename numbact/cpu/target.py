@@ -55,7 +55,7 @@ class HostTarget(Target):
     def plan(self, results: Results) -> plans.Plan:
         return plans.plan_of(self._arena, [view for view, _ in self.fresh], self._launches, results)
 
-    def _launch(
+    def launch(
         self, loop: Loop, views: Sequence[View], steps: int, grain: int, unit: int = 1
     ) -> None:
         places = [*map(self.locate, views)]
@@ -74,7 +74,7 @@ class HostTarget(Target):
         loop = self._with_numbers(checking_loop(test, given.reads, real), given, fmt)
         loop = iterated(self._arena, loop, given.arrays, 0, shape, order)
         grain = _GRAIN_BYTES[Cost.SLIGHT] // real.dtype.itemsize
-        self._launch(loop, given.views, math.prod(shape), grain)
+        self.launch(loop, given.views, math.prod(shape), grain)
 
     def map(
         self,
@@ -114,7 +114,7 @@ class HostTarget(Target):
             self._sum(loop, term_formats(operation), given.views, outs, sums, shape, order)
         else:
             grain = _GRAIN_BYTES[operation.cost] // max(outs[0].dtype.itemsize, 2)
-            self._launch(loop, [*outs, *given.views], domain.size, grain)
+            self.launch(loop, [*outs, *given.views], domain.size, grain)
 
     def _sum(
         self,
@@ -141,11 +141,11 @@ class HostTarget(Target):
         views = [*outs, *totals, *inputs]
         summing = sums.Summing(*loop, len(views), len(outs), len(results))
         loop = Loop(sums.summing_loop(), arena.words([*summing, *pieces, *records]))
-        self._launch(loop, views, pieces.number, 1, math.prod(shape) // pieces.number)
+        self.launch(loop, views, pieces.number, 1, math.prod(shape) // pieces.number)
         for own, out, total in zip(terms, results, totals, strict=True):
             constants = arena.words(sums.Combining(copies[out.shape], out.size))
             loop = Loop(sums.combining_loop(own, own_format(out.dtype)), constants)
-            self._launch(loop, [out, total], out.size, sums.SHORTEST_PIECE)
+            self.launch(loop, [out, total], out.size, sums.SHORTEST_PIECE)
 
     def rows(
         self, program: RowProgram, real: Format, x: View, axes: Shape, bindings: Sequence[Binding]
@@ -155,5 +155,5 @@ class HostTarget(Target):
         views = [each.view for each in partials if each.port.fmt]
         views.append(self.empty((job.statistics,), real.dtype) if job.statistics else views[0])
         for loop in job.phases:
-            self._launch(loop, views, job.tasks, job.grain, job.unit)
+            self.launch(loop, views, job.tasks, job.grain, job.unit)
         self.add_up(partials, bindings, real)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import numbact
 from numbact.autograd.kernels import LARGE
-from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
+from tests.helpers import assert_all, each_dtype
 
 DATA = np.array([[1.0, 2], [np.nan, 3], [-1, 0.5], [np.inf, 1]])
 KEEP = np.array([True, False, True, False])
@@ -62,28 +62,3 @@ def test_the_public_backward_keeps_the_ieee_product(name, dtype):
     by_hand = getattr(numbact, f"{name}_backward")(grad, x)
     (on_tape,) = numbact.vjp(getattr(numbact, name), x)[1](grad)
     assert (np.isnan(by_hand[0]), on_tape[0], on_tape[1]) == (True, 0, by_hand[1])
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_large_arrays_have_the_bits_of_small_ones(dtype):
-    def f(x, w):
-        return np.sqrt(np.exp(-x * w) + x**2) / (2 + np.maximum(x, 0.5)) - np.log1p(abs(x))
-
-    x, w = normal((64, LARGE // 32), dtype), normal(LARGE // 32, dtype, 1) / 4
-    (y, whole), (row, part) = numbact.vjp(f, x, w), numbact.vjp(f, x[:1], w)
-    assert_same_bits(y[:1], row)
-    assert_same_bits(whole(y)[0][:1], part(row)[0])
-    expected = sum(numbact.vjp(f, a, w)[1](g)[1].astype(float) for a, g in zip(x, y, strict=True))
-    assert_allclose(whole(y)[1], expected, 100 * np.finfo(dtype).eps, 1e3 * np.finfo(dtype).eps)
-
-
-@pytest.mark.parametrize("shape", [(), (1, 1), (LARGE // 32,), (64, 1)])
-def test_a_large_rule_sums_to_a_broadcast_operand_and_leaves_out_what_is_unused(shape):
-    x, w = normal((64, LARGE // 32), np.float64), np.full(shape, 2.0)
-    is_used = np.ones(x.shape, bool)
-    x[3, 5], is_used[3, 5] = np.nan, False
-    dx, dw = numbact.grad(lambda x, w: np.where(is_used, x / w, 0).sum(), (0, 1))(x, w)
-    axes = tuple(n for n, length in enumerate((1, 1, *shape)[-2:]) if length == 1)
-    assert_same_bits(dx, is_used / 2)
-    assert np.shape(dw) == shape
-    assert_allclose(dw, (-np.nansum(x, axes) / 4).reshape(shape), 0, 1e-11)

@@ -7,21 +7,30 @@ import numpy as np
 
 from numbact.autograd.graph import Rule
 from numbact.autograd.kernels import are_large, fused
-from numbact.autograd.operations.derivatives import DERIVATIVES, LINEAR, where_gradient
+from numbact.autograd.operations.derivatives import DERIVATIVES, LINEAR, unchanged, where_gradient
 from numbact.autograd.rules import as_operands, each, frozen, linear
 from numbact.autograd.summation import broadcast_axes
 from numbact.autograd.trace import apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Value
 from numbact.core.dtypes import FLOAT32, FLOAT64, Shape
+from numbact.cpu.numpy_loops import operation_of
+from numbact.dispatch import run
 
 # Their results are correctly rounded, so a kernel gives NumPy's bits.
-_EXACT = np.add, np.subtract, np.multiply, np.divide, np.negative, np.sqrt, np.square
+_EXACT = np.add, np.subtract, np.multiply, np.divide
 
 
 def _forward_of(ufunc: np.ufunc) -> Callable[..., Like]:
-    if ufunc not in _EXACT:
+    """On large arrays it uses all cores."""
+    if ufunc.nin > 1 and ufunc not in _EXACT:
         return ufunc
-    kernel = cache(lambda: fused(lambda *operands: ufunc(*operands)))
+
+    @cache
+    def kernel() -> Callable[..., Like]:
+        if ufunc in _EXACT:
+            return fused(lambda *operands: ufunc(*operands))
+        operation = operation_of(ufunc)
+        return lambda x: run(operation, x, None)
 
     def forward(*operands: Like) -> Like:
         # NumPy chooses the layout of other results in ways of its own, which views depend on.
@@ -36,7 +45,8 @@ def _forward_of(ufunc: np.ufunc) -> Callable[..., Like]:
 def _is_usual(operand: Like) -> bool:
     if not isinstance(operand, np.ndarray | np.generic):
         return True
-    return operand.flags.c_contiguous and operand.dtype in (FLOAT32.dtype, FLOAT64.dtype)
+    flags = operand.flags
+    return flags.c_contiguous and flags.aligned and operand.dtype in (FLOAT32.dtype, FLOAT64.dtype)
 
 
 def _with_kernels(ufunc: np.ufunc) -> Rule:
@@ -47,6 +57,10 @@ def _with_kernels(ufunc: np.ufunc) -> Rule:
 
     @lru_cache(64)
     def kernel(positions: Sequence[int], axes: Sequence[Shape]) -> Callable[..., Gradients]:
+        if DERIVATIVES[ufunc][positions[0]] is unchanged:  # a kernel would copy g
+            rest = kernel(positions[1:], axes[1:]) if positions[1:] else lambda *_: ()
+            return lambda g, *values: (g, *rest(g, *values))
+
         def gradients(g: Like, y: Like, *operands: Like) -> Like:
             parts: Like = rule.pullback(g, y, operands, positions)
             pairs = zip(parts, axes, strict=True)
@@ -69,13 +83,14 @@ def _with_kernels(ufunc: np.ufunc) -> Rule:
 
 # Their rules are arithmetic, or functions that vectorise.
 _FUSED_RULES = {
-    *(np.multiply, np.divide, np.negative, np.sqrt, np.square, np.absolute, np.maximum, np.minimum),
+    *(np.subtract, np.multiply, np.divide, np.negative, np.sqrt, np.square),
+    *(np.absolute, np.maximum, np.minimum),
     *(np.exp, np.expm1, np.log, np.log1p, np.sin, np.cos, np.tanh, np.reciprocal, np.logaddexp),
 }
 
 
 def register_ufunc(ufunc: np.ufunc, rule: Rule) -> None:
-    forward = _forward_of(ufunc)
+    forward = _forward_of(ufunc) if ufunc in DERIVATIVES else ufunc
     implements(ufunc)(lambda *operands: apply(forward, rule, *as_operands(operands)))
 
 

@@ -5,7 +5,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from numbact.autograd.constants import follow_call
 from numbact.autograd.graph import Kernel
+from numbact.autograd.labels import labels_of
 from numbact.autograd.rules import frozen
 from numbact.autograd.trace import Traced, apply, current, implements
 from numbact.autograd.types import Like, Operand, Value
@@ -31,26 +33,29 @@ def _with_subclasses(kind: type) -> list[type]:
 def rule_for(kind: type[Kind]) -> Callable[[CallRule[Kind]], CallRule[Kind]]:
     def register(rule: CallRule[Kind]) -> CallRule[Kind]:
         @implements(*_with_subclasses(kind))
-        def record(call: Call) -> Results:
+        def record(call: Call) -> Like:
             operation: Like = call.operation
             operands: list[Like] = [*call.operands]
             is_watched, constants = False, []
             for position, value in enumerate(operands):
                 if isinstance(value, Traced):
+                    if value._labels is not None:
+                        return follow_call(record, call)
                     if value._view is not None or not value._trace.is_live:
                         value = operands[position] = current(value)
                     if isinstance(value, Traced):
                         is_watched = True
                         continue
                 elif type(value) not in USUAL_TYPES:
+                    if labels_of(value) is not None:
+                        return follow_call(record, call)
                     operands[position] = _released(value)
                 constants.append(position)
             if call.has_out or not is_watched:
                 outs = tuple(map(_released, call.outs))
                 if is_watched or any(isinstance(each, Traced) for each in outs):
                     raise TypeError(f"the tape cannot differentiate {operation.name} with out=")
-                results: Results = execute(Call(operation, (*operands,), call.options, outs))
-                return results
+                return execute(Call(operation, (*operands,), call.options, outs))
             # As arrays, lists are read now, and the tape can tell whether anything else changes.
             for position in constants:
                 operands[position] = _as_operand(operation.operands[position], operands[position])

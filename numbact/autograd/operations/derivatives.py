@@ -46,20 +46,24 @@ def _skipping_nan(g: Like, is_selected: Like, own: Like, other: Like) -> Like:
     return np.where(is_taken, nan_where(own != own, g), np.where(own == other, g / 2, 0))
 
 
+def unchanged(g: Value) -> Value:
+    return g
+
+
 def _none(g: Value) -> None:
     return None
 
 
 _LOG_2, _LOG_10, _DEGREE = math.log(2), math.log(10), math.pi / 180
 _POWER = _power_base_gradient, lambda g, y, a: g * y * np.log(np.where(a == 0, 1.0, a))
-_REMAINDER = lambda g: g, lambda g, a, b, y: -g * np.rint((plain(a) - plain(y)) / plain(b))
+_REMAINDER = unchanged, lambda g, a, b, y: -g * np.rint((plain(a) - plain(y)) / plain(b))
 
 # Their slopes are constants, so a gradient of 0 stays 0 by itself.
 LINEAR = {np.add, np.subtract, np.positive, np.negative, np.conjugate}
 
 DERIVATIVES: dict[np.ufunc, tuple[Callable[..., Value | None], ...]] = {
-    np.add: (lambda g: g, lambda g: g),
-    np.subtract: (lambda g: g, lambda g: -g),
+    np.add: (unchanged, unchanged),
+    np.subtract: (unchanged, lambda g: -g),
     np.multiply: (lambda g, b: g * b, lambda g, a: g * a),
     np.divide: (lambda g, b: g / b, lambda g, y, b: -(g / b) * y),
     np.power: _POWER,
@@ -72,7 +76,7 @@ DERIVATIVES: dict[np.ufunc, tuple[Callable[..., Value | None], ...]] = {
         lambda g, a, b: _extremum_gradient(g, a < b, a > b, a == b),
         lambda g, a, b: _extremum_gradient(g, b < a, b > a, a == b),
     ),
-    np.positive: (lambda g: g,),
+    np.positive: (unchanged,),
     np.negative: (lambda g: -g,),
     np.absolute: (lambda g, x: g * np.sign(plain(x)),),
     np.exp: (lambda g, y: g * y,),
@@ -128,8 +132,8 @@ DERIVATIVES: dict[np.ufunc, tuple[Callable[..., Value | None], ...]] = {
     np.fmod: _REMAINDER,
     np.heaviside: (_none, lambda g, a: np.where(a == 0, g, 0)),
     np.ldexp: (lambda g, b: g * np.exp2(b), _none),
-    np.nextafter: (lambda g: g, _none),
-    np.conjugate: (lambda g: g,),
+    np.nextafter: (unchanged, _none),
+    np.conjugate: (unchanged,),
     **dict.fromkeys([np.deg2rad, np.radians], (lambda g: g * _DEGREE,)),
     **dict.fromkeys([np.rad2deg, np.degrees], (lambda g: g / _DEGREE,)),
 }

@@ -14,6 +14,7 @@ from numbact.autograd.graph import RESULT, Rule
 from numbact.autograd.operations.composition import by_formula
 from numbact.autograd.operations.derivatives import nan_where
 from numbact.autograd.rules import cast, linear, refuse, widened
+from numbact.autograd.summation import spread
 from numbact.autograd.trace import apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Value
 from numbact.core.dtypes import Array, Shape
@@ -41,13 +42,16 @@ def _axes_of(shape: Shape, axis: Axis) -> tuple[Shape, Shape]:
 _cached_axes: Callable[[Shape, Axis], tuple[Shape, Shape]] = lru_cache(256)(_axes_of)
 
 
-def _wide_sum(x: Value, axes: Shape, kept_shape: Shape, keepdims: bool) -> Value:
-    shape = x.shape
-    return apply(
-        lambda array: array.sum(axes, keepdims=keepdims),
-        linear(lambda g, _: np.broadcast_to(g.reshape(kept_shape), shape)),
-        widened(x),
-    )
+def _sum(x: Value, axis: Axis, keepdims: bool, *, is_mean: bool) -> Value:
+    shape, (axes, kept_shape) = x.shape, _axes(x, axis)
+    count = math.prod(map(shape.__getitem__, axes))
+
+    def forward(array: Like) -> Like:
+        total = array.sum(axes, keepdims=keepdims)
+        return total / count if is_mean else total
+
+    rule = linear(lambda g, _: spread((g / count if is_mean else g).reshape(kept_shape), shape))
+    return cast(apply(forward, rule, widened(x)), x.dtype)
 
 
 def _with_options(
@@ -88,7 +92,7 @@ def reduce_sum(
     a = a if dtype is None else cast(a, dtype)
     if rest:
         return _with_options(np.sum, a, axis, keepdims, rest)
-    return cast(_wide_sum(a, *_axes(a, axis), keepdims), a.dtype)
+    return _sum(a, axis, keepdims, is_mean=False)
 
 
 @implements(np.mean)
@@ -102,12 +106,9 @@ def mean(
 ) -> Value:
     refuse("mean", out=out)
     a = a if dtype is None else cast(a, dtype)
-    axes, kept_shape = _axes(a, axis)
     if rest:
         return _with_options(np.mean, a, axis, keepdims, rest)
-    count = math.prod(map(a.shape.__getitem__, axes))
-    result: Value = cast(_wide_sum(a, axes, kept_shape, keepdims) / count, a.dtype)
-    return result
+    return _sum(a, axis, keepdims, is_mean=True)
 
 
 def _extremum_rule(function: Callable[..., Array]) -> Callable[..., Value]:
