@@ -61,19 +61,22 @@ def _size_classes(
 
 
 def _compile(label: str, fmt: Format, is_device: bool) -> None:
-    routes = [*_routes(CATALOGUE[label], fmt)]
-    sizes = _size_classes(CATALOGUE[label], fmt) if is_device else ()
-    for number, (inputs, arguments) in enumerate([*routes, *sizes]):
+    def call(inputs: list[Array], arguments: dict[str, object], *, has_variants: bool) -> None:
         forward, examples = targets.load(label, inputs[0])
         backward = getattr(numbact, f"{forward.__name__}_backward")
         if is_device:
             forward, backward = run_on_device(forward), run_on_device(backward)
         y = forward(*inputs, **examples | arguments)
         backward(y, *inputs, **examples | arguments)
-        if number < len(routes):
+        if has_variants:
             forward(*inputs, **examples | arguments, out=np.stack([y, y], -1)[..., 0])
             for grad in (y.astype(fmt.compute), 1.0):
                 backward(grad, *inputs, **examples | arguments)
+
+    for route in _routes(CATALOGUE[label], fmt):
+        call(*route, has_variants=True)
+    for route in _size_classes(CATALOGUE[label], fmt) if is_device else ():
+        call(*route, has_variants=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
