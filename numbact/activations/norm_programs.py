@@ -18,6 +18,7 @@ from numbact.core.row_program import (
     sum_of_products,
 )
 from numbact.core.rows import Variant
+from numbact.maths.low_precision import inverse_sqrt, low_precision, normal_sqrt, quotient
 from numbact.maths.primitives import (
     INFINITY,
     NAN,
@@ -32,7 +33,6 @@ from numbact.maths.primitives import (
     inverse_binade,
     mul,
     select,
-    sqrt,
 )
 
 # A row whose largest entry is between these is not scaled. The squares of its smallest deviations
@@ -42,6 +42,9 @@ _SMALLEST_UNSCALED, _LARGEST_UNSCALED = exact(2.0**-20), exact(2.0**40)
 _BESIDE_EPS = exact(2.0**-40)
 # One to find the scale, two to bring the shift to the nearest float, and one for the last sums.
 _MOST_RUNS = exact(4)
+# Further below it than an approximate reciprocal can be off.
+_JUST_BELOW_ONE = exact(1 - 2.0**-21)
+_LEAST_NORMAL = 2.0**-126, 2.0**-1022
 
 
 def _start(at: Scope) -> Statistics:
@@ -50,22 +53,33 @@ def _start(at: Scope) -> Statistics:
 
 
 def _scale_for(at: Scope) -> Value:
-    size = at_least(at.peak, mul(sqrt(at.eps), _BESIDE_EPS))
+    size = at_least(at.peak, quotient(_BESIDE_EPS, inverse_sqrt(at.eps)))
     is_usual = (size >= _SMALLEST_UNSCALED) & (size <= _LARGEST_UNSCALED)
     return select(is_usual | (at.peak <= ZERO), ONE, inverse_binade(size))
 
 
+def _mean(at: Scope, total: Value) -> Value:
+    """total/count, as accurately, by a reciprocal in two parts that all of a row's means share.
+
+    Both parts are positive, so that an infinite total gives no NaN.
+    """
+    inverse = quotient(ONE, at.count)
+    most = mul(inverse, _JUST_BELOW_ONE)
+    return fma(total, most, mul(total, mul(fma(-most, at.count, ONE), inverse)))
+
+
 def _moments(at: Scope, *, is_centred: bool) -> Statistics:
     """A row that is finished keeps its scale and shift, and so gets the same results again."""
-    mean = at.total / at.count if is_centred else constant(at.squares, 0)
-    variance = at_least(fma(-mean, mean, at.squares / at.count), ZERO)
+    mean = _mean(at, at.total) if is_centred else constant(at.squares, 0)
+    variance = at_least(fma(-mean, mean, _mean(at, at.squares)), ZERO)
     scale, shift = _scale_for(at), at.shift + mean
     rescales = scale != at.scale
-    shifts = (mul(TWO, abs(mean)) > sqrt(variance)) & (shift != at.shift) & ~rescales
+    shifts = (mul(TWO, abs(mean)) > normal_sqrt(variance)) & (shift != at.shift) & ~rescales
     shifts &= at.runs + ONE < _MOST_RUNS
 
-    spread = fma(mul(at.eps, scale), scale, variance)
-    inverse = select(spread < INFINITY, ONE / sqrt(spread), NAN)
+    # Only a constant row meets the bound, and any finite factor keeps its deviations at 0.
+    spread = at_least(fma(mul(at.eps, scale), scale, variance), constant(variance, _LEAST_NORMAL))
+    inverse = select(spread < INFINITY, inverse_sqrt(spread, is_normal=True), NAN)
     # A constant row's gradient depends on eps alone, which its scale may have rounded to 0.
     is_constant = variance == ZERO
     return {
@@ -74,8 +88,8 @@ def _moments(at: Scope, *, is_centred: bool) -> Statistics:
         "runs": at.runs + ONE,
         "again": select(rescales | shifts, ONE, ZERO),
         "mean": mean,
-        "normaliser": select(inverse == INFINITY, ZERO, inverse),
-        "rstd": select(is_constant, ONE / sqrt(at.eps), inverse),
+        "normaliser": inverse,
+        "rstd": select(is_constant, inverse_sqrt(at.eps), inverse),
         "unscale": select(is_constant, ONE, scale),
     }
 
@@ -87,6 +101,11 @@ def norm(variant: Variant, *, is_centred: bool) -> RowProgram:
 
     def deviation(at: Scope) -> Value:
         return fma(at.x, at.scale, -at.shift) if is_centred else mul(at.x, at.scale)
+
+    def normal(at: Scope) -> Value:
+        if is_centred:
+            return fma(at.deviation, at.normaliser, -mul(at.mean, at.normaliser))
+        return mul(at.deviation, at.normaliser)
 
     def y(at: Scope) -> Value:
         if has_weight and has_bias:
@@ -100,15 +119,13 @@ def norm(variant: Variant, *, is_centred: bool) -> RowProgram:
         return mul(mul(fma(-at.normal, at.mean_product, centred), at.rstd), at.unscale)
 
     def means(at: Scope) -> Statistics:
-        found = {"mean_product": at.products / at.count}
-        return found | ({"mean_g": at.sum_g / at.count} if is_centred else {})
+        found = {"mean_product": _mean(at, at.products)}
+        return found | ({"mean_g": _mean(at, at.sum_g)} if is_centred else {})
 
     formulas: dict[str, Formula] = {
         "count": lambda at: at.length,
         "deviation": deviation,
-        "normal": lambda at: mul(
-            at.deviation - at.mean if is_centred else at.deviation, at.normaliser
-        ),
+        "normal": normal,
         "y": y,
         "g": lambda at: mul(at.grad, at.weight) if has_weight else at.grad,
         "dx": dx,
@@ -121,15 +138,21 @@ def norm(variant: Variant, *, is_centred: bool) -> RowProgram:
         **({"total": sum_of(lambda at: at.deviation)} if is_centred else {}),
         **({"count": sum_of(lambda at: constant(at.x, 1))} if is_masked else {}),
     }
-    saves = "normaliser", "rstd", "unscale", *["shift", "mean"] * is_centred
-    moments = partial(_moments, is_centred=is_centred)
+    saves = "normaliser", "rstd", "unscale", *["shift", "mean"] * is_centred, *["count"] * is_masked
+    # On a GPU an exact division or root calls a subroutine, which takes up registers. Refined
+    # estimates leave room for the deviations.
+    moments, averages = (
+        low_precision()(derive) if variant.is_16_bit else derive
+        for derive in (partial(_moments, is_centred=is_centred), means)
+    )
+    keeps = ("deviation",) if variant.is_16_bit and variant.is_backward else ()
     passes = [
         Pass(derive=_start, saves=("scale",)),
-        Pass(sums, moments, saves=saves + ("count",) * is_masked, repeats=True),
+        Pass(sums, moments, keeps=keeps, saves=saves, repeats=True),
     ]
     if variant.is_backward:
         sums = {"products": sum_of_products(lambda at: at.g, lambda at: at.normal)}
         sums |= {"sum_g": sum_of(lambda at: at.g)} if is_centred else {}
-        passes.append(Pass(sums, means))
+        passes.append(Pass(sums, averages, keeps=("g", "normal")))
     name = ("layer_norm" if is_centred else "rms_norm") + "_backward" * variant.is_backward
     return RowProgram(name, tuple(passes), formulas)

@@ -73,8 +73,9 @@ class Reduction(NamedTuple):
     def step(self, so_far: Value, at: Scope, takes_part: Value | None) -> Value:
         term = self.term(at)
         if self.only:
-            counts = self.only(at)
-            return add_if(counts if takes_part is None else counts & takes_part, so_far, term)
+            takes_part = self.only(at) if takes_part is None else self.only(at) & takes_part
+            if not self.factor:
+                return add_if(takes_part, so_far, term)
         joined = fma(self.factor(at), term, so_far) if self.factor else self.join(so_far, term)
         return joined if takes_part is None else select(takes_part, joined, so_far)
 
@@ -107,11 +108,14 @@ class Pass:
     derive: Callable[[Scope], Statistics] = lambda at: {}
     # The formulas that a later pass or a result reads again. A target may store their values.
     stores: tuple[str, ...] = ()
+    # Others, too cheap to be worth storing. A target may keep them in registers.
+    keeps: tuple[str, ...] = ()
     # All that later passes need of it. The tape keeps these, and then its backward skips the pass.
     saves: tuple[str, ...] = ()
     # Whether it runs until it derives an `again` of 0. More runs must not change that row.
     repeats: bool = False
     has_tails: bool = False  # whether its terms have a `tail_product`
+    costly: tuple[str, ...] = ()  # the formulas that its terms read, and that take many steps
 
     @property
     def is_online(self) -> bool:
@@ -128,6 +132,7 @@ class RowProgram:
     formulas: Mapping[str, Formula]
     masked: float = 0.0  # the result at an entry that is left out
     has_tails: bool = False  # whether its results have a `tail_product`
+    costly: tuple[str, ...] = ()  # the formulas that its results read, and that take many steps
 
     @property
     def stored(self) -> list[str]:

@@ -9,7 +9,20 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from numbact.codegen.symbolic import F32, I8, I16, I32, Type, Value, as_value, builder, ptx, type_of
+from numbact.codegen.control import Local, when
+from numbact.codegen.symbolic import (
+    F32,
+    I8,
+    I16,
+    I32,
+    Condition,
+    Type,
+    Value,
+    as_value,
+    builder,
+    ptx,
+    type_of,
+)
 from numbact.core.dtypes import BFLOAT16, FLOAT16, DType, Format, format_for, is_float, own_format
 from numbact.core.views import Input, View
 from numbact.cuda.compiler import Capability
@@ -55,9 +68,14 @@ def fits_vectors(view: View, step: int, outer_strides: Iterable[int]) -> bool:
     return is_contiguous(view, step) and math.gcd(view.address, *outer_strides) % VECTOR_BYTES == 0
 
 
-def _load(address: Value, kind: Type, alignment: int) -> Value:
+def _load(address: Value, kind: Type, alignment: int, exists: Condition) -> Value:
     pointer = builder().inttoptr(address.ir, kind.as_pointer(_GLOBAL_MEMORY))
-    return Value(builder().load(pointer, align=alignment))
+    if exists is True:
+        return Value(builder().load(pointer, align=alignment))
+    bits = Local(Value(kind(None)))
+    with when(exists):
+        bits.set(_load(address, kind, alignment, True))
+    return bits.get()
 
 
 def _store(address: Value, value: Value, alignment: int) -> None:
@@ -78,15 +96,15 @@ def _narrowed(value: Value, fmt: Format) -> Value:
     return narrow_bfloat16(value) if fmt is BFLOAT16 else value.view(ir.IntType(value.bits))
 
 
-def load(address: Value, access: Access, fmt: Format) -> Value:
-    """The element's value, in the compute type of `fmt`."""
+def load(address: Value, access: Access, fmt: Format, exists: Condition = True) -> Value:
+    """The element's value, in the compute type of `fmt`. One that does not exist is 0."""
     dtype, size = access.dtype, access.dtype.itemsize
     bits = as_value(0, ir.IntType(8 * size))
     if access.is_aligned and dtype.isnative:
-        bits = _load(address, bits.type, size)
+        bits = _load(address, bits.type, size, exists)
     else:
         for rank, offset in enumerate(range(size)[:: 1 if dtype.isnative else -1]):
-            bits |= _load(address + offset, I8, 1).to(bits.type) << 8 * rank
+            bits |= _load(address + offset, I8, 1, exists).to(bits.type) << 8 * rank
     number = _widened(bits, format_for(dtype)) if is_float(dtype) else bits
     number = number != 0 if dtype.kind == "b" else number
     return number.to(type_of(fmt.compute), is_signed=dtype.kind == "i")
@@ -103,14 +121,16 @@ def _vector_type(fmt: Format) -> Type:
     return ir.VectorType(ir.IntType(8 * word), VECTOR_BYTES // word)
 
 
-def load_lanes(address: Value, access: Access, fmt: Format, count: int) -> list[Value]:
+def load_lanes(
+    address: Value, access: Access, fmt: Format, count: int, exists: Condition = True
+) -> list[Value]:
     """As `load`. Several elements are whole vectors, from an address that is aligned to one."""
     if count == 1 or access.is_uniform:
-        return [load(address, access, fmt)] * count
+        return [load(address, access, fmt, exists)] * count
     own = format_for(access.dtype)
     kind, words = _vector_type(own), []
     for offset in range(0, count * own.dtype.itemsize, VECTOR_BYTES):
-        vector = _load(address + offset, kind, VECTOR_BYTES).ir
+        vector = _load(address + offset, kind, VECTOR_BYTES, exists).ir
         words += [Value(builder().extract_element(vector, I32(n))) for n in range(kind.count)]
     if own.is_16_bit:
         words = [half.to(I16) for word in words for half in (word, word >> 16)]

@@ -53,7 +53,7 @@ def kernel(
         count, parts, length, low, high, segments, segment_length, blocks_a_row = sizes
         low, high = as_value(0 if tiling.is_contiguous else low, I32), high.to(I32)
         high = high if tiling.group_bits is None else as_value(tiling.group_bits, I32)
-        group = Group(thread := special_register("tid"), low, high)
+        group = Group(thread := special_register("tid"), low, high, tiling.group_bits or 0)
         block, start, end = special_register("ctaid"), as_value(0), length
         if phase is not None:
             block, number_of_block = block // blocks_a_row.to(I32), block

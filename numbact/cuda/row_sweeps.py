@@ -6,13 +6,24 @@ from itertools import product
 from typing import NamedTuple
 
 from numbact.codegen.control import Local, each, when
-from numbact.codegen.symbolic import I32, I64, Integer, Value, as_value, select, type_of
+from numbact.codegen.symbolic import (
+    I32,
+    I64,
+    Condition,
+    Integer,
+    Value,
+    as_value,
+    builder,
+    select,
+    type_of,
+)
 from numbact.core.dtypes import Format
 from numbact.core.row_program import RUN, Extent, Pass, Port, RowProgram, Scope, carried
 from numbact.cuda.access import Access, load, load_lanes, store, store_lanes
 from numbact.cuda.compiler import Capability
 from numbact.cuda.groups import Group, any_in_block
 from numbact.cuda.indexing import RANK, element_addresses
+from numbact.maths.primitives import add_fused
 
 Values = Sequence[Value]
 
@@ -79,6 +90,7 @@ class Row:
     ) -> None:
         self.program, self.arrays, self.tiling, self.group = program, arrays, tiling, group
         self.span, self.entry_axes, self.kind = span, entry_axes, type_of(real.dtype)
+        self.before_tile = builder().block  # the code ahead of the current tile's test
         self.statistics = {name: Local(value) for name, value in numbers.items()}
         self.size = 1 << group.high - group.low
         self.member = group.thread >> group.low & self.size - 1
@@ -98,21 +110,34 @@ class Row:
         for (port, access), start in zip(self.arrays.items(), starts, strict=True):
             if port.extent is Extent.ROW and port.fmt and not port.is_result:
                 self.statistics[port.name] = Local(load(start, access, port.fmt))
-        for tile in self.tiles() if self.resident else ():
+        for tile in self.resident:
             for (port, access), place in zip(self.arrays.items(), self.places(tile), strict=True):
                 if port.extent is Extent.ENTRY and port.fmt and not port.is_result:
-                    values = load_lanes(place, access, port.fmt, self.tiling.lanes)
+                    values = load_lanes(place, access, port.fmt, self.tiling.lanes, self.has(tile))
                     tile.kept[port.name] = [*map(Local, values)]
+
+    def has(self, tile: _Tile) -> Condition:
+        """Whether a resident tile lies within the span."""
+        return tile.turn < self.tiling.certain or self.turns > tile.turn
 
     def tiles(self) -> Iterator[_Tile]:
         for tile in self.resident:
-            with when(tile.turn < self.tiling.certain or self.turns > tile.turn):
+            self.before_tile = builder().block
+            with when(self.has(tile)):
                 yield tile
         if not self.resident:
             lanes, shift = self.tiling.lanes, self.group.high - self.group.low
             end = select(self.has_row, self.span.end // lanes, 0)
             for number in each(self.span.first // lanes + self.member, end, self.size):
                 yield _Tile(number >> shift, number * lanes, 0, {}, {})
+
+    def keep(self, tile: _Tile, name: str, values: Values) -> None:
+        """Where the tile is skipped they are 0, so that an earlier row's hold no registers."""
+        tile.kept[name] = [*map(Local, values)]
+        if self.resident:
+            with builder().goto_block(self.before_tile):
+                for place in tile.kept[name]:
+                    place.set(0)
 
     def places(self, tile: _Tile) -> Values:
         if not self.tiling.is_contiguous:
@@ -139,7 +164,7 @@ class Row:
             if port is None or address is None or port.fmt is None or port.is_result:
                 return None
             values = load_lanes(address, self.arrays[port], port.fmt, self.tiling.lanes)
-            tile.kept[name] = [*map(Local, values)]
+            self.keep(tile, name, values)
             return values
 
         def read(lane: int, name: str) -> Value | None:
@@ -165,7 +190,8 @@ class Row:
         """The pass's reductions over the span."""
         reductions = own.reductions
         runs = {name: Local(as_value(r.identity, self.kind)) for name, r in reductions.items()}
-        totals = {name: Local(as_value(0, self.kind)) for name, r in reductions.items() if r.is_sum}
+        # Adding −0 changes nothing, so a thread with one run has no sum for its total.
+        totals = {n: Local(as_value(-0.0, self.kind)) for n, r in reductions.items() if r.is_sum}
         for tile in self.tiles() if reductions else ():
             with when((tile.turn != 0) & (tile.turn % (RUN // self.tiling.lanes) == 0)):
                 for name, total in totals.items():
@@ -178,8 +204,8 @@ class Row:
                 takes_part = at.where != 0 if self.is_masked else None
                 for name, reduction in reductions.items():
                     runs[name].set(reduction.step(runs[name].get(), at, takes_part))
-            for name in own.stores if self.resident else ():
-                tile.kept[name] = [Local(getattr(at, name)) for at in entries]
+            for name in own.stores + own.keeps if self.resident else ():
+                self.keep(tile, name, [getattr(at, name) for at in entries])
         parts = [
             run.get() + totals[n].get() if n in totals else run.get() for n, run in runs.items()
         ]
@@ -205,7 +231,7 @@ class Row:
                 access = self.arrays[port]
                 if port.name in tile.sums:
                     for total, value in zip(tile.sums[port.name], values, strict=True):
-                        total.add(value)
+                        total.set(add_fused(total.get(), value))
                 elif port.fmt and port.sums_columns:
                     place = self.column_sums(port, self.starts[n], part, tile)
                     so_far = load_lanes(place, access, port.fmt, len(values))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from numbact.codegen.symbolic import F32, Real, Value, as_value, is_device_code, ptx, tracer
-from numbact.maths.primitives import mul, sqrt
+from numbact.maths.primitives import HALF, ONE, fma, mul, select, sqrt
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def may_approximate() -> bool:
 
 
 def approximate(instruction: str, x: Value, *, keeps_subnormals: bool = False) -> Value:
-    """A GPU's `ex2`, `lg2`, `rcp` or `sqrt`. Keeping subnormals takes three more instructions."""
+    """A GPU's `ex2`, `lg2`, `rcp` or a root. Keeping subnormals takes three more instructions."""
     return ptx(
         f"{instruction}.approx{'' if keeps_subnormals else '.ftz'}.f32 $0, $1;", "=f,f", F32, x
     )
@@ -54,3 +54,13 @@ def any_quotient(a: Value, b: Value) -> Value:
 def normal_sqrt(x: Value) -> Value:
     """√x, where x is not subnormal."""
     return approximate("sqrt", x) if may_approximate() else sqrt(x)
+
+
+def inverse_sqrt(x: Value, *, is_normal: bool = False) -> Value:
+    """1/√x. A step of Newton's makes a GPU's estimate as accurate as a root and a division."""
+    if not may_approximate():
+        return ONE / sqrt(x)
+    estimate = approximate("rsqrt", x, keeps_subnormals=not is_normal)
+    refined = fma(fma(-mul(x, estimate), estimate, ONE), mul(estimate, HALF), estimate)
+    # The step gives NaN for 0 and for infinity, where the estimate is exact.
+    return refined if is_normal else select(refined == refined, refined, estimate)

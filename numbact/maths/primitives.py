@@ -205,6 +205,14 @@ def add_if(condition: Value, total: Value, term: Value) -> Value:
     return total + select(condition, term, -ZERO if vector_bytes() == 64 else ZERO)
 
 
+def add_fused(total: Value, term: Value) -> Value:
+    """total + term. On a GPU, a term that `mul` has just made is added without being rounded."""
+    callee = getattr(term.ir, "callee", None)
+    if callee is not None and callee.name.startswith("llvm.nvvm.mul.rn"):
+        return fma(Value(term.ir.args[0]), Value(term.ir.args[1]), total)
+    return total + term
+
+
 def add_in_any_order(a: Real, b: Real) -> Value:
     """A running sum that LLVM may spread over vector lanes."""
     a, b = unified(a, b)

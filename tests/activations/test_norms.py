@@ -9,6 +9,7 @@ import numbact
 from devtools import composite_reference as reference
 from devtools.composite_errors import assert_accuracy
 from devtools.composite_reference import exactly
+from devtools.cuda.machine import leanings
 from devtools.row_reference import wider_than
 from devtools.ulps import compute_type, widened
 from tests.helpers import assert_all, assert_same_bits, each_dtype, normal
@@ -57,6 +58,31 @@ def test_a_large_mean_and_squares_out_of_range(name, dtype):
     with np.errstate(all="ignore"):
         check(name, np.array([row, *large, spike * 1e30, row * info.tiny], dtype))
         check(name, np.array([row * info.tiny * 2**20, row * 1e-25, spike], dtype), eps=0)
+
+
+@pytest.mark.slow
+@on_each_target
+@each_norm
+def test_16_bit_rows_at_the_ends_of_the_range_with_any_approximations(name, target):
+    row, spike = widened(normal(56, np.float32)), np.r_[np.ones(55), 1 + 2.0**-7]
+    sizes = 2.0 ** np.array([[-120], [-70], [-20], [0], [40], [70], [125]])
+    x = np.vstack([row * sizes, spike * sizes]).astype(numbact.bfloat16)
+    with np.errstate(all="ignore"):
+        for eps in (0, 1e-42, 1e-5):
+            for _ in leanings() if target == "cuda" else [None]:
+                check(name, x, eps)
+                getattr(numbact, name)(x)  # the leanings are those of the last kernel
+
+
+@on_each_target
+@each_dtype
+def test_a_constant_rows_gradient_depends_on_eps_alone(dtype):
+    x = np.outer([0, 0.1, -60_000], np.ones(7)).astype(dtype)
+    grad = np.array([7, -14, 0, 0, 0, 0, 14], dtype)
+    with np.errstate(over="ignore"):
+        for eps, rstd in [(0.25, 2), (2.0**-140, 2.0**70), (0, np.inf)]:
+            expected = np.tile((widened(grad) - 1) * rstd, (3, 1)).astype(dtype)
+            assert_same_bits(numbact.layer_norm_backward(grad, x, eps=eps)[0], expected)
 
 
 @pytest.mark.slow

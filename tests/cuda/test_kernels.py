@@ -200,14 +200,21 @@ def test_a_smooth_16_bit_forward_is_within_its_budget_of_instructions(label):
 @pytest.mark.slow
 @needs_nvdisasm
 @pytest.mark.parametrize("label", ["softmax", "cross_entropy", "layer_norm", "rms_norm"])
-@pytest.mark.parametrize(("dtype", "budget"), [("float32", 50), ("bfloat16", 35)])
+@pytest.mark.parametrize(("dtype", "budget"), [("float32", 50), ("bfloat16", 35), ("float16", 35)])
 @each_pass
 def test_a_row_kernel_is_within_its_budget_of_instructions(label, dtype, budget, is_backward):
     found = counts.measured((label, dtype, is_backward))
-    # This one moves three arrays, and its two sums leave registers for half as many entries.
-    allowance = 1.5 if (label, dtype, is_backward) == ("layer_norm", "bfloat16", True) else 1
-    assert int(found["instructions"]) <= budget * allowance
+    assert int(found["instructions"]) <= budget
     assert (found["spilled_bytes"], int(found["registers"]) <= 128) == ("0", True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, numbact.bfloat16])
+@pytest.mark.parametrize("length", [768, 3072, 4096])
+def test_two_blocks_of_the_largest_row_kernel_fit_a_multiprocessor(dtype, length):
+    x = np.ones((8, length), dtype)
+    spec, *_ = kernels_of_call(numbact.layer_norm_backward, x, x, x[0], x[0])
+    assert_sound(spec, format_for(x.dtype), most_registers=128)
 
 
 @pytest.mark.emulated

@@ -5,6 +5,7 @@ import pytest
 
 import numbact
 from devtools.calls import call
+from devtools.row_reference import assert_row_accuracy
 from numbact.cuda.transfer import to_host
 from tests.cuda.foreign import Foreign
 from tests.helpers import assert_all, assert_same_bits, each_activation, each_dtype, normal
@@ -155,6 +156,14 @@ def test_second_derivatives_of_losses_and_norms_on_cupy_arrays(cupy, call):
     x, classes = normal((3, 8), np.float64) / 3, np.array([7, -100, 0])
     got = second(cupy.asarray(x), cupy.asarray(classes)).get()
     np.testing.assert_allclose(got, second(x, classes), 1e-9, 1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "axis"), [((5, 1000), 1), ((2, 70_001), 1), ((50, 40), 0)])
+def test_log_softmax_of_a_cupy_array_is_accurate_with_the_saved_sums(cupy, shape, axis):
+    x, grad = 4 * normal(shape, np.float32), normal(shape, np.float32, 1)
+    _, pullback = numbact.vjp(lambda x: numbact.log_softmax(x, axis), cupy.asarray(x))
+    assert_row_accuracy("log_softmax", pullback(cupy.asarray(grad))[0].get(), x, grad, axis)
 
 
 @pytest.mark.gpu

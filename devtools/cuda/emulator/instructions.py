@@ -23,6 +23,8 @@ EXPRESSIONS = {
     r"lg2\.approx\.(?P<t>f32)": ("lg2({a})", None),
     r"rcp\.approx\.ftz\.(?P<t>f32)": ("flushed(rcp(flushed({a})))", None),
     r"sqrt\.approx\.ftz\.(?P<t>f32)": ("root(flushed({a}))", None),
+    r"rsqrt\.approx\.ftz\.(?P<t>f32)": ("rsqrt(flushed({a}))", None),
+    r"rsqrt\.approx\.(?P<t>f32)": ("rsqrt({a})", None),
     r"div\.full\.(?P<t>f32)": ("quotient({a}, {b})", None),
     rf"max\.{REAL}": ("__builtin_fmax{f}({a}, {b})", None),
     rf"abs\.{REAL}": ("__builtin_fabs{f}({a})", None),

@@ -15,7 +15,7 @@ from devtools.cuda.emulator.instructions import raw, statement
 HERE = Path(__file__).parent
 FAULTS = {1: "a misaligned access", 2: "an access out of bounds", 3: "threads that diverge"}
 # A leaning has −1, 0 or 1 for each: the end of its documented error that the instruction gives.
-APPROXIMATE = "ex2", "lg2", "rcp", "sqrt", "div"
+APPROXIMATE = "ex2", "lg2", "rcp", "sqrt", "div", "rsqrt"
 UPWARDS = (1,) * len(APPROXIMATE)
 SOURCE = """
 #define KEPT_REGISTERS {kept}

@@ -30,8 +30,8 @@ static inline u64 to_bf16(float real) {
 }
 
 /* For each approximate instruction, the end of its documented error that it gives: -1, 0 or 1. */
-enum { EX2, LG2, RCP, SQRT, DIV };
-int leaning[5];
+enum { EX2, LG2, RCP, SQRT, DIV, RSQRT };
+int leaning[6];
 
 static inline int is_plain(double real) { return real != 0 && real - real == 0; }
 static inline float flushed(float real) { return __builtin_fabsf(real) < 0x1p-126f ? real * 0 : real; }
@@ -45,6 +45,7 @@ static inline float off_by(float real, int ulps) {
 static inline float ex2(float a) { return a == 0 ? 1 : off_by(__builtin_exp2(a), 2 * leaning[EX2]); }
 static inline float rcp(float a) { return off_by(1 / a, leaning[RCP]); }
 static inline float root(float a) { return __builtin_sqrt(a) * (1 + 0x1p-23 * leaning[SQRT]); }
+static inline float rsqrt(float a) { return (1 + 0x1p-22 * leaning[RSQRT]) / __builtin_sqrt(a); }
 static inline float quotient(float a, float b) { return off_by(a / b, 2 * leaning[DIV]); }
 
 static inline float lg2(float a) {
