@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from numbact.activations import softmax_programs as softmax
-from numbact.core.row_program import Formula, Pass, RowProgram, Scope, Statistics, sum_of
+from numbact.core.row_program import Formula, RowProgram, Scope, Statistics, sum_of
 from numbact.core.rows import Variant, sparing
 from numbact.maths.primitives import (
     HALF,
@@ -43,13 +43,14 @@ def _of_one_class(variant: Variant) -> RowProgram:
         slope = select(at.is_class, at.slope_of_class, tail_product(at.normaliser, at.exp))
         return select(at.factor == ZERO, ZERO, tail_product(at.factor, slope))
 
+    # With `only=` in place of these choices, a GPU's backward needs far more registers.
     own = {"x_of_class": sum_of(lambda at: select(at.is_class, at.x, ZERO))}
     others = sum_of(
         lambda at: select(at.is_class, ZERO, at.exp), lambda at: softmax.rebased(at, at.others)
     )
     passes = (
         replace(softmax.FIND_MAX, reductions={**softmax.FIND_MAX.reductions, **own}),
-        Pass(
+        softmax.exp_pass(
             {"others": others},
             summary,
             stores=("exp",) * variant.is_backward,
@@ -61,8 +62,9 @@ def _of_one_class(variant: Variant) -> RowProgram:
         "y": lambda at: unless_zero(at.factor, at.loss),
         "dx": dx,
     }
-    name = "cross_entropy" + "_backward" * variant.is_backward
-    return RowProgram(name, passes, formulas, has_tails=variant.is_backward)
+    if variant.is_backward:
+        return softmax.exp_program("cross_entropy_backward", passes, formulas)
+    return RowProgram("cross_entropy", passes, formulas)
 
 
 def _of_distribution(variant: Variant) -> RowProgram:
@@ -91,7 +93,7 @@ def _of_distribution(variant: Variant) -> RowProgram:
         """Half a distance from the maximum cannot overflow."""
         return unless_zero(share, fma(at.logit, -HALF, mul(at.max_x, HALF)))
 
-    sums = softmax.exp_sums(variant) | {
+    sums = {
         "mass": sum_of(lambda at: at.q),
         "distance": sum_of(
             lambda at: distance(at, at.q), lambda at: at.distance + distance(at, at.mass)
@@ -103,5 +105,5 @@ def _of_distribution(variant: Variant) -> RowProgram:
             at.factor, fma(TWO, at.distance, unless_zero(at.mass, at.log_denom))
         ),
     }
-    passes = softmax.FIND_MAX, Pass(sums, softmax.log_denominator)
+    passes = softmax.FIND_MAX, softmax.denominator_pass(variant, **sums)
     return RowProgram("soft_cross_entropy", passes, formulas)

@@ -7,7 +7,6 @@ apart, because the results of an entry that dominates its row are made from it.
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
@@ -59,6 +58,10 @@ _exp, _is_max = attrgetter("exp"), attrgetter("is_max")
 FIND_MAX = Pass({"max_x": max_of(lambda at: at.logit)}, saves=("max_x",))
 # Beside an infinity that sum is NaN too, so logsumexp needs the maximum to tell them apart.
 _FIND_MAX_OR_NAN = Pass({"max_x": max_of(lambda at: at.logit, keeps_nan=True)}, saves=("max_x",))
+
+# A pass whose terms read the exp terms, and a program whose results are products with them.
+exp_pass = partial(Pass, costly=("exp",))
+exp_program = partial(RowProgram, costly=("exp",), has_tails=True)
 
 
 def _is_not_max(at: Scope) -> Value:
@@ -120,27 +123,31 @@ def log_one_plus(others: Value) -> Value:
     return select(others == others, normal_log(ONE + others, others), NAN)
 
 
-def log_denominator(at: Scope) -> Statistics:
+def _log_denominator(at: Scope) -> Statistics:
     return {"log_denom": log_one_plus(_sum_without_max(at))}
+
+
+def denominator_pass(variant: Variant, **others: Reduction) -> Pass:
+    """It finds `log_denom`, and any other sums."""
+    return exp_pass(exp_sums(variant) | others, _log_denominator, saves=("hi", "lo"))
 
 
 def _normaliser(at: Scope) -> Statistics:
     return {"normaliser": ONE / (at.hi + at.lo)}
 
 
-def _gradient_pass(variant: Variant, term: Formula, derive: Callable[[Scope], Statistics]) -> Pass:
-    """Besides the exp terms it sums `term`, linear in g, at all but the maximum, and g there."""
+def _gradient_sums(term: Formula) -> dict[str, Reduction]:
+    """Of `term`, which is linear in g, at all but the maximum, and of g there."""
 
     def rebased_rest(at: Scope) -> Value:
         return select(at.is_max, at.rest, term(at.with_values(g=at.rest + at.g_at_max)))
 
-    sums = exp_sums(variant) | {
+    return {
         "rest": sum_of(term, rebased_rest, only=_is_not_max),
         "g_at_max": sum_of(
             lambda at: at.g, lambda at: select(at.is_max, at.g_at_max, ZERO), only=_is_max
         ),
     }
-    return Pass(sums, derive, stores=("exp",))
 
 
 def _dominant(at: Scope) -> tuple[Statistics, Value, Value]:
@@ -175,35 +182,39 @@ def softmax(variant: Variant, sign: int = 1) -> RowProgram:
         sums = plain if variant.is_16_bit else exp_sums(variant)
         derive = (lambda at: {"normaliser": ONE / at.hi}) if variant.is_16_bit else _normaliser
         formulas = exp_formulas(variant, is_exact=False, sign=sign) | {"y": _probability}
-        passes = FIND_MAX, Pass(sums, derive, stores=("exp",))
-        return RowProgram("softmax", passes, formulas, has_tails=True)
+        passes = FIND_MAX, exp_pass(sums, derive, stores=("exp",))
+        return exp_program("softmax", passes, formulas)
 
     def summary(at: Scope) -> Statistics:
         known, denom, lead = _dominant(at)
         mean = (at.rest + at.g_at_max) / denom
         return {**known, "mean_g": mean, "dominant_result": lead / mul(denom, denom)}
 
-    sums_pass = _gradient_pass(variant, lambda at: scaled_tail_product(at.g, at.exp), summary)
+    sums = exp_sums(variant) | _gradient_sums(lambda at: scaled_tail_product(at.g, at.exp))
     dx = _backward(variant, lambda at: tail_product(at.g - at.mean_g, _probability(at)))
     formulas = exp_formulas(variant, sign=sign) | {"dx": dx}
-    passes = FIND_MAX, replace(sums_pass, has_tails=True)
-    return RowProgram("softmax_backward", passes, formulas, has_tails=True)
+    passes = FIND_MAX, exp_pass(sums, summary, stores=("exp",), has_tails=True)
+    return exp_program("softmax_backward", passes, formulas)
 
 
 def log_softmax(variant: Variant) -> RowProgram:
-    formulas = exp_formulas(variant)
+    formulas, denominator = exp_formulas(variant), denominator_pass(variant)
     if not variant.is_backward:
         formulas["y"] = lambda at: at.shifted - at.log_denom
-        passes = FIND_MAX, Pass(exp_sums(variant), log_denominator)
-        return RowProgram("log_softmax", passes, formulas, masked=-math.inf)
+        return RowProgram("log_softmax", (FIND_MAX, denominator), formulas, masked=-math.inf)
 
     def summary(at: Scope) -> Statistics:
         known, denom, lead = _dominant(at)
         return {**known, "sum_g": at.rest + at.g_at_max, "dominant_result": lead / denom}
 
     formulas["dx"] = _backward(variant, lambda at: at.g - tail_product(at.sum_g, _probability(at)))
-    passes = FIND_MAX, _gradient_pass(variant, lambda at: at.g, summary)
-    return RowProgram("log_softmax_backward", passes, formulas, has_tails=True)
+    sums = _gradient_sums(lambda at: at.g)
+    if variant.has_saved:  # then only the result needs the exp terms
+        formulas["is_max"] = lambda at: at.logit == at.max_x
+        passes = [denominator, Pass(sums, summary)]
+    else:
+        passes = [exp_pass(exp_sums(variant) | sums, summary, stores=("exp",))]
+    return exp_program("log_softmax_backward", (FIND_MAX, *passes), formulas)
 
 
 def logsumexp(variant: Variant) -> RowProgram:
@@ -214,7 +225,7 @@ def logsumexp(variant: Variant) -> RowProgram:
         ),
     }
     if variant.is_backward:
-        sums = Pass(exp_sums(variant), _normaliser, stores=("exp",))
-        return RowProgram("logsumexp_backward", (_FIND_MAX_OR_NAN, sums), formulas, has_tails=True)
-    sums = Pass(exp_sums(variant), log_denominator)
+        sums = exp_pass(exp_sums(variant), _normaliser, stores=("exp",))
+        return exp_program("logsumexp_backward", (_FIND_MAX_OR_NAN, sums), formulas)
+    sums = exp_pass(exp_sums(variant), _log_denominator)
     return RowProgram("logsumexp", (_FIND_MAX_OR_NAN, sums), formulas)

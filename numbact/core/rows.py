@@ -30,6 +30,7 @@ class Variant(NamedTuple):
     is_backward: bool
     given: frozenset[str]  # the operands, but for those that are None or neutral
     is_16_bit: bool  # float32 then has digits to spare
+    has_saved: bool = False  # a backward is given the statistics that its forward saves
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +149,8 @@ class RowOp(CompositeOp):
         """Gives what a forward saves for the tape."""
         x, real, saved = operands["x"].view, fmt.computing, operands.get("saved")
         bindings = [each for each in operands.values() if each is not saved]
-        variant = Variant(self.is_backward, frozenset(operands) - {"saved"}, fmt.is_16_bit)
+        given = frozenset(operands) - {"saved"}
+        variant = Variant(self.is_backward, given, fmt.is_16_bit, saved is not None)
         to_check = tuple(
             each
             for each in self.operands
@@ -181,7 +183,7 @@ def _program(
     """(the program, the statistics that the tape saves)."""
     program = operation.definition.program(variant)
     names, passes = [name for each in program.passes for name in each.saves], program.passes
-    if operation.is_for_tape and operation.is_backward:
+    if variant.has_saved:
         program = replace(program, passes=tuple(each for each in passes if not each.saves))
         if "grad" in variant.given:  # a loss has it in its factor
             program = sparing(program, operation.definition.reduces)

@@ -7,6 +7,7 @@ import pytest
 
 import numbact
 from devtools.calls import call_row
+from devtools.row_reference import assert_row_accuracy
 from numbact.core.definition import CATALOGUE, REGISTRY
 from tests.helpers import assert_all, assert_same_bits, each_dtype, each_row_function, normal
 
@@ -97,6 +98,29 @@ def test_the_first_order_of_a_row_function_is_its_backward(name, dtype):
     y, pullback = numbact.vjp(partial(call_row, name), x)
     grad = normal(y.shape, dtype, 1)
     assert_same_bits(pullback(grad)[0], call_row(name, x, grad))
+
+
+@each_dtype
+@pytest.mark.parametrize("temperature", [1.0, 0.3])
+def test_log_softmax_keeps_its_edges_with_the_saved_sums(dtype, temperature):
+    rows = [[17, 0, -3], [2, 2, 0], [0, -1e-30, -9], [1, -np.inf, 0], [-np.inf] * 3]
+    x = np.array([*rows, [np.inf, 0, 1], [np.nan, 0, 1], [6e4, -6e4, 0]], dtype)
+    for grad in ([1, 0, 0], [3, -1, 0.5], [np.inf, 1, 0]):
+        function = partial(call_row, "log_softmax", temperature=temperature)
+        grad = np.broadcast_to(np.array(grad, dtype), x.shape)
+        assert_same_bits(numbact.vjp(function, x)[1](grad)[0], function(x, grad))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, numbact.bfloat16])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((35, 1025), 1), ((2, 300_001), 1), ((3, 21, 300), 1), ((300, 1100), 0)]
+)
+def test_log_softmax_is_accurate_with_the_saved_sums_in_each_layout(dtype, shape, axis):
+    x, grad = (4 * normal(shape, np.float32)).astype(dtype), normal(shape, dtype, 1)
+    where = normal(shape[-1], np.float32) > -2
+    (dx,) = numbact.vjp(partial(numbact.log_softmax, axis=axis, where=where), x)[1](grad)
+    assert_row_accuracy("log_softmax", dx, x, grad, axis, where)
 
 
 @each_dtype

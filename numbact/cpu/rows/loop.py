@@ -129,13 +129,18 @@ class _Tasks:
 
     def run_whole(self, span: _Span, following: _Span, part: Value) -> None:
         tile = self.tile_of(span, part)
-        # The last sweep that reduces has the most arithmetic, which hides the wait for memory.
-        hiding = [own for own in self.program.passes if own.reductions][-1:]
+        # The sweep with the most arithmetic hides the wait for memory. That is the last one that
+        # reduces, unless the results have a costly formula to compute.
+        is_write_costly = set(self.program.costly) - set(self.program.stored)
+        reducing = [own for own in self.program.passes if own.reductions]
+        hiding = [] if is_write_costly else reducing[-1:]
         for own in self.program.passes:
             own_tile = self.prefetching(tile, following, span) if own in hiding else tile
             self.sweeper.run_pass(own, span.rows, partial(self.sweeper.sweep, own, own_tile))
         self.write_rows(span)
-        self.write_entries(tile, span)
+        self.write_entries(
+            self.prefetching(tile, following, following) if is_write_costly else tile, span
+        )
 
     def run_segment(self, group: _Span, part: Value, segment: Value) -> None:
         phase, segments = self.layout.phase, self.layout.segments

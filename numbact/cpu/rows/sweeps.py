@@ -1,19 +1,31 @@
 """A row program's arithmetic: sweeps over a tile's entries, and steps over its rows' statistics."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from operator import add
+from typing import NamedTuple
 
 from numbact.codegen import vectors
 from numbact.codegen.control import Local, do_while, when
-from numbact.codegen.memory import Pointer, prefetch
+from numbact.codegen.memory import Pointer, on_stack, prefetch
 from numbact.codegen.processor import vector_bytes
 from numbact.codegen.symbolic import I32, Value, as_value, select, type_of
 from numbact.core.dtypes import Format
-from numbact.core.row_program import Extent, Pass, Port, Reduction, RowProgram, Scope, carried
+from numbact.core.row_program import RUN, Extent, Pass, Port, Reduction, RowProgram, Scope, carried
 from numbact.cpu.casts import narrow, widen
 from numbact.cpu.rows import tiles
 from numbact.cpu.rows.statistics import Statistics
 from numbact.cpu.rows.tiles import Form, Mask, Place, Tile
+
+
+class _Step(NamedTuple):
+    """One vector of entries."""
+
+    row: Value
+    entry: Value
+    mask: Mask
+    at: Scope  # what the formulas read
+    takes_part: Mask  # the lanes of the mask that `where` does not leave out
 
 
 class Sweeper:
@@ -27,7 +39,8 @@ class Sweeper:
         form: Form,
         numbers: Mapping[str, Value],
     ) -> None:
-        self._program, self._form, self._kind = program, form, type_of(real.dtype)
+        self._program, self._form = program, form
+        self._real, self._kind = real, type_of(real.dtype)
         self._results = [p for p in ports if p.is_result and p.extent is not Extent.ROW]
         self._readable = {p.name: p.extent for p in ports if p.fmt and not p.is_result}
         self.statistics = Statistics(program, real, numbers)
@@ -79,19 +92,10 @@ class Sweeper:
 
         runs = {name: started(each.identity) for name, each in own.reductions.items()}
         totals = {name: started(0) for name, each in own.reductions.items() if each.is_sum}
-        # With only 16 registers, one loop for the formulas and the sums would spill the sums.
-        is_split = stored and vector_bytes() < 64
-        loops = [(stored, {}), ([], own.reductions)] if is_split else [(stored, own.reductions)]
-        for row, start, stop in tiles.runs(tile, self._form, own.has_tails, has_sums=True):
-            known, just_stored = self._known(tile, row), list[str]()
-            for to_store, reductions in loops:
-                for entry, mask in tiles.steps_of_run(tile, self._form, row, start, stop):
-                    at, takes_part = self._scope(tile, row, entry, mask, known, just_stored)
-                    for name, reduction in reductions.items():
-                        runs[name].set(reduction.step(runs[name].get(), at, takes_part))
-                    for name in to_store:
-                        self._store(tile.places[name], row, entry, getattr(at, name), mask)
-                just_stored = to_store
+        for row, start, stop in tiles.runs(tile, self._form, own.has_tails, is_short=True):
+            for step in self._steps_of_run(tile, row, start, stop, own.costly, stored):
+                for name, reduction in own.reductions.items():
+                    runs[name].set(reduction.step(runs[name].get(), step.at, step.takes_part))
             with when(stop < tile.entries):
                 for name, total in totals.items():
                     rounded, lost = carried(total.get(), runs[name].get())
@@ -118,44 +122,79 @@ class Sweeper:
                 found[name], found[f"{name}_run"] = carried(getattr(at, name), run)
             return found
 
-        for row, entry, mask in tiles.steps_by_lines(tile, self._form, own.has_tails):
-            known = self.statistics.of_rows(row, lanes, mask)
-            at, takes_part = self._scope(tile, row, entry, mask, known)
+        for step in self._steps_by_lines(tile, own.has_tails, stored):
             for name, reduction in own.reductions.items():
                 run = f"{name}_run" if reduction.is_sum else name
-                place = self.statistics.array(run, self._kind) + row
-                vectors.store(place, reduction.step(known[run], at, takes_part), lanes)
-            for name in stored:
-                self._store(tile.places[name], row, entry, getattr(at, name), mask)
+                joined = reduction.step(getattr(step.at, run), step.at, step.takes_part)
+                vectors.store(self.statistics.array(run, self._kind) + step.row, joined, lanes)
         self.statistics.update(tile.rows, carry)
 
     def write(self, tile: Tile) -> None:
         """The results for each entry, and this tile's terms of those for each column."""
-        for row, entry, mask, known in self._steps(tile) if self._results else ():
-            at, takes_part = self._scope(tile, row, entry, mask, known)
+        for step in self._steps_of_results(tile) if self._results else ():
             # All are computed before any is stored, as one may overwrite an operand.
-            values = [getattr(at, port.name) for port in self._results]
+            values = [getattr(step.at, port.name) for port in self._results]
             for port, value in zip(self._results, values, strict=True):
                 place = tile.places[port.name]
                 if port.extent is Extent.COLUMN:
-                    term = value if takes_part is None else select(takes_part, value, 0)
-                    self._add_to_column(place.at(0, entry), term, mask)
+                    term = value if step.takes_part is None else select(step.takes_part, value, 0)
+                    self._add_to_column(place.at(0, step.entry), term, step.mask)
                     continue
                 if "where" in self._readable:
-                    value = select(at.where != 0, value, self._program.masked)
-                self._store(place, row, entry, value, mask)
+                    value = select(step.at.where != 0, value, self._program.masked)
+                self._store(place, step, value)
 
-    def _steps(self, tile: Tile) -> Iterator[tuple[Value, Value, Mask, Mapping[str, Value]]]:
-        """(the row, the entry, the mask, the statistics) of each vector of results."""
-        form, has_tails = self._form, self._program.has_tails
-        if form.is_wide:
-            for row, entry, mask in tiles.steps_by_lines(tile, form, has_tails):
-                yield row, entry, mask, self.statistics.of_rows(row, form.lanes, mask)
+    def _steps_of_results(self, tile: Tile) -> Iterator[_Step]:
+        costly, has_tails = self._program.costly, self._program.has_tails
+        if self._form.is_wide:
+            yield from self._steps_by_lines(tile, has_tails, [])
             return
-        for row, start, stop in tiles.runs(tile, form, has_tails, has_sums=False):
-            known = self._known(tile, row)
-            for entry, mask in tiles.steps_of_run(tile, form, row, start, stop):
-                yield row, entry, mask, known
+        is_short = bool(self._staged(costly))
+        for row, start, stop in tiles.runs(tile, self._form, has_tails, is_short=is_short):
+            yield from self._steps_of_run(tile, row, start, stop, costly, [])
+
+    def _steps_by_lines(self, tile: Tile, has_tails: bool, stored: list[str]) -> Iterator[_Step]:
+        for row, entry, mask in tiles.steps_by_lines(tile, self._form, has_tails):
+            known = self.statistics.of_rows(row, self._form.lanes, mask)
+            yield (step := self._step(tile, row, entry, mask, known))
+            for name in stored:
+                self._store(tile.places[name], step, getattr(step.at, name))
+
+    def _staged(self, costly: Sequence[str]) -> list[str]:
+        """With only 16 registers, such a formula is faster in a loop of its own."""
+        return [name for name in costly if name not in self._readable and vector_bytes() < 64]
+
+    def _steps_of_run(
+        self,
+        tile: Tile,
+        row: Value,
+        start: Value,
+        stop: Value,
+        costly: Sequence[str],
+        stored: list[str],
+    ) -> Iterator[_Step]:
+        known, staged = self._known(tile, row), self._staged(costly)
+        buffers = {name: self._buffer(row, start) for name in staged if name not in stored}
+        tile = tile._replace(places={**tile.places, **buffers})
+        steps = partial(tiles.steps_of_run, tile, self._form, row, start, stop)
+        for entry, mask in steps() if staged else ():
+            step = self._step(tile, row, entry, mask, known)
+            for name in staged:
+                # A store under a mask is slow, and a buffer has room for whole vectors.
+                own = step._replace(mask=None) if name in buffers else step
+                self._store(tile.places[name], own, getattr(step.at, name))
+        for entry, mask in steps():
+            yield (step := self._step(tile, row, entry, mask, known, staged))
+            for name in (name for name in stored if name not in staged):
+                self._store(tile.places[name], step, getattr(step.at, name))
+
+    def _buffer(self, row: Value, start: Value) -> Place:
+        """Room on the stack for the run that begins there."""
+        lanes = self._form.lanes
+        first = start * lanes + row if self._form.is_across else start
+        size = self._real.dtype.itemsize
+        address = on_stack(RUN * lanes, self._kind).address - first * size
+        return Place(self._real, address, lanes * size * self._form.is_across)
 
     def _known(self, tile: Tile, row: Value) -> Mapping[str, Value]:
         if not self._form.is_across:
@@ -178,21 +217,21 @@ class Sweeper:
             address = self._element(place, row, entry).address + place.ahead
             prefetch(address, self._form.lanes * place.fmt.storage.itemsize)
 
-    def _store(self, place: Place, row: Value, entry: Value, value: Value, mask: Mask) -> None:
-        stored = narrow(value, place.fmt)
-        vectors.store(self._element(place, row, entry), stored, self._form.lanes, mask)
+    def _store(self, place: Place, step: _Step, value: Value) -> None:
+        element = self._element(place, step.row, step.entry)
+        vectors.store(element, narrow(value, place.fmt), self._form.lanes, step.mask)
 
-    def _scope(
+    def _step(
         self,
         tile: Tile,
         row: Value,
         entry: Value,
         mask: Mask,
         known: Mapping[str, Value],
-        just_stored: Sequence[str] = (),
-    ) -> tuple[Scope, Mask]:
-        """(what the formulas read at one step, the lanes that take part). This also prefetches."""
-        readable = self._readable | dict.fromkeys(just_stored, Extent.ENTRY)
+        staged: Sequence[str] = (),
+    ) -> _Step:
+        """This also prefetches."""
+        readable = self._readable | dict.fromkeys(staged, Extent.ENTRY)
         (is_across, lanes, *_), column = self._form, (tile.first_entry + entry).to(I32)
         known = {**known, "column": column if is_across else vectors.lane_numbers(lanes) + column}
 
@@ -208,7 +247,7 @@ class Sweeper:
                 stored = first[0] if is_across else vectors.load(first, lanes, mask)
             return widen(stored, place.fmt)
 
-        for port in () if just_stored else self._results:
+        for port in () if staged else self._results:
             self._prefetch(tile.places[port.name], row, entry)
         at = Scope(self._program.formulas, read)
-        return at, at.where != 0 if "where" in self._readable else mask
+        return _Step(row, entry, mask, at, at.where != 0 if "where" in self._readable else mask)

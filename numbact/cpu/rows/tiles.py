@@ -55,17 +55,17 @@ def native_lanes(real: Format) -> int:
 
 
 def runs(
-    tile: Tile, form: Form, has_tails: bool, *, has_sums: bool
+    tile: Tile, form: Form, has_tails: bool, *, is_short: bool
 ) -> Iterator[tuple[Value, Value, Value]]:
     """(a row or a vector of rows, the start and the stop of a run of entries).
 
     A row's runs come in order, and before the next row's. The version is chosen for each run,
-    or for as many short rows as make up one.
+    or for as many short rows as make up one. A short run has `RUN` steps at most.
     """
     end, has_versions = maximum(tile.entries, 1), needs_second_version(has_tails)
     row_step, entry_step = (form.lanes, 1) if form.is_across else (1, form.lanes)
-    steps = RUN if has_sums else _BETWEEN_CHOICES // form.lanes
-    run = as_value(steps * entry_step) if has_sums or has_versions else end
+    steps = RUN if is_short else _BETWEEN_CHOICES // form.lanes
+    run = as_value(steps * entry_step) if is_short or has_versions else end
     together = select(end > run, row_step, run // end * row_step if has_versions else tile.rows)
     next_row, next_entry = Local(0), Local(0)
     for _ in in_both_versions(lambda: next_row.get() < tile.rows, has_tails):
