@@ -30,7 +30,7 @@ def _of_one_class(variant: Variant) -> RowProgram:
     """The class's own exp term stays out of the sum, so a confident row keeps its digits."""
 
     def summary(at: Scope) -> Statistics:
-        own = softmax.exp_difference(variant)(at.x_of_class, at.max_x)
+        own = at.with_values(logit=at.x_of_class).exp
         normaliser = ONE / (at.others + own)
         log_denom = softmax.log_one_plus(unscale(at.others + (own - constant(own, SCALE))))
         return {

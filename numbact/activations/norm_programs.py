@@ -103,9 +103,10 @@ def norm(variant: Variant, *, is_centred: bool) -> RowProgram:
         return fma(at.x, at.scale, -at.shift) if is_centred else mul(at.x, at.scale)
 
     def normal(at: Scope) -> Value:
-        if is_centred:
+        # One step serves the backward's sums. In the forward, an entry at the mean must give 0.
+        if is_centred and variant.is_backward:
             return fma(at.deviation, at.normaliser, -mul(at.mean, at.normaliser))
-        return mul(at.deviation, at.normaliser)
+        return mul(at.deviation - at.mean if is_centred else at.deviation, at.normaliser)
 
     def y(at: Scope) -> Value:
         if has_weight and has_bias:

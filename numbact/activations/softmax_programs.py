@@ -6,13 +6,13 @@ apart, because the results of an entry that dominates its row are made from it.
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 
 from numbact.core.row_program import (
     Formula,
     Pass,
+    PerRow,
     Reduction,
     RowProgram,
     Scope,
@@ -22,6 +22,7 @@ from numbact.core.row_program import (
 )
 from numbact.core.rows import Variant
 from numbact.maths.exponential import (
+    coarsened,
     exact_scaled_exp_difference,
     narrow_scaled_exp_difference,
     scaled_exp_below_zero,
@@ -68,10 +69,6 @@ def _is_not_max(at: Scope) -> Value:
     return ~at.is_max
 
 
-def exp_difference(variant: Variant) -> Callable[[Value, Value], Value]:
-    return narrow_scaled_exp_difference if variant.is_16_bit else exact_scaled_exp_difference
-
-
 def _tempered(at: Scope) -> tuple[Value, Value]:
     """(logit − max_x)/temperature as hi + lo. Halved, the difference cannot overflow."""
     half = select(at.temperature > ONE, HALF, constant(at.temperature, 1))
@@ -82,7 +79,7 @@ def _tempered(at: Scope) -> tuple[Value, Value]:
 
 
 def exp_formulas(variant: Variant, *, is_exact: bool = True, sign: int = 1) -> dict[str, Formula]:
-    difference = exp_difference(variant) if is_exact or variant.is_16_bit else scaled_exp_difference
+    difference = narrow_scaled_exp_difference if variant.is_16_bit else scaled_exp_difference
     formulas: dict[str, Formula] = {
         "logit": lambda at: at.x if sign > 0 else -at.x,
         "g": lambda at: at.grad if sign > 0 else -at.grad,
@@ -93,6 +90,9 @@ def exp_formulas(variant: Variant, *, is_exact: bool = True, sign: int = 1) -> d
     if "temperature" in variant.given:
         formulas["shifted"] = lambda at: _tempered(at)[0]
         formulas["exp"] = lambda at: scaled_exp_below_zero(*_tempered(at))
+    elif is_exact and not variant.is_16_bit:
+        formulas["coarse_max"] = PerRow(lambda at: coarsened(at.max_x))
+        formulas["exp"] = lambda at: exact_scaled_exp_difference(at.logit, at.max_x, at.coarse_max)
     return formulas
 
 

@@ -56,6 +56,16 @@ Formula = Callable[[Scope], Value]
 Statistics = Mapping[str, Value]
 
 
+@dataclass(frozen=True)
+class PerRow:
+    """A formula of the statistics alone, for a costly one to read. A target may compute it once."""
+
+    formula: Formula
+
+    def __call__(self, at: Scope) -> Value:
+        return self.formula(at)
+
+
 class Reduction(NamedTuple):
     term: Formula
     join: Callable[[Value, Value], Value]

@@ -119,20 +119,24 @@ def scaled_exp_difference(x: Value, row_max: Value) -> Value:
     return scaled_exp_below_zero(x - row_max, NO_LO)
 
 
-def exact_scaled_exp_difference(x: Value, row_max: Value) -> Value:
-    """The same, without that rounding.
+def coarsened(row_max: Value) -> Value:
+    """A number near the maximum, from which `ordered_sum` subtracts any x within the cutoff.
 
-    A small maximum is rounded to a multiple of the last place of every x within the cutoff, so
-    that the shorter exact sum holds. Beside a large one, such an x is smaller or within a factor 2.
+    A small maximum is rounded to a multiple of the last place of every such x. Beside a large one,
+    such an x is smaller or within a factor 2.
     """
-    large = constant(x, _BEYOND_CUTOFF)
-    coarse = select(abs(row_max) < large, (row_max + mul(large, 3)) - mul(large, 3), row_max)
+    large = constant(row_max, _BEYOND_CUTOFF)
+    return select(abs(row_max) < large, (row_max + mul(large, 3)) - mul(large, 3), row_max)
+
+
+def exact_scaled_exp_difference(x: Value, row_max: Value, coarse: Value) -> Value:
+    """`scaled_exp_difference` without its rounding. `coarse` is the maximum, `coarsened`."""
     z, lost = ordered_sum(-coarse, x)
     return scaled_exp_below_zero(z, lost - (row_max - coarse))
 
 
 def narrow_scaled_exp_difference(x: Value, row_max: Value) -> Value:
-    """The same for 16-bit numbers, whose difference is nearly always exact by itself.
+    """The same for 16-bit numbers, whose difference is nearly always exact as it is.
 
     A GPU's instruction takes the polynomial's place. That costs 2 ULP, and is exact at 0.
     """

@@ -190,3 +190,10 @@ def test_bad_input_writes_nothing(name, arguments, message):
     with pytest.raises(ValueError, match=f"^{message}"):
         getattr(numbact, f"{name}_backward")(x, x, **arguments, out=out)
     assert_all(out, 7)
+
+
+@on_each_target
+@each_dtype
+def test_an_entry_at_the_mean_gives_zero(dtype):
+    x = np.array([[-7, 3, 13], [-4, 5, 14], [-12, -3, 6]], dtype)
+    assert_all(numbact.layer_norm(x)[:, 1], 0)

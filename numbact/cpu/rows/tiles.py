@@ -19,6 +19,8 @@ MOST_ROWS = 1024  # of a group
 _BETWEEN_CHOICES = 1024  # about so many entries go by before the version is chosen again
 
 Mask = Value | None  # the lanes that are inside the tile, or None for all
+Run = tuple[Value, Value, Value]  # a row or a vector of rows, and the start and stop of its entries
+Position = tuple[Value, Value, Mask]  # of a step: its first row, its first entry and its mask
 
 
 class Form(NamedTuple):
@@ -54,13 +56,10 @@ def native_lanes(real: Format) -> int:
     return vector_bytes() // real.dtype.itemsize
 
 
-def runs(
-    tile: Tile, form: Form, has_tails: bool, *, is_short: bool
-) -> Iterator[tuple[Value, Value, Value]]:
-    """(a row or a vector of rows, the start and the stop of a run of entries).
+def runs(tile: Tile, form: Form, has_tails: bool, *, is_short: bool) -> Iterator[Run]:
+    """A row's runs come in order, and before the next row's. A short one has `RUN` steps at most.
 
-    A row's runs come in order, and before the next row's. The version is chosen for each run,
-    or for as many short rows as make up one. A short run has `RUN` steps at most.
+    The version is chosen for each run, or for as many short rows as make up one.
     """
     end, has_versions = maximum(tile.entries, 1), needs_second_version(has_tails)
     row_step, entry_step = (form.lanes, 1) if form.is_across else (1, form.lanes)
@@ -78,8 +77,8 @@ def runs(
 
 def steps_of_run(
     tile: Tile, form: Form, row: Value, start: Value, stop: Value
-) -> Iterator[tuple[Value, Mask]]:
-    """The entry of each step: first those with full vectors, then those that need a mask."""
+) -> Iterator[Position]:
+    """First those with full vectors, then those that need a mask."""
     lanes, end = form.lanes, tile.entries
     if form.is_across:
         step, used = 1, tile.rows - row
@@ -88,17 +87,22 @@ def steps_of_run(
         step, used, full = lanes, end & lanes - 1, end & -lanes
     mask = vectors.first_lanes(used, lanes)
     for entry in each(start, minimum(stop, full), step):
-        yield entry, None
+        yield row, entry, None
     for entry in each(maximum(start, full), stop, step):
-        yield entry, mask
+        yield row, entry, mask
 
 
-def steps_by_lines(tile: Tile, form: Form, has_tails: bool) -> Iterator[tuple[Value, Value, Mask]]:
-    """(a vector of rows, the entry, the mask), as they lie in memory. Each line has one version."""
-    full, entry = tile.rows & -form.lanes, Local(0)
+def lines(tile: Tile, has_tails: bool) -> Iterator[Value]:
+    """The entry of each line across the rows. Each line has one version."""
+    entry = Local(0)
     for _ in in_both_versions(lambda: entry.get() < tile.entries, has_tails):
-        for row in each(0, full, form.lanes):
-            yield row, entry.get(), None
-        with when(full < tile.rows):
-            yield full, entry.get(), vectors.first_lanes(tile.rows - full, form.lanes)
+        yield entry.get()
         entry.add(1)
+
+
+def steps_of_line(tile: Tile, form: Form, entry: Value) -> Iterator[Position]:
+    full = tile.rows & -form.lanes
+    for row in each(0, full, form.lanes):
+        yield row, entry, None
+    with when(full < tile.rows):
+        yield full, entry, vectors.first_lanes(tile.rows - full, form.lanes)
