@@ -63,10 +63,10 @@ def gradients(f: Callable[..., Any], *arrays: np.ndarray, peers: str = "torch au
     return {name: field[name] for name in ("numbact", *peers.split())}
 
 
-def built_in(name: str, dtype: str) -> Any:
-    x = normal(2048, 1024).astype(FORMATS[dtype].dtype)
+def built_in(name: str, dtype: str, rows: int) -> Any:
+    x = normal(rows, 1024).astype(FORMATS[dtype].dtype)
     f, backward, grad = getattr(numbact, name), getattr(numbact, f"{name}_backward"), x[::-1].copy()
-    peer, tensor = getattr(torch.nn.functional, name), torch.tensor(normal(2048, 1024))
+    peer, tensor = getattr(torch.nn.functional, name), torch.tensor(normal(rows, 1024))
     tensor = tensor.to(getattr(torch, dtype)).requires_grad_()
     seed, options = tensor.detach().clone(), [-1] * (name == "softmax")
 
@@ -104,13 +104,13 @@ def cases() -> Iterator[tuple[str, Any]]:
         yield f"{name} 1,000 rows of 256", gradients(f, normal(1000, 256), peers=f"torch {also}")
         yield f"{name} 10,000 rows of 256", gradients(f, normal(10_000, 256), peers=also)
     yield "A 2000 × 5 Jacobian", jacobian()
-    for name in ("relu", "gelu", "softmax"):
+    for name, rows in ("relu", 2048), ("relu", 16_384), ("gelu", 2048), ("softmax", 2048):
         for dtype in FORMATS:
-            yield f"{name}, 2048 × 1024, {dtype}", built_in(name, dtype)
+            yield f"{name}, {rows} × 1024, {dtype}", built_in(name, dtype, rows)
 
 
 def measure(name: str, field: Any) -> records.Row:
-    row = {"case": name, **records.microseconds(race(field, 3 if "rows" in name else 9), COLUMNS)}
+    row = {"case": name, **records.microseconds(race(field, 5 if "rows" in name else 25), COLUMNS)}
     print(*row.values(), flush=True)
     return row
 

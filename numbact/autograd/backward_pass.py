@@ -16,7 +16,7 @@ from numbact.autograd.trace import Traced, current, plain, snapshot
 from numbact.autograd.types import Like, Value
 from numbact.core.operands import namespace
 
-_ARRAY, _NODE = np.ndarray, attrgetter("_node")
+_ARRAY, _NODE, _SHAPE = np.ndarray, attrgetter("_node"), attrgetter("shape")
 
 
 # Without warnings, because the branch of a `where` that was not taken may overflow.
@@ -31,44 +31,44 @@ def backward_pass(
     """
     found: dict[Node, Like] = dict.fromkeys(map(_NODE, sources))
     # Each node that is due, with its one gradient or the sum of those that it has had so far.
-    heap: list[tuple[int, int, Node, Like]] = []
+    heap: list[tuple[int, Node, Like]] = []
     sums: dict[Node, Accumulator] = {}
     given: dict[int, Value] = {}  # the gradients of a kernel's results
     edges: Iterable[tuple[Node, Like]] = seeds
     while True:
         for node, part in edges:
-            if part is None:
-                continue
-            kind, dtype = type(part), node.fmt.compute if node.uses > 1 else node.fmt.dtype
-            if kind is not _ARRAY or part.shape != node.shape or part.dtype is not dtype:
+            kind = type(part)
+            if kind is not _ARRAY or part.shape != node.shape or part.dtype is not node.fmt.compute:
+                if part is None:
+                    continue
                 part = _fitted(part, node)
             if node.uses > 1 or kind is Sparse:
                 if (total := sums.get(node)) is None:
                     total = sums[node] = Accumulator(node.shape, node.fmt.compute)
-                    heappush(heap, (node.order, node.number, node, total))
+                    heappush(heap, (node.order, node, total))
                 total.add(part)
             elif node.step is None and kind is not Owned:
                 found[node] = part
             else:
-                heappush(heap, (node.order, node.number, node, part))
+                heappush(heap, (node.order, node, part))
         if not heap:
             break
-        order, number, node, gradient = heappop(heap)
-        if type(gradient) is Accumulator:
-            gradient = sums.pop(node).total()
-        if is_owned := type(gradient) is Owned:
-            gradient = gradient.value
+        _, node, gradient = heappop(heap)
+        is_owned, edges = False, ()
+        if type(gradient) is not _ARRAY:
+            gradient = sums.pop(node).total() if type(gradient) is Accumulator else gradient
+            if is_owned := type(gradient) is Owned:
+                gradient = gradient.value
         if node in found:
             found[node], is_owned = gradient, False
-        edges = ()
-        if node.step is None:
+        if (step := node.step) is None:
             continue
-        rule, positions, (y, operands, read, checksums), *parents = node.step
+        rule, positions, parents, (y, operands, read, checksums) = step
         if release:
             node.step = None
         if isinstance(rule, Kernel):
-            given[number] = gradient
-            if heap and heap[0][0] == order:  # another of its results is next
+            given[node.number] = gradient
+            if heap and heap[0][1].step is step:  # another of its results is next
                 continue
         if read and checksummer()(*read) != checksums:
             raise changed(read, checksums)
@@ -80,8 +80,7 @@ def backward_pass(
             if type(rule.pullback) is Overwrite and not is_owned:
                 gradient = gradient.copy()
             if rule.for_large and gradient.size >= LARGE and are_large((gradient, y, *operands)):
-                shapes = [parent.shape for parent in parents]
-                parts = rule.for_large(gradient, y, operands, positions, shapes)
+                parts = rule.for_large(gradient, y, operands, positions, (*map(_SHAPE, parents),))
             else:
                 parts = rule.pullback(gradient, y, operands, positions)
         edges = zip(parents, parts)  # noqa: B905  (strict would take as long as a small operation)

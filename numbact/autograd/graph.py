@@ -23,10 +23,10 @@ RESULT = -1
 # What a rule reads: (the result, the operands, the same without wrappers, their checksums).
 Saved = tuple[Like, Sequence[Like], Sequence[object], bytes]
 
-# A recorded operation: (its rule, the positions of the watched operands, what it saved, *their
-# nodes). Python's garbage collector goes through each list and closure of a long tape again and
-# again, but skips tuples of arrays and numbers.
-Step = tuple["Rule | Kernel", tuple[int, ...], Saved, *tuple["Node", ...]]
+# A recorded operation: (its rule, the positions of the watched operands, their nodes, what it
+# saved). Python's garbage collector goes through each container of a long tape again and again,
+# but skips tuples of arrays and numbers.
+Step = tuple["Rule | Kernel", tuple[int, ...], list["Node"], Saved]
 
 _countdown = count(0, -1)
 
@@ -88,10 +88,9 @@ class Node:
         self.fmt = _format_of(value.dtype)
         self.shape = value.shape
         self.step = step
-        # The backward pass takes the lowest order first, so a node comes before its parents. The
-        # results of one step share an order, and are numbered.
+        # The backward pass takes the lowest order first, so a node comes before its parents.
         self.order = next(_countdown)
-        self.number = 0
+        self.number = 0  # among the results of its step
         self.uses = 0  # as an operand, or as a result of the whole function
 
 

@@ -17,12 +17,13 @@ def are_large(values: Sequence[object]) -> bool:
     for each in values:  # a generator would take several times as long
         if type(each) is np.ndarray:
             is_large = is_large or each.size >= LARGE
-        elif each is not None and not _is_number(each):
+        elif each is not None and not is_plain_number(each):
             return False
     return is_large
 
 
-def _is_number(value: object) -> bool:
+def is_plain_number(value: object) -> bool:
+    """Whether a kernel takes it as NumPy does."""
     if type(value) is int:
         return abs(value) < 1 << 24
     return type(value) is float or isinstance(value, np.generic)

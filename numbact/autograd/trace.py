@@ -174,7 +174,7 @@ def apply(forward: Callable[..., Value], rule: Rule | Kernel, *operands: Operand
         if rule.reads is None
         else _saved(rule.reads, values, result, positions, trace.is_nested)
     )
-    step: Step = rule, tuple(positions), saved, *parents
+    step: Step = rule, tuple(positions), parents, saved
     if type(result) is tuple and isinstance(rule, Kernel):
         several: Value = _each_result(kind, trace, result, step)
         return several
@@ -213,12 +213,10 @@ def _each_result(
     kind: Callable[[Value, Trace, Node], object], trace: Trace, results: Sequence[Value], step: Step
 ) -> Like:
     wrapped: list[object] = [*results]
-    order = None
     for number, each in enumerate(results):
         if is_float(each.dtype):
             node = Node(each, step)
-            order = node.order if order is None else order
-            node.order, node.number = order, number
+            node.number = number
             wrapped[number] = kind(each, trace, node)
     return tuple(wrapped)
 

@@ -6,7 +6,7 @@ from functools import cache, lru_cache, partial
 import numpy as np
 
 from numbact.autograd.graph import Rule
-from numbact.autograd.kernels import are_large, fused
+from numbact.autograd.kernels import LARGE, fused, is_plain_number
 from numbact.autograd.operations.derivatives import DERIVATIVES, LINEAR, unchanged, where_gradient
 from numbact.autograd.rules import as_operands, each, frozen, linear
 from numbact.autograd.summation import broadcast_axes
@@ -18,6 +18,7 @@ from numbact.dispatch import run
 
 # Their results are correctly rounded, so a kernel gives NumPy's bits.
 _EXACT = np.add, np.subtract, np.multiply, np.divide
+_WIDE = FLOAT32.dtype, FLOAT64.dtype
 
 
 def _forward_of(ufunc: np.ufunc) -> Callable[..., Like]:
@@ -33,20 +34,25 @@ def _forward_of(ufunc: np.ufunc) -> Callable[..., Like]:
         return lambda x: run(operation, x, None)
 
     def forward(*operands: Like) -> Like:
-        # NumPy chooses the layout of other results in ways of its own, which views depend on.
-        if are_large(operands) and all(map(_is_usual, operands)):
-            return kernel()(*operands)
+        for operand in operands:
+            if type(operand) is np.ndarray and operand.size >= LARGE:
+                return (kernel() if _are_usual(operands) else ufunc)(*operands)
         return ufunc(*operands)
 
     forward.__name__ = ufunc.__name__
     return forward
 
 
-def _is_usual(operand: Like) -> bool:
-    if not isinstance(operand, np.ndarray | np.generic):
-        return True
-    flags = operand.flags
-    return flags.c_contiguous and flags.aligned and operand.dtype in (FLOAT32.dtype, FLOAT64.dtype)
+def _are_usual(operands: Sequence[Like]) -> bool:
+    """NumPy chooses the layout of other results in ways of its own, which views depend on."""
+    for operand in operands:
+        if type(operand) is np.ndarray or isinstance(operand, np.generic):
+            flags = operand.flags
+            if not (flags.c_contiguous and flags.aligned and operand.dtype in _WIDE):
+                return False
+        elif not is_plain_number(operand):
+            return False
+    return True
 
 
 def _with_kernels(ufunc: np.ufunc) -> Rule:
@@ -56,9 +62,15 @@ def _with_kernels(ufunc: np.ufunc) -> Rule:
         return rule
 
     @lru_cache(64)
-    def kernel(positions: Sequence[int], axes: Sequence[Shape]) -> Callable[..., Gradients]:
+    def kernel(
+        positions: Sequence[int], shapes: Sequence[Shape], full: Shape
+    ) -> Callable[..., Gradients]:
+        return summing_along(positions, tuple(broadcast_axes(full, shape) for shape in shapes))
+
+    @lru_cache(64)
+    def summing_along(positions: Sequence[int], axes: Sequence[Shape]) -> Callable[..., Gradients]:
         if DERIVATIVES[ufunc][positions[0]] is unchanged:  # a kernel would copy g
-            rest = kernel(positions[1:], axes[1:]) if positions[1:] else lambda *_: ()
+            rest = summing_along(positions[1:], axes[1:]) if positions[1:] else lambda *_: ()
             return lambda g, *values: (g, *rest(g, *values))
 
         def gradients(g: Like, y: Like, *operands: Like) -> Like:
@@ -75,8 +87,7 @@ def _with_kernels(ufunc: np.ufunc) -> Rule:
         positions: Sequence[int],
         shapes: Sequence[Shape],
     ) -> Gradients:
-        axes = tuple([broadcast_axes(g.shape, shape) for shape in shapes])
-        return kernel(positions, axes)(g, y, *operands)
+        return kernel(positions, shapes, g.shape)(g, y, *operands)
 
     return Rule(rule.pullback, rule.reads, for_large)
 
