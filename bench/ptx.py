@@ -3,6 +3,7 @@
 import argparse
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -10,9 +11,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 
 from devtools.cuda import device_code
-from devtools.cuda.counts import main_launch, measured
+from devtools.cuda.counts import main_launch, measured, measured_on_long_rows
 from devtools.results import instruction_tables, records
-from numbact.core.definition import CATALOGUE
+from numbact.core.definition import CATALOGUE, RowFunction, of_kind
 from numbact.core.dtypes import FORMATS
 from numbact.cuda import toolkit
 
@@ -28,10 +29,19 @@ def main() -> None:
         action="store_true",
         help="instructions an element (forward / backward), registers and spills, of NAME or all",
     )
+    parser.add_argument(
+        "--length", type=int, help="the summary of row functions on so long a row, in all launches"
+    )
     parser.add_argument("--output", type=Path, help="a CSV file for the summary")
     arguments = parser.parse_args()
     if not arguments.name and not arguments.summary:
         parser.error("give a NAME, or --summary")
+    known = CATALOGUE if arguments.length is None else of_kind(RowFunction)
+    labels = [arguments.name] if arguments.name else sorted(known)
+    if arguments.length is not None and not (
+        arguments.summary and arguments.length > 0 and labels[0] in known
+    ):
+        parser.error("--length must be positive, and is for the --summary of row functions")
     try:
         toolkit.compiler()
     except toolkit.CudaUnavailableError as error:
@@ -40,9 +50,9 @@ def main() -> None:
         launch = main_launch(arguments.name, arguments.dtype, arguments.backward, arguments.strided)
         print(device_code.ptx_of(launch.spec))
         return
-    labels = [arguments.name] if arguments.name else sorted(CATALOGUE)
+    count = partial(measured_on_long_rows, arguments.length) if arguments.length else measured
     with ProcessPoolExecutor() as executor:
-        rows = list(executor.map(measured, product(labels, FORMATS, (False, True))))
+        rows = list(executor.map(count, product(labels, FORMATS, (False, True))))
     if arguments.output:
         records.write(
             arguments.output, rows, ["numba-cuda", "nvidia-nvvm"], "sm_90 code, without a GPU"

@@ -127,11 +127,8 @@ def disassembled(cubin: bytes) -> str:
         return subprocess.check_output([program, "-c", path], text=True)
 
 
-def vector_instructions(sass: str) -> list[str]:
-    """What a warp may execute on its way to its widest stores, on both sides of any branch.
-
-    Blocks that call a subroutine are left out: those are the slow paths of division and root.
-    """
+def _usual_blocks(sass: str) -> dict[int, tuple[list[str], set[int]]]:
+    """By its number, each block of `vector_instructions` with the numbers of its successors."""
     blocks: list[list[str]] = [[]]
     labels = {}
     for label, instruction in re.findall(r"^(\.L\w+):|/\*\w{4}\*/\s+([^;]+);", sass, re.MULTILINE):
@@ -152,5 +149,24 @@ def vector_instructions(sass: str) -> list[str]:
     leading = {n for n, block in enumerate(blocks) if any(goal in each for each in block)}
     while more := {n for n in range(len(blocks)) if successors(n) & leading} - leading:
         leading |= more
-    usual = [blocks[n] for n in sorted(leading) if not any("CALL" in each for each in blocks[n])]
-    return [instruction for block in usual for instruction in block]
+    usual = [n for n in sorted(leading) if not any("CALL" in each for each in blocks[n])]
+    return {n: (blocks[n], successors(n)) for n in usual}
+
+
+def vector_instructions(sass: str) -> list[str]:
+    """What a warp may execute on its way to its widest stores, on both sides of any branch.
+
+    Blocks that call a subroutine are left out: those are the slow paths of division and root.
+    """
+    return [instruction for block, _ in _usual_blocks(sass).values() for instruction in block]
+
+
+def streaming_instructions(sass: str) -> list[str]:
+    """Those of `vector_instructions` in loops that load from memory and meet no other thread."""
+    blocks, looped = _usual_blocks(sass), {}
+    for last, (_, successors) in blocks.items():
+        loop = {n: blocks[n][0] for n in blocks if min(successors, default=last + 1) <= n <= last}
+        text = " ".join(instruction for block in loop.values() for instruction in block)
+        if "LDG" in text and not re.search(r"\b(BAR|SHFL)\b", text):
+            looped |= loop
+    return [instruction for block in looped.values() for instruction in block]

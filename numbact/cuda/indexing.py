@@ -40,6 +40,13 @@ def divider(length: int, bits: int = 64) -> tuple[int, int]:
     return -(-(1 << bits - 1 + size) // length) - (1 << bits), size - 1
 
 
+def divided(index: Value, multiplier: Value, shift: Value) -> Value:
+    """The quotient by the length that has this `divider`, for as many bits as the index has."""
+    high_product = f"llvm.nvvm.mulhi.{'ull' if index.bits == 64 else 'ui'}"
+    kind = index.type
+    return call_symbol(high_product, kind, index, multiplier.to(kind)) >> shift.to(kind)
+
+
 def element_addresses(
     index: Value, axes: Sequence[Value], starts: Sequence[Integer], bits: int = 64
 ) -> list[Value]:
@@ -48,13 +55,13 @@ def element_addresses(
     `bits` is that of `packed_axes`. A GPU needs several instructions for each 64-bit operation.
     """
     places, words, kind = [*map(Local, starts)], axes_words(len(starts), 1), ir.IntType(bits)
-    index, high_product = index.to(kind), f"llvm.nvvm.mulhi.{'ull' if bits == 64 else 'ui'}"
+    index = index.to(kind)
     with block() as leave_if:
         for first in range(0, len(axes), words):
             length, multiplier, shift = (each.to(kind) for each in axes[first : first + 3])
             outer = as_value(0, kind)
             if first + words < len(axes):
-                outer = call_symbol(high_product, kind, index, multiplier) >> shift
+                outer = divided(index, multiplier, shift)
             position, index = index - outer * length, outer
             for place, stride in zip(places, axes[first + 3 : first + words], strict=True):
                 place.add(position * stride)

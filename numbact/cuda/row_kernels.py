@@ -12,18 +12,24 @@ from llvmlite import ir
 from numbact.codegen.control import Local, do_while, when
 from numbact.codegen.symbolic import I32, I64, Value, as_value, minimum, select, type_of
 from numbact.core.dtypes import Format
-from numbact.core.row_program import Port, RowProgram
+from numbact.core.row_program import Extent, Port, RowProgram
 from numbact.cuda.access import Accesses
 from numbact.cuda.compiler import Capability, KernelSpec, traced_kernel
 from numbact.cuda.groups import BLOCK_BITS, Group
-from numbact.cuda.indexing import axes_words, element_addresses, special_register
+from numbact.cuda.indexing import axes_words, divided, element_addresses, special_register
 from numbact.cuda.row_segments import Segments, part_names, stages_of
 from numbact.cuda.row_sweeps import Row, Span, Tiling
 
 Values = Sequence[Value]
 
-# The fields of an `Arrangement` that are a kernel's first arguments. The blocks to a row follow.
+# The fields of an `Arrangement` that are a kernel's first arguments.
 SIZES = "row_count", "parts", "length", "low", "high", "segments", "segment_length"
+
+
+def takes_segments(program: RowProgram, ports: Sequence[Port], phase: int | None) -> bool:
+    """Whether a launch has threads for each segment. One that only writes a loss needs none."""
+    writes_entries = any(port.is_result and port.extent is not Extent.ROW for port in ports)
+    return phase is not None and (phase < len(stages_of(program)) or writes_entries)
 
 
 @cache
@@ -41,28 +47,31 @@ def kernel(
     stages = stages_of(program)
     writes = phase in (None, len(stages))
     takes_turns = writes and any(port.sums_columns for port in ports)
+    is_whole_block = tiling.group_bits == BLOCK_BITS
 
     def rows(
         capability: Capability,
         sizes: Values,
+        by_segments: Values,
         row_axes: Values,
         entry_axes: Values,
         addresses: Values,
         numbers: Values,
     ) -> None:
-        count, parts, length, low, high, segments, segment_length, blocks_a_row = sizes
+        count, parts, length, low, high, segments, segment_length = sizes
         low, high = as_value(0 if tiling.is_contiguous else low, I32), high.to(I32)
         high = high if tiling.group_bits is None else as_value(tiling.group_bits, I32)
         group = Group(thread := special_register("tid"), low, high, tiling.group_bits or 0)
         block, start, end = special_register("ctaid"), as_value(0), length
-        if phase is not None:
-            block, number_of_block = block // blocks_a_row.to(I32), block
-            segment = number_of_block - block * blocks_a_row.to(I32)
-            start = segment * segment_length
-            end = minimum(start + segment_length, length)
-        part = (block.to(I64) << BLOCK_BITS - (high - low)) + (
-            thread >> high << low | thread & (1 << low) - 1
-        )
+        if takes_segments(program, ports, phase):
+            block, number_of_block = divided(block, *by_segments), block
+            segment = number_of_block - block * segments.to(I32)
+            size = segment_length.to(tiling.column_type)
+            start = segment * size
+            end = minimum(start + size, length.to(tiling.column_type))
+        part = block.to(I64) << BLOCK_BITS - (high - low)
+        if not is_whole_block:
+            part += thread >> high << low | thread & (1 << low) - 1
         index = ir.IntType(tiling.index_bits)
         count, parts, part = (each.to(index) for each in (count, parts, part))
         known = dict(zip(names, numbers, strict=True))
@@ -73,6 +82,7 @@ def kernel(
         def take_turn() -> Value | bool:
             first = turn.get()
             has_row = (part < parts) & (first + part < count)
+            has_row |= is_whole_block and not takes_turns  # then the launch has no spare thread
             number = select(has_row, first + part, 0)
             row.begin(element_addresses(number, row_axes, origins, tiling.index_bits), has_row)
             if phase is None:
@@ -97,5 +107,5 @@ def kernel(
                 row.store_column_sums(capability, origins, part)
 
     axes = axes_words(len(arrays), tiling.row_rank), axes_words(len(arrays))
-    words = len(SIZES) + 1, *axes, len(arrays) + (phase is not None)
+    words = len(SIZES), 2, *axes, len(arrays) + (phase is not None)
     return traced_kernel(f"{program.name}_{real.name}_{tiling.name}", rows, words, len(names), real)

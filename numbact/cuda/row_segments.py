@@ -5,13 +5,13 @@ phases merge those parts, and the last writes the results. An online pass shares
 pass before it, so softmax reads a row twice, and a loss once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from numbact.codegen.control import Local, do_while, each, when
-from numbact.codegen.symbolic import Value, as_value
+from numbact.codegen.symbolic import I32, I64, Value, as_value
 from numbact.core.dtypes import Format
 from numbact.core.row_program import Pass, RowProgram
 from numbact.cuda.access import Access, load, store
@@ -51,8 +51,9 @@ class Segments:
         self._names, self._access = part_names(row.program), Access(real.dtype)
 
     def _place(self, segment: Value, own: Pass, name: str) -> Value:
-        position = segment * len(self._names) + self._names.index((own, name))
-        return self._address + position * self._real.dtype.itemsize
+        size = self._real.dtype.itemsize
+        first = self._address + segment.to(I64) * (len(self._names) * size)
+        return first + self._names.index((own, name)) * size
 
     def _part(self, segment: Value, own: Pass, name: str) -> Value:
         return load(self._place(segment, own, name), self._access, self._real)
@@ -68,11 +69,20 @@ class Segments:
                 # A segment that is all −inf must have terms of 0, where such a row has NaN.
                 row.put({"max_x": at_least(found["max_x"], float(np.finfo(self._real.dtype).min))})
 
+    def _own_segments(self) -> Iterator[Value]:
+        """Those whose parts this thread reads. A contiguous row has a thread for each."""
+        row = self._row
+        if row.tiling.is_contiguous:
+            with when(row.member < self._count.to(I32)):
+                yield row.member
+        else:
+            yield from each(row.member, self._count, row.size)
+
     def merge(self, stage: Stage) -> None:
         row = self._row
         for own in stage:
             totals = [Local(as_value(r.identity, row.kind)) for r in own.reductions.values()]
-            for segment in each(row.member, self._count, row.size) if totals else ():
+            for segment in self._own_segments() if totals else ():
                 parts = {name: self._part(segment, own, name) for name in own.reductions}
                 if is_online := own is not stage[0]:
                     parts["logit"] = self._part(segment, stage[0], "max_x")

@@ -11,15 +11,17 @@ from numbact.codegen.symbolic import (
     I64,
     Condition,
     Integer,
+    Type,
     Value,
     as_value,
     builder,
+    minimum,
     select,
     type_of,
 )
 from numbact.core.dtypes import Format
 from numbact.core.row_program import RUN, Extent, Pass, Port, RowProgram, Scope, carried
-from numbact.cuda.access import Access, load, load_lanes, store, store_lanes
+from numbact.cuda.access import VECTOR_BYTES, Access, load, load_lanes, store, store_lanes
 from numbact.cuda.compiler import Capability
 from numbact.cuda.groups import Group, any_in_block
 from numbact.cuda.indexing import RANK, element_addresses
@@ -36,18 +38,24 @@ class Tiling(NamedTuple):
     certain: int = 0  # how many of those lie within the row in every thread, and need no test
     group_bits: int | None = None  # the log of a group's threads, if the kernel is for one size
     row_rank: int = RANK  # the axes of rows that it can follow
-
-    @property
-    def is_contiguous(self) -> bool:
-        return self.lanes > 1 or self.resident > 0
+    # Where rows are not whole, aligned vectors: the array whose address shows where vectors begin.
+    # The entries before the first vector and after the last are a span's edges.
+    guide: int | None = None
+    is_contiguous: bool = False  # whether every array has its entries side by side, or is uniform
 
     @property
     def name(self) -> str:
-        return "resident_rows" if self.resident else "streamed_rows" if self.lanes > 1 else "rows"
+        if not self.is_contiguous:
+            return "rows"
+        return "resident_rows" if self.resident else "streamed_rows"
 
     @property
     def index_bits(self) -> int:
         return 32 if self.is_contiguous else 64
+
+    @property
+    def column_type(self) -> Type:
+        return I32 if self.resident else I64
 
 
 class Span(NamedTuple):
@@ -63,6 +71,8 @@ class _Tile(NamedTuple):
     # Its first entry's column, in two parts. A constant offset becomes part of a load or a store.
     base: Value
     offset: Integer
+    lanes: int
+    exists: Condition  # whether it lies within the span
     kept: dict[str, list[Local]]  # operands and formulas, lane by lane
     sums: dict[str, list[Local]]  # its columns' results, over the rows so far
 
@@ -95,11 +105,8 @@ class Row:
         self.size = 1 << group.high - group.low
         self.member = group.thread >> group.low & self.size - 1
         self.is_masked = any(port.name == "where" for port in arrays)
-        first, step = span.first.to(I32) + self.member * tiling.lanes, self.size * tiling.lanes
-        self.resident = [_Tile(n, first, n * step, {}, {}) for n in range(tiling.resident)]
-        # How many of them lie within the span.
-        count = (span.end - span.first).to(I32) // tiling.lanes
-        self.turns = count + (self.size - 1 - self.member) >> group.high
+        # Without edges, every row has the same tiles.
+        self.resident = self.resident_tiles() if tiling.guide is None else []
         for tile, port in product(self.resident, arrays):
             if port.sums_columns:
                 tile.sums[port.name] = [Local(as_value(0, self.kind)) for _ in range(tiling.lanes)]
@@ -107,29 +114,57 @@ class Row:
     def begin(self, starts: Values, has_row: Value) -> None:
         """A thread without a row stays for the shuffles and barriers, and may read `starts` too."""
         self.starts, self.has_row = starts, has_row
+        if self.tiling.guide is not None:
+            self.resident = self.resident_tiles()
         for (port, access), start in zip(self.arrays.items(), starts, strict=True):
             if port.extent is Extent.ROW and port.fmt and not port.is_result:
                 self.statistics[port.name] = Local(load(start, access, port.fmt))
         for tile in self.resident:
             for (port, access), place in zip(self.arrays.items(), self.places(tile), strict=True):
                 if port.extent is Extent.ENTRY and port.fmt and not port.is_result:
-                    values = load_lanes(place, access, port.fmt, self.tiling.lanes, self.has(tile))
+                    values = load_lanes(place, access, port.fmt, tile.lanes, tile.exists)
                     tile.kept[port.name] = [*map(Local, values)]
 
-    def has(self, tile: _Tile) -> Condition:
-        """Whether a resident tile lies within the span."""
-        return tile.turn < self.tiling.certain or self.turns > tile.turn
+    def divided_span(self) -> tuple[Value, Value, list[_Tile]]:
+        """(the first whole tile's column, the group's whole tiles, this thread's tile of edges)."""
+        lanes, guide, kind = self.tiling.lanes, self.tiling.guide, self.tiling.column_type
+        first, length = self.span.first.to(kind), (self.span.end - self.span.first).to(kind)
+        if guide is None:
+            return first, length // lanes, []
+        step = [*self.arrays.values()][guide].step
+        gap = -(self.starts[guide].to(kind) + first * step) & VECTOR_BYTES - 1
+        head = minimum(gap // step, length)
+        count = (length - head) // lanes
+        place = select(self.member < head, self.member, self.member + count * lanes)
+        return first + head, count, [_Tile(0, first + place, 0, 1, place < length, {}, {})]
+
+    def resident_tiles(self) -> list[_Tile]:
+        lanes, resident, certain, *_ = self.tiling
+        if not resident:
+            return []
+        first, count, edges = self.divided_span()
+        base, step = first + self.member * lanes, self.size * lanes
+        turns = count + (self.size - 1 - self.member) >> self.group.high
+        return edges + [
+            _Tile(n, base, n * step, lanes, n < certain or turns > n, {}, {})
+            for n in range(resident)
+        ]
 
     def tiles(self) -> Iterator[_Tile]:
-        for tile in self.resident:
+        if self.resident:
+            yield from self.existing(self.resident)
+            return
+        first, count, edges = self.divided_span()
+        yield from self.existing(edges)
+        lanes, shift = self.tiling.lanes, self.group.high - self.group.low
+        for number in each(self.member, select(self.has_row, count, 0), self.size):
+            yield _Tile(number >> shift, first + number * lanes, 0, lanes, True, {}, {})
+
+    def existing(self, tiles: Sequence[_Tile]) -> Iterator[_Tile]:
+        for tile in tiles:
             self.before_tile = builder().block
-            with when(self.has(tile)):
+            with when(tile.exists):
                 yield tile
-        if not self.resident:
-            lanes, shift = self.tiling.lanes, self.group.high - self.group.low
-            end = select(self.has_row, self.span.end // lanes, 0)
-            for number in each(self.span.first // lanes + self.member, end, self.size):
-                yield _Tile(number >> shift, number * lanes, 0, {}, {})
 
     def keep(self, tile: _Tile, name: str, values: Values) -> None:
         """Where the tile is skipped they are 0, so that an earlier row's hold no registers."""
@@ -159,11 +194,11 @@ class Row:
             if name in tile.kept:
                 return [each.get() for each in tile.kept[name]]
             if name == "column":
-                return [tile.column.to(I32) + lane for lane in range(self.tiling.lanes)]
+                return [tile.column.to(I32) + lane for lane in range(tile.lanes)]
             port, address = operands.get(name, (None, None))
             if port is None or address is None or port.fmt is None or port.is_result:
                 return None
-            values = load_lanes(address, self.arrays[port], port.fmt, self.tiling.lanes)
+            values = load_lanes(address, self.arrays[port], port.fmt, tile.lanes)
             self.keep(tile, name, values)
             return values
 
@@ -171,7 +206,7 @@ class Row:
             values = None if name in self.statistics else lanes_of(name)
             return self.statistic(name) if values is None else values[lane]
 
-        return [Scope(self.program.formulas, partial(read, n)) for n in range(self.tiling.lanes)]
+        return [Scope(self.program.formulas, partial(read, n)) for n in range(tile.lanes)]
 
     def put(self, values: dict[str, Value]) -> None:
         for name, value in values.items():

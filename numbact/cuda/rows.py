@@ -13,12 +13,12 @@ from numbact.core.layout import Axis, by_stride, merged_axes
 from numbact.core.row_program import MOST_ROWS_IN_A_PART, Binding, Extent, RowProgram
 from numbact.core.target import Target
 from numbact.core.views import View
-from numbact.cuda.access import VECTOR_BYTES, accesses_of, fits_vectors
+from numbact.cuda.access import VECTOR_BYTES, accesses_of, fits_vectors, is_contiguous
 from numbact.cuda.driver import BLOCK
 from numbact.cuda.groups import BLOCK_BITS, WARP_BITS
-from numbact.cuda.indexing import RANK, packed_axes
+from numbact.cuda.indexing import RANK, divider, packed_axes
 from numbact.cuda.launches import Launch
-from numbact.cuda.row_kernels import SIZES, kernel
+from numbact.cuda.row_kernels import SIZES, kernel, takes_segments
 from numbact.cuda.row_segments import part_names, phases_of
 from numbact.cuda.row_sweeps import Tiling
 
@@ -34,10 +34,12 @@ _RESIDENT_BYTES, _RESIDENT_BYTES_IN_ALL = 128, {"float32": 256, "float64": 128}
 _LEAST_ENTRIES_AT_ONCE = 16
 # A contiguous row that is not whole vectors stays in registers from this length on.
 _SHORTEST_RESIDENT = 128
+# A row with edges takes vectors from this length on, where its group has a thread for each edge.
+_SHORTEST_WITH_EDGES = 512
 # A segment has at least so many entries for each thread, where none is resident.
 _ENTRIES_A_THREAD = 32
-# Each segment's threads merge the parts of all.
-_MOST_SEGMENTS = 256
+# Each segment's block merges the parts of all, and has a thread for each.
+_MOST_SEGMENTS = BLOCK
 # About so many blocks of a row kernel fit a large GPU.
 _BLOCKS_AT_ONCE = 512
 # Contiguous rows are numbered in 32 bits, with room for a turn past the last.
@@ -82,14 +84,33 @@ def _tiling(
     ]
     lanes = VECTOR_BYTES // max(min(each.view.dtype.itemsize for _, each in along), 2)
     fits = all(fits_vectors(v, steps[n], [a.strides[n] for a in rows]) for n, v in varying)
+    sums_columns, guide = any(each.port.sums_columns for _, each in along), None
     if length % lanes or not (length and fits):
         if length < _SHORTEST_RESIDENT or any(steps[n] != v.dtype.itemsize for n, v in varying):
             return Tiling()
-        lanes = 1
+        # A thread's sums need the same columns in every row, and edges would move those.
+        if length >= _SHORTEST_WITH_EDGES and not sums_columns:
+            guide = _guide(dict(varying), rows)
+        lanes = 1 if guide is None else lanes
     operands = sum(e.port.extent is Extent.ENTRY and not e.port.is_result for _, e in along)
-    operands += any(each.port.sums_columns for _, each in along)
-    room = min(_RESIDENT_BYTES, _RESIDENT_BYTES_IN_ALL[real.name] >> _bits_for(operands))
-    return Tiling(lanes, room // (lanes * real.dtype.itemsize))
+    room = _RESIDENT_BYTES_IN_ALL[real.name] >> _bits_for(operands + sums_columns)
+    resident = min(room, _RESIDENT_BYTES) // (lanes * real.dtype.itemsize)
+    return Tiling(lanes, resident, guide=guide, is_contiguous=True)
+
+
+def _guide(views: dict[int, View], rows: Sequence[Axis]) -> int | None:
+    """The narrowest of these contiguous arrays, if all begin a vector wherever that one does."""
+    if not views or not all(
+        v.is_aligned and is_contiguous(v, v.dtype.itemsize) for v in views.values()
+    ):
+        return None
+    guide = min(views, key=lambda n: views[n].dtype.itemsize)
+    for n, view in views.items():
+        ratio = view.dtype.itemsize // views[guide].dtype.itemsize
+        drifts = [axis.strides[n] - ratio * axis.strides[guide] for axis in rows]
+        if math.gcd(view.address - ratio * views[guide].address, *drifts) % VECTOR_BYTES:
+            return None
+    return guide
 
 
 def _most_segments(program: RowProgram, bindings: Sequence[Binding], blocks: int) -> int:
@@ -140,7 +161,7 @@ def arrangement(
     threads = 1 << high - low
     most = min(_most_segments(program, arrays, found.blocks), 4 * threads)
     if (segments := min(-(-length // (share * threads)), most)) > 1:
-        step = threads * tiling.lanes
+        step = (min(threads, 1 << WARP_BITS) if tiling.is_contiguous else threads) * tiling.lanes
         each = -(-length // (segments * step)) * step
         found = found._replace(segments=-(-length // each), segment_length=each)
     repeats_whole_rows = found.segments > 1 and any(own.repeats for own in program.passes)
@@ -154,8 +175,10 @@ def _size_class(found: Arrangement) -> Tiling:
     tiling, step = found.tiling, found.tiling.lanes << found.high
     if not 0 < tiling.resident * step < 2 * found.segment_length or len(found.rows) > 1:
         return tiling
-    filled = (found.length - (found.segments - 1) * found.segment_length) // step
-    certain = max(each for each in (0, tiling.resident // 2, tiling.resident) if each <= filled)
+    shortest = found.length - (found.segments - 1) * found.segment_length
+    filled = max(shortest - (0 if tiling.guide is None else tiling.lanes - 1), 0) // step
+    # Each value is a kernel to compile. A program meets fewer lengths of long rows than of short.
+    certain = filled - filled % max(tiling.resident // (2 if found.segments == 1 else 8), 1)
     return tiling._replace(certain=certain, group_bits=found.high, row_rank=1)
 
 
@@ -167,18 +190,13 @@ def launches(
     bindings: Sequence[Binding],
 ) -> Iterator[Launch]:
     if found.segments == 1:
-        yield _launch(program, real, found, bindings, None, 1)
+        yield _launch(program, real, found, bindings, None)
         return
     parts = target.empty((found.row_count, found.segments, len(part_names(program))), real.dtype)
-    *earlier, last = phases_of(program)
-    for phase in earlier:
-        own = _launch(
-            program, real, found._replace(parts=found.row_count), bindings, phase, found.segments
-        )
+    for phase in (phases := phases_of(program)):
+        shared_out = found if phase == phases[-1] else found._replace(parts=found.row_count)
+        own = _launch(program, real, shared_out, bindings, phase)
         yield own._replace(operands=[*own.operands, parts])
-    writes_entries = any(e.port.is_result and e.port.extent is not Extent.ROW for e in bindings)
-    own = _launch(program, real, found, bindings, last, found.segments if writes_entries else 1)
-    yield own._replace(operands=[*own.operands, parts])
 
 
 def _launch(
@@ -187,13 +205,14 @@ def _launch(
     found: Arrangement,
     bindings: Sequence[Binding],
     phase: int | None,
-    blocks_a_row: int,
 ) -> Launch:
     ports, values = zip(*bindings, strict=True)
     arrays, tiling = [port for port in ports if port.fmt], found.tiling
     steps = found.entries[0].strides if tiling.is_contiguous else [1] * len(arrays)
     is_uniform = [not (step or port.is_result) for port, step in zip(arrays, steps, strict=False)]
-    words = [*(getattr(found, name) for name in SIZES), blocks_a_row]
+    blocks_a_row = found.segments if takes_segments(program, ports, phase) else 1
+    words = [getattr(found, name) for name in SIZES]
+    words += divider(blocks_a_row, 32) if blocks_a_row > 1 else (0, 0)
     for own, *form in (found.rows, tiling.row_rank, tiling.index_bits), (found.entries, RANK, 64):
         without_lead = [axis._replace(strides=axis.strides[:-1]) for axis in own]
         words += packed_axes(without_lead, len(arrays), *form)

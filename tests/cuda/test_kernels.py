@@ -209,6 +209,22 @@ def test_a_row_kernel_is_within_its_budget_of_instructions(label, dtype, budget,
 
 
 @pytest.mark.slow
+@needs_nvdisasm
+@pytest.mark.parametrize(
+    ("label", "dtype", "length", "budget"),
+    [
+        ("softmax", "float32", 32_000, 50),
+        ("cross_entropy", "bfloat16", 50_257, 35),
+        ("layer_norm", "bfloat16", 32_000, 35),
+    ],
+)
+def test_a_long_row_is_within_its_budget_of_instructions(label, dtype, length, budget):
+    found = counts.measured_on_long_rows(length, (label, dtype, False))
+    assert budget / 2 < int(found["instructions"]) <= budget
+    assert (found["spilled_bytes"], int(found["registers"]) <= 128) == ("0", True)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, numbact.bfloat16])
 @pytest.mark.parametrize("length", [768, 3072, 4096])
 def test_two_blocks_of_the_largest_row_kernel_fit_a_multiprocessor(dtype, length):

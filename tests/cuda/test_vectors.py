@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from itertools import product
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import numbact
 from devtools.calls import call_row
-from devtools.cuda.device_code import kernels_of_call, launches_of_call
+from devtools.cuda.device_code import kernels_of_call, launches_of_call, ptx_of
 from devtools.cuda.machine import leanings
 from devtools.row_reference import assert_row_accuracy
 from devtools.ulps import widened
@@ -167,6 +168,87 @@ def test_rows_with_gaps_in_place_and_a_grad_for_each_row(length):
     assert_row_accuracy("log_softmax", x, original, np.broadcast_to(grad, x.shape))
     x[...] = original
     assert_same_bits(memory, before)
+
+
+def guarded(values, offset):
+    """A copy that starts so many entries past 16 bytes, with an odd pitch and NaN between rows."""
+    rows, length = values.shape
+    memory = np.full(32 + rows * (pitch := length + 8 | 1), np.nan, values.dtype)
+    first = 8 + -memory.ctypes.data % 16 // values.itemsize + offset
+    view = memory[first : first + rows * pitch].reshape(rows, pitch)[:, :length]
+    view[...] = values
+    return view
+
+
+def between_guards(function, operands, offsets, **keywords):
+    """The last offset is the result's. Without one it overwrites the last operand."""
+    views = [*map(guarded, [*operands, operands[-1]], offsets)]
+    mirrors, before = [*map(Mirror, views)], [view.base.copy() for view in views]
+    given = [mirror.of(view) for mirror, view in zip(mirrors, views, strict=True)]
+    function(*given[: len(operands)], out=given[-1], **keywords)
+    for mirror in mirrors:
+        mirror.fetch()
+    result, views[-1][...] = views[-1].copy(), operands[-1]
+    for view, memory in zip(views, before, strict=True):
+        assert view.base.tobytes() == memory.tobytes()
+    return result
+
+
+@pytest.mark.slow
+def test_rows_of_an_odd_length_take_vectors_where_their_arrays_are_aligned_alike():
+    def has_vectors(function, *arguments, **keywords):
+        specs = kernels_of_call(function, *arguments, **keywords)
+        return "ld.global.v4" in ptx_of(next(s for s in specs if s.name.endswith("_rows")))
+
+    x = np.ones((3, 50_257), np.float32)
+    assert has_vectors(numbact.softmax, guarded(x, 1), out=guarded(x, 1))
+    assert not has_vectors(numbact.softmax, guarded(x, 1), out=guarded(x, 2))
+    assert has_vectors(numbact.cross_entropy, x[1:], np.arange(2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dtype", "grad_dtype", "length"),
+    [
+        (np.float32, np.float32, 9001),
+        (np.float64, np.float64, 513),
+        (numbact.bfloat16, numbact.bfloat16, 512),
+        (np.float16, np.float32, 1001),
+    ],
+)
+def test_every_alignment_of_each_array_stays_between_its_guards(dtype, grad_dtype, length):
+    """With an odd pitch, each row of a call has another alignment too."""
+    lanes = 16 // np.dtype(dtype).itemsize
+    x, grad = normal((lanes, length), dtype), normal((lanes, length), grad_dtype, 1)
+    x[0, 0] = x[1, -1] = 12
+    for first, other in product(range(lanes), repeat=2):
+        choices = (
+            (other, first, first),
+            (first, other, first),
+            (first, first, other),
+            (other, first),
+        )
+        for offsets in set(choices):
+            dx = between_guards(numbact.softmax_backward, [grad, x], offsets)
+            assert_row_accuracy("softmax", dx, x, grad)
+
+
+@pytest.mark.slow
+def test_the_edges_of_rows_that_are_read_again():
+    x = normal((4, 9001), np.float32)
+    x[1] *= 1e30  # this row repeats its pass, on all of its segments
+    for offset in range(4):
+        for offsets in (offset, offset), (offset,), (offset, offset ^ 1):
+            y = between_guards(numbact.rms_norm, [x], offsets)
+            np.testing.assert_allclose(y, numbact.rms_norm(x), 1e-6)
+
+
+@pytest.mark.slow
+def test_a_class_at_an_edge_and_a_segment_shorter_than_a_vector():
+    x = normal((4, 64 * 8192 + 1), np.float32)
+    for classes in np.array([[0] * 4, [3, 2, 8191, 8192], [-1] * 4]) % x.shape[1]:
+        loss = run_on_device(numbact.cross_entropy)(x, classes, reduction="none")
+        np.testing.assert_allclose(loss, numbact.cross_entropy(x, classes, reduction="none"), 1e-6)
 
 
 @pytest.mark.slow
