@@ -30,7 +30,10 @@ def main() -> None:
         help="instructions an element (forward / backward), registers and spills, of NAME or all",
     )
     parser.add_argument(
-        "--length", type=int, help="the summary of row functions on so long a row, in all launches"
+        "--length",
+        type=int,
+        nargs="+",
+        help="the summary of row functions on rows so long, in float32 and bfloat16",
     )
     parser.add_argument("--output", type=Path, help="a CSV file for the summary")
     arguments = parser.parse_args()
@@ -39,7 +42,7 @@ def main() -> None:
     known = CATALOGUE if arguments.length is None else of_kind(RowFunction)
     labels = [arguments.name] if arguments.name else sorted(known)
     if arguments.length is not None and not (
-        arguments.summary and arguments.length > 0 and labels[0] in known
+        arguments.summary and min(arguments.length) > 0 and labels[0] in known
     ):
         parser.error("--length must be positive, and is for the --summary of row functions")
     try:
@@ -50,9 +53,11 @@ def main() -> None:
         launch = main_launch(arguments.name, arguments.dtype, arguments.backward, arguments.strided)
         print(device_code.ptx_of(launch.spec))
         return
-    count = partial(measured_on_long_rows, arguments.length) if arguments.length else measured
+    counts = [partial(measured_on_long_rows, n) for n in arguments.length or ()] or [measured]
+    dtypes = ("float32", "bfloat16") if arguments.length else FORMATS
+    cells = [*product(labels, dtypes, (False, True))]
     with ProcessPoolExecutor() as executor:
-        rows = list(executor.map(count, product(labels, FORMATS, (False, True))))
+        rows = [row for count in counts for row in executor.map(count, cells)]
     if arguments.output:
         records.write(
             arguments.output, rows, ["numba-cuda", "nvidia-nvvm"], "sm_90 code, without a GPU"

@@ -69,12 +69,15 @@ def headline() -> str:
 def pages() -> dict[Path, str]:
     """What each page with generated sections should hold."""
     speed, accuracy = RESULTS / "speed.csv", RESULTS / "accuracy.csv"
-    counts = RESULTS / "instructions.csv"
+    counts = {"counts": RESULTS / "instructions.csv", "long rows": RESULTS / "long_rows.csv"}
     sections = {
         "README": {"speed": headline()},
         "functions": {"generated": functions()},
         "tape": {"generated": tape_operations()},
-        "cuda": {"counts": f"{instruction_tables.render(read(counts))}\n\n{machine_of(counts)}"},
+        "cuda": {
+            name: f"{instruction_tables.render(read(path))}\n\n{machine_of(path)}"
+            for name, path in counts.items()
+        },
         "gradcheck": {"checkers": summary.checkers(RESULTS / "checkers.csv")},
         "performance": {
             "speed": speed_tables.summary(speed),

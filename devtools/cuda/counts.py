@@ -68,7 +68,7 @@ def measured_on_long_rows(length: int, cell: Cell) -> records.Row:
         threads_a_row = launch.threads / sizes["parts"]
         others = len(device_code.vector_instructions(sass)) - len(looped)
         total += len(looped) / lanes + others * threads_a_row / length
-    return _record(cell, total, binaries)
+    return {**_record(cell, total, binaries), "length": str(length)}
 
 
 def measured(cell: Cell) -> records.Row:

@@ -17,12 +17,17 @@ def _count(row: Row) -> str:
     )
 
 
+def _heading(row: Row) -> str:
+    return f"{int(row['length']):,} {row['dtype']}" if "length" in row else row["dtype"]
+
+
 def render(rows: Sequence[Row]) -> str:
-    dtypes, lines = distinct(rows, "dtype"), []
+    rows = [{**row, "heading": _heading(row)} for row in rows]
+    headings, lines = distinct(rows, "heading"), []
     for label in distinct(rows, "function"):
         own = where(rows, function=label)
-        counts = [" / ".join(map(_count, where(own, dtype=dtype))) for dtype in dtypes]
+        counts = [" / ".join(map(_count, where(own, heading=each))) for each in headings]
         registers = [int(row["registers"]) for row in own]
         spills = max(int(row["spilled_bytes"]) for row in own)
         lines.append([label, *counts, f"{min(registers)} to {max(registers)}", str(spills)])
-    return table(["Function", *dtypes, "Registers", "Spilled bytes"], lines)
+    return table(["Function", *headings, "Registers", "Spilled bytes"], lines)
