@@ -1,5 +1,6 @@
 """Time the tape beside PyTorch's eager autograd and HIPS autograd: `python -m bench.tape`."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -116,6 +117,8 @@ def measure(name: str, field: Any) -> records.Row:
 
 
 if __name__ == "__main__":
+    # A full collection would spend 0.1 s on PyTorch's modules, in whichever race it fell.
+    gc.freeze()
     path = Path(sys.argv[1] if sys.argv[1:] else "tape.csv")
     records.write(path, (measure(*case) for case in cases()), ["autograd", "torch"])
     print(summary.tape(path))

@@ -63,7 +63,7 @@ def backward_pass(
             found[node], is_owned = gradient, False
         if (step := node.step) is None:
             continue
-        rule, positions, parents, (y, operands, read, checksums) = step
+        rule, positions, (y, operands, read, checksums), *parents = step
         if release:
             node.step = None
         if isinstance(rule, Kernel):

@@ -23,10 +23,10 @@ RESULT = -1
 # What a rule reads: (the result, the operands, the same without wrappers, their checksums).
 Saved = tuple[Like, Sequence[Like], Sequence[object], bytes]
 
-# A recorded operation: (its rule, the positions of the watched operands, their nodes, what it
-# saved). Python's garbage collector goes through each container of a long tape again and again,
-# but skips tuples of arrays and numbers.
-Step = tuple["Rule | Kernel", tuple[int, ...], list["Node"], Saved]
+# A recorded operation: (its rule, the positions of the watched operands, what it saved, *their
+# nodes). Python's garbage collector goes through each list and closure of a long tape again and
+# again, but skips tuples of arrays and numbers.
+Step = tuple["Rule | Kernel", tuple[int, ...], Saved, *tuple["Node", ...]]
 
 _countdown = count(0, -1)
 

@@ -174,7 +174,7 @@ def apply(forward: Callable[..., Value], rule: Rule | Kernel, *operands: Operand
         if rule.reads is None
         else _saved(rule.reads, values, result, positions, trace.is_nested)
     )
-    step: Step = rule, tuple(positions), parents, saved
+    step: Step = rule, tuple(positions), saved, *parents
     if type(result) is tuple and isinstance(rule, Kernel):
         several: Value = _each_result(kind, trace, result, step)
         return several
