@@ -96,6 +96,16 @@ def on_stack(count: Integer, kind: Type = I64) -> Pointer:
     return Pointer(Value(room), kind)
 
 
+def align_spills() -> None:
+    """Keep the vectors that do not fit the registers from straddling two cache lines.
+
+    LLVM aligns them only if the stack is aligned for something else, which it must not optimise
+    away. An empty piece of assembly takes that thing's address.
+    """
+    room = on_stack(1).ir
+    builder().asm(ir.FunctionType(VOID, [room.type]), "", "r", [room], side_effect=True)
+
+
 def call_address(address: Value, *arguments: Integer | Pointer) -> Value:
     """Call a C function that takes words, and gives a word or nothing."""
     words = [as_value(a.address if isinstance(a, Pointer) else a).ir for a in arguments]

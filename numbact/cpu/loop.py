@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 from numbact.codegen.compiler import c_function
-from numbact.codegen.memory import Pointer
+from numbact.codegen.memory import Pointer, align_spills
 from numbact.codegen.symbolic import Integer, Value
 from numbact.core.dtypes import Array
 
@@ -30,6 +30,7 @@ class Loop(NamedTuple):
 
 def compile_loop(name: str, body: Callable[[Value, Value, Pointer, Pointer], Integer]) -> int:
     def loop(start: Value, stop: Value, pointers: Value, constants: Value) -> Integer:
+        align_spills()
         return body(start, stop, Pointer(pointers), Pointer(constants))
 
     return c_function(name, loop)
