@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
+from operator import attrgetter
 from typing import Final, Literal
 
 from numbact.autograd.types import Gradients, Like, Value
-from numbact.core.dtypes import DType, Format, Shape, format_for, is_float
+from numbact.core.dtypes import FLOAT32, FLOAT64, DType, Format, Shape, format_for, is_float
 
 # (the gradient of the result, the result, the operands, positions) -> a gradient for each position.
 # A gradient may still have the result's shape, and None stands for zero.
@@ -29,6 +30,7 @@ Saved = tuple[Like, Sequence[Like], Sequence[object], bytes]
 Step = tuple["Rule | Kernel", tuple[int, ...], Saved, *tuple["Node", ...]]
 
 _countdown = count(0, -1)
+_FORMAT, _WIDE = attrgetter("fmt"), {FLOAT32, FLOAT64}
 
 
 class Rule:
@@ -94,6 +96,8 @@ class Node:
         self.uses = 0  # as an operand, or as a result of the whole function
 
 
-def gradient_formats(nodes: Iterable[Node]) -> tuple[Format, ...]:
+def gradient_formats(nodes: Sequence[Node]) -> tuple[Format, ...]:
     """A gradient that nothing is added to, and that goes no further, can be rounded at once."""
+    if _WIDE.issuperset(formats := (*map(_FORMAT, nodes),)):
+        return formats
     return tuple([n.fmt if n.step is None and n.uses == 1 else n.fmt.computing for n in nodes])

@@ -38,8 +38,8 @@ def node(op: Hashable, inputs: Sequence[Symbol], fmt: Format, detail: int | str 
     if current is None or any(each._graph is not current[0] for each in inputs):
         raise refusal("a traced value of another call", "pass it as an argument")
     graph, limit = current
-    for each in inputs if graph.trailing else ():
-        if each._node.op is Op.ARGUMENT and each.ndim == 1 and each._node.detail in graph.trailing:
+    for each in inputs if graph.lacking else ():
+        if each._node.op is Op.ARGUMENT and each.ndim == 1 and each._node.detail in graph.lacking:
             raise refusal(TWO_USES, "pass it twice")
     number = graph.add(Node(op, tuple(each._number for each in inputs), fmt, detail))
     if number > limit:

@@ -85,8 +85,8 @@ def applied(call: Call, *, is_gradient: bool = False) -> tuple[Symbol, ...]:
         weight = inputs[position]
         results[number] = total = summed(results[number], -1, True, weight)
         op, _, _, place = uncast(weight)
-        trailing = total._graph.trailing.get(int(place), 0) if op is Op.ARGUMENT else 0
-        total._rank, total._dropped = weight.ndim, (1 << trailing) - 1
+        lacking = total._graph.lacking.get(int(place), 0) if op is Op.ARGUMENT else 0
+        total._rank, total._dropped = weight.ndim, lacking
     return tuple(results)
 
 
@@ -124,9 +124,8 @@ def _aligned(call: Call) -> object:
         raise refusal("a computed vector as prelu's weight", "give it an axis for each of x's")
     position, graph = int(weight._node.detail), weight._graph
     # From here on the argument has other axes, so nothing else may have used it, or use it later.
-    is_used = position not in graph.trailing and any(
-        weight._number in n.inputs for n in graph.nodes
-    )
-    if is_used or graph.trailing.setdefault(position, trailing) != trailing:
+    is_used = position not in graph.lacking and any(weight._number in n.inputs for n in graph.nodes)
+    lacking = (1 << trailing) - 1
+    if is_used or graph.lacking.setdefault(position, lacking) != lacking:
         raise refusal(TWO_USES, "pass it twice")
     return argument(position, weight._fmt, 1 + trailing)

@@ -31,11 +31,9 @@ MAX_OPERATIONS, MAX_OPERANDS = 2000, 48
 class Expression(Operation):
     """Its operands broadcast against each other, and a graph gives its results."""
 
-    def __init__(self, name: str, names: Sequence[str], graph: Graph | None = None) -> None:
+    def __init__(self, name: str, names: Sequence[str]) -> None:
         super().__init__(name, "fused", tuple(Operand(n, Role.FREE) for n in names), outs=0)
-        self._graph, self._fixed, self._is_flat = graph, frozenset[int](), True
-        if graph is not None:
-            self._learn(graph)
+        self._fixed, self._is_flat = frozenset[int](), True
 
     @cached_property
     def lead(self) -> int:
@@ -58,8 +56,7 @@ class Expression(Operation):
 
     def graph_for(self, operands: Sequence[object]) -> Graph:
         """An operand is a selector, one of Python's numbers, or has a shape and a dtype."""
-        assert self._graph is not None
-        return self._graph
+        raise NotImplementedError
 
 
 class UsersFunction(Expression):

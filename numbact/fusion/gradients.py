@@ -1,4 +1,4 @@
-"""The graph of a gradient, by a backward pass over the graph of a function.
+"""The gradient of an Expression, whose graph comes from a backward pass over that of the function.
 
 The rules are the tape's, run on traced values. Unlike the tape, this pass sums a gradient only when
 it reaches an argument. Until then it has the axes of the result that it came from, so that one loop
@@ -6,7 +6,7 @@ along those computes it all.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import add
 from typing import Any, NamedTuple
 
@@ -16,12 +16,14 @@ from numbact.autograd.operations.derivatives import DERIVATIVES, LINEAR, where_g
 from numbact.autograd.operations.maps import refuse_constant_parameters
 from numbact.autograd.rules import each
 from numbact.autograd.summation import PairwiseSum
+from numbact.codegen.compilation import compiling
 from numbact.core.call import Call
-from numbact.core.dtypes import Format
+from numbact.core.dtypes import Format, own_format
 from numbact.core.maps import Map
-from numbact.fusion.builder import argument, building, cast, constant_of, node
+from numbact.fusion.builder import Given, argument, building, cast, constant_of, node
 from numbact.fusion.calls import applied
-from numbact.fusion.graph import Axes, Graph, Op, Pattern, Result
+from numbact.fusion.expression import Expression
+from numbact.fusion.graph import Axes, Graph, Op, Pattern, Result, axes_of
 from numbact.fusion.scalars import STEPWISE
 from numbact.fusion.symbols import Symbol
 
@@ -33,10 +35,44 @@ _RULES = {
 }
 
 
-class Request(NamedTuple):
+class Gradient(Expression):
+    """It takes the operands of `forward`, and then the gradients of its results at `seeded`.
+
+    It gives the gradients of the operands at `positions`, in these formats. Its graph is chosen
+    only when a plan is made, so a call that has one reads no shape or dtype in Python.
+    """
+
+    def __init__(
+        self,
+        forward: Expression,
+        seeded: tuple[int, ...],
+        positions: tuple[int, ...],
+        formats: tuple[Format, ...],
+        with_results: bool = False,
+    ) -> None:
+        names = [f"operand {number}" for number in range(len(forward.operands) + len(seeded))]
+        super().__init__(f"the gradient of {forward.name}", names)
+        self._forward, self._seeded, self._with_results = forward, seeded, with_results
+        self._wanted = [*zip(positions, formats, strict=True)]
+
+    def graph_for(self, operands: Sequence[Given]) -> Graph:
+        count = len(self._forward.operands)
+        forward = self._forward.graph_for(operands[:count])
+        shapes = [getattr(each, "shape", ()) for each in operands[:count]]
+        pattern = tuple(axes_of(forward.lined_up(n, shape)) for n, shape in enumerate(shapes))
+        formats = (own_format(seed.dtype) for seed in operands[count:])
+        seeds = tuple(zip(self._seeded, formats, strict=True))
+        wanted = tuple((n, fmt, len(shapes[n])) for n, fmt in self._wanted)
+        graph = _gradient_graph(forward, pattern, _Request(seeds, wanted, self._with_results))
+        with compiling():
+            self._learn(graph)
+        return graph
+
+
+class _Request(NamedTuple):
     seeds: tuple[tuple[int, Format], ...]  # the results that have a gradient, each with its format
     wanted: tuple[tuple[int, Format, int], ...]  # an argument's position, a format, and its ndim
-    with_results: bool = False  # whether the function's own results come first
+    with_results: bool  # whether the function's own results come first
 
 
 class _Point:
@@ -54,8 +90,8 @@ class _Point:
         return applied(Call(operation, (*arrays, *parameters), (), ()), is_gradient=True)
 
 
-def gradient_graph(forward: Graph, pattern: Pattern, request: Request) -> Graph:
-    """It takes the function's arguments, and then the seeds with any dropped axes put back."""
+@lru_cache(1024)
+def _gradient_graph(forward: Graph, pattern: Pattern, request: _Request) -> Graph:
     graph, axes = forward.extended(), forward.axes(pattern)
     graph.checks = forward.checks if request.with_results else []
     wanted, is_active = {position for position, _, _ in request.wanted}, list[bool]()
@@ -79,7 +115,10 @@ def gradient_graph(forward: Graph, pattern: Pattern, request: Request) -> Graph:
     with building(graph):
         for position, (index, fmt) in enumerate(request.seeds, len(pattern)):
             number, ndim, dropped = forward.results[index]
-            pass_on(number, axes[number], argument(position, fmt, ndim - dropped.bit_count()))
+            has_axes = ndim > dropped.bit_count()
+            if dropped and has_axes:
+                graph.lacking[position] = dropped
+            pass_on(number, axes[number], argument(position, fmt, ndim if has_axes else 0))
         found: dict[int, dict[Axes, Array]] = {}
         for number in filter(is_active.__getitem__, reversed(range(len(forward.nodes)))):
             op, inputs, fmt, detail = graph.nodes[number]
@@ -97,8 +136,8 @@ def gradient_graph(forward: Graph, pattern: Pattern, request: Request) -> Graph:
         graph.results = [*forward.results] if request.with_results else []
         for position, fmt, ndim in request.wanted:
             gradient = _summed_to(found.get(position, {}), pattern[position], fmt)
-            trailing = forward.trailing.get(position, 0)
-            graph.results.append(Result(gradient._number, ndim + trailing, (1 << trailing) - 1))
+            lacking = forward.lacking.get(position, 0)
+            graph.results.append(Result(gradient._number, ndim + lacking.bit_count(), lacking))
     return graph
 
 

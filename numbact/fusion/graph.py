@@ -13,6 +13,7 @@ from operator import or_
 from typing import NamedTuple
 
 from numbact.core.dtypes import Format, Shape
+from numbact.core.layout import with_ones
 from numbact.core.operation import Operand
 
 Axes = int
@@ -65,8 +66,9 @@ class Graph:
     # (a name, a node, another node): the first must broadcast to the shape of the second.
     bounded: list[tuple[str, int, int]] = field(default_factory=list)
     scalars: set[int] = field(default_factory=set)  # the arguments without axes
-    # For a weight of prelu, the axes of length 1 that line it up with its `axis`.
-    trailing: dict[int, int] = field(default_factory=dict)
+    # The axes of length 1 that line an argument up: those after prelu's `axis` for its weight, and
+    # those that a sum has dropped for its gradient.
+    lacking: dict[int, Axes] = field(default_factory=dict)
     fixed: set[int] = field(default_factory=set)  # the integer arguments whose value it depends on
     numbers: dict[Node, int] = field(default_factory=dict)
 
@@ -78,10 +80,9 @@ class Graph:
 
     def extended(self) -> "Graph":
         """A copy to add nodes to, with no results yet."""
-        nodes, scalars, numbers = [*self.nodes], {*self.scalars}, {**self.numbers}
-        return replace(
-            self, nodes=nodes, results=[], is_single=False, scalars=scalars, numbers=numbers
-        )
+        own = replace(self, nodes=[*self.nodes], results=[], is_single=False)
+        own.scalars, own.lacking, own.numbers = {*self.scalars}, {**self.lacking}, {**self.numbers}
+        return own
 
     def needed(self, roots: Iterable[int], *, stop_at: Iterable[Op] = ()) -> list[int]:
         """These nodes and all that they are computed from, in order."""
@@ -102,7 +103,9 @@ class Graph:
 
     def lined_up(self, position: int, shape: Shape) -> Shape:
         """An argument's shape, as it broadcasts."""
-        return shape + (1,) * self.trailing.get(position, 0)
+        lacking = self.lacking.get(position, 0)
+        ndim = len(shape) + lacking.bit_count()
+        return with_ones(shape, tuple(n for n in range(ndim) if lacking >> ndim - 1 - n & 1), ndim)
 
     def axes(self, pattern: Pattern | Mapping[int, Axes]) -> list[Axes]:
         """For each node, the axes along which it is not broadcast."""

@@ -103,7 +103,7 @@ def _fused(call: Call) -> object:
     if graph.uses(Op.SIZE):
         raise TypeError(f"{graph.name} reads an array's shape, and would get that of a Dask block")
     arrays: Arrays = {
-        name: value[(..., *[None] * graph.trailing.get(position, 0))]
+        name: value[(..., *[None] * graph.lacking.get(position, 0).bit_count())]
         for position, (name, value) in enumerate(call.named().items())
         if isinstance(value, da.Array) or (isinstance(value, np.ndarray) and value.ndim)
     }
