@@ -14,12 +14,14 @@ from numba.core import cgutils
 from numbact.codegen.symbolic import (
     I32,
     I64,
+    VOID,
     Condition,
     Integer,
     Real,
     Value,
     as_value,
     builder,
+    call_symbol,
     tracer,
 )
 
@@ -133,6 +135,14 @@ def each(
         yield (current := index.get())
         following = builder().add(current.ir, as_value(step, I64).ir, flags=["nsw"])
         index.set(Value(following))
+
+
+def pause() -> None:
+    """For each step of a loop that polls. It leaves the core to a thread that shares it."""
+    if (triple := builder().module.triple).startswith("x86_64"):
+        call_symbol("llvm.x86.sse2.pause", VOID)
+    elif triple.startswith(("aarch64", "arm64")):  # its `yield` takes no time on most cores
+        call_symbol("llvm.aarch64.isb", VOID, as_value(15, I32))
 
 
 class _DistinctNode(ir.values.MDValue):  # type: ignore[misc]

@@ -24,11 +24,12 @@ import ctypes
 import os
 import sys
 from array import array
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Generic, NamedTuple
 
 from numbact.codegen.compiler import c_function
-from numbact.codegen.control import Local, as_long_as, each, when
+from numbact.codegen.control import Local, as_long_as, block, each, pause, when
 from numbact.codegen.memory import Pointer, call_address
 from numbact.codegen.symbolic import I64, Integer, Value, maximum, minimum, select
 from numbact.cpu import pool
@@ -43,9 +44,11 @@ AWAKE, _WANTED, _YIELD = 16, 17, 18
 _OWNED, _STATUS, _JOB = 24, 25, 26
 _SHARES, _LINE, _MOST_SHARES = 40, 8, 256  # a counter for each share
 
-# Once a job has ended a worker yields the processor this often, and then sleeps. That takes about
-# 0.3 ms, which outlasts the tape's steps in Python between two kernels.
-_IDLE_YIELDS = 600
+# A waiting thread polls this often, for a few microseconds, before each yield of the processor.
+_POLLS = 192
+# Once a job has ended a worker yields this often, and then sleeps. That takes about half a
+# millisecond, which outlasts the tape's steps in Python between two kernels.
+_IDLE_YIELDS = 100
 # More chunks than threads let a late or slow thread take fewer, where they are this many grains.
 _MOST_CHUNKS_PER_THREAD, _GRAINS_PER_SPARE_CHUNK = 4, 4
 # Long chunks are whole vectors long.
@@ -77,6 +80,15 @@ class Work(NamedTuple, Generic[Word]):
     stop: Word
     pointers: Word
     constants: Word
+
+
+def _wait(queue: Pointer, is_over: Callable[[], Value]) -> None:
+    """For a moment. A yield is a system call, and would make the thread a microsecond late."""
+    with block() as leave_if:
+        for _ in each(0, _POLLS):
+            leave_if(is_over())
+            pause()
+        call_address(queue[_YIELD])
 
 
 def _run(work: Work[Value]) -> Value:
@@ -125,7 +137,7 @@ def share_out(queue: Pointer, work: Work[Value], threads: Value, grain: Value) -
         for _ in as_long_as(lambda: queue.atomic_load(_UNCLAIMED) > 0):
             _try_a_chunk(queue, 0)
         for _ in as_long_as(lambda: queue.atomic_load(_UNFINISHED) != 0):
-            call_address(queue[_YIELD])
+            _wait(queue, lambda: queue.atomic_load(_UNFINISHED) == 0)
         status.set(queue[_STATUS])
         queue.atomic_swap(_OWNED, 0)
     return status.get()
@@ -140,7 +152,7 @@ def _serve(address: Value, worker: Value) -> int:
         is_wanted = queue.atomic_load(AWAKE) <= queue.atomic_load(_WANTED)
         with when(~has_work):
             idle.add((queue.atomic_load(_UNFINISHED) == 0).to(I64))
-            call_address(queue[_YIELD])
+            _wait(queue, lambda: queue.atomic_load(_UNCLAIMED) > 0)
         with when(has_work & is_wanted):
             _try_a_chunk(queue, worker)
             idle.set(0)
