@@ -9,6 +9,7 @@ from numba.core import cgutils
 
 from numbact.codegen.control import Local, each, when
 from numbact.codegen.symbolic import (
+    BOOL,
     I8,
     I32,
     I64,
@@ -21,6 +22,7 @@ from numbact.codegen.symbolic import (
     as_value,
     builder,
     call_symbol,
+    tracing,
 )
 
 CACHE_LINE = 64  # in bytes
@@ -111,6 +113,18 @@ def call_address(address: Value, *arguments: Integer | Pointer) -> Value:
     words = [as_value(a.address if isinstance(a, Pointer) else a).ir for a in arguments]
     kind = ir.FunctionType(I64, [word.type for word in words])
     return Value(builder().call(builder().inttoptr(address.ir, kind.as_pointer()), words))
+
+
+def call_apart(body: Callable[..., Value], *arguments: Value) -> Value:
+    """Trace a function that gives a condition, and call it. LLVM does not inline it."""
+    module, kind = builder().module, ir.FunctionType(BOOL, [each.ir.type for each in arguments])
+    function = ir.Function(module, kind, module.get_unique_name("part"))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    with tracing(ir.IRBuilder(function.append_basic_block())):
+        align_spills()
+        builder().ret(body(*map(Value, function.args)).ir)
+    return Value(builder().call(function, [each.ir for each in arguments]))
 
 
 def prefetch(address: Value, size: int) -> None:

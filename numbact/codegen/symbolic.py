@@ -5,7 +5,7 @@ own kernels are traced, and Numba is handed each one whole, as a single intrinsi
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
@@ -21,6 +21,7 @@ Type: TypeAlias = ir.Type
 BOOL, I8, I16, I32, I64 = map(ir.IntType, (1, 8, 16, 32, 64))
 F32, F64, VOID = ir.FloatType(), ir.DoubleType(), ir.VoidType()
 POINTER = I8.as_pointer()
+_FLOAT_BITS = {ir.HalfType: 16, ir.FloatType: 32, ir.DoubleType: 64}
 
 
 @dataclass
@@ -39,12 +40,16 @@ tracer = _tracer.get
 
 
 @contextmanager
-def tracing(builder: Any, context: Any = None) -> Iterator[Tracer]:
-    token = _tracer.set(Tracer(builder, context))
+def tracing_with(own: Tracer) -> Iterator[Tracer]:
+    token = _tracer.set(own)
     try:
-        yield tracer()
+        yield own
     finally:
         _tracer.reset(token)
+
+
+def tracing(builder: Any, context: Any = None) -> AbstractContextManager[Tracer]:
+    return tracing_with(Tracer(builder, context))
 
 
 def builder() -> Any:
@@ -66,8 +71,8 @@ def vector_of(kind: Type, lanes: int) -> Type:
     return ir.VectorType(kind, lanes) if lanes else kind
 
 
-def _bits(kind: Type) -> int:
-    return int(getattr(kind, "width", 0)) or {"half": 16, "float": 32, "double": 64}[str(kind)]
+def bits_in(kind: Type) -> int:
+    return _FLOAT_BITS.get(type(kind)) or int(kind.width)
 
 
 class Value:
@@ -100,7 +105,7 @@ class Value:
 
     @property
     def bits(self) -> int:
-        return _bits(self.type)
+        return bits_in(self.type)
 
     def to(self, kind: Type, *, is_signed: bool = False) -> "Value":
         """The nearest number of another type. A float that becomes an integer must be one."""
@@ -109,7 +114,7 @@ class Value:
         if self.is_float and isinstance(kind, ir.IntType):
             return Value(builder().fptosi(self.ir, vector_of(I64, self.lanes))).to(kind)
         if self.is_float:
-            name = "fpext" if _bits(kind) > self.bits else "fptrunc"
+            name = "fpext" if bits_in(kind) > self.bits else "fptrunc"
         elif not isinstance(kind, ir.IntType):
             name = "sitofp" if is_signed else "uitofp"
         else:

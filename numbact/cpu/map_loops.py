@@ -16,6 +16,7 @@ from numbact.core.operation import Operand, Role
 from numbact.cpu.casts import narrow, widen
 from numbact.cpu.float_mode import blocks
 from numbact.cpu.loop import BAD_PARAMETER, OK, compile_loop
+from numbact.cpu.staged_loops import emit_in_stages
 from numbact.maths.conversions import narrow_bfloat16_unguarded
 from numbact.maths.near_zero import NearZero, is_tiny
 
@@ -33,28 +34,45 @@ def full_width(itemsize: int) -> int:
 
 
 def emit_map(
-    count: Value, outs: Sequence[Pointer], inputs: Sequence[Pointer], element: Element, simd: Simd
+    count: Value,
+    outs: Sequence[Pointer],
+    inputs: Sequence[Pointer],
+    element: Element,
+    simd: Simd,
+    in_stages: bool = False,
 ) -> None:
     """An out must not overlap an input. It may be one, if the element has no rare cases."""
 
-    def step(i: Value) -> None:
-        for out, result in zip(outs, element(*(array[i] for array in inputs)), strict=True):
-            out[i] = result
+    def step(i: Value, element: Element) -> Sequence[Value]:
+        results = element(*(array[i] for array in inputs))
+        for number, out in enumerate(outs):
+            out[i] = results[number]
+        return results[len(outs) :]
 
-    is_wrong = Local(False)
-    for i in each(0, count, simd=simd):
+    def with_conditions(*stored: Value) -> list[Value]:
         with rare_cases_deferred() as conditions:
-            step(i)
-        for condition in conditions:
-            is_wrong.set(is_wrong.get() | condition)
-    if conditions:
-        with when(is_wrong.get()):
-            for i in each(0, count):
-                step(i)
+            return [*element(*stored), *conditions]
+
+    done = emit_in_stages(count, outs, inputs, with_conditions) if in_stages else None
+    if done is None:
+        is_wrong = Local(False)
+        for i in each(0, count, simd=simd):
+            for condition in (conditions := step(i, with_conditions)):
+                is_wrong.set(is_wrong.get() | condition)
+        if not conditions:
+            return
+        done = select(is_wrong.get(), 0, count)
+    for i in each(done, count):
+        step(i, element)
 
 
 def emit_pairs(
-    count: Value, outs: Sequence[Pointer], inputs: Sequence[Pointer], element: Element, simd: Simd
+    count: Value,
+    outs: Sequence[Pointer],
+    inputs: Sequence[Pointer],
+    element: Element,
+    simd: Simd,
+    in_stages: bool = False,
 ) -> None:
     """The same for 16-bit arrays, read as 32-bit words: bfloat16 then widens without shuffles."""
 
@@ -63,7 +81,7 @@ def emit_pairs(
         return [low.to(I32) | high.to(I32) << 16 for low, high in zip(lows, highs, strict=True)]
 
     as_words = ([array.view(I32) for array in arrays] for arrays in (outs, inputs))
-    emit_map(count >> 1, next(as_words), next(as_words), pair, simd)
+    emit_map(count >> 1, next(as_words), next(as_words), pair, simd, in_stages)
     with when(count & 1 == 1):
         results = element(*(array[count - 1] for array in inputs))
         for out, result in zip(outs, results, strict=True):
@@ -123,6 +141,8 @@ def emit_elements(
     width = full_width(max(each.storage.itemsize for each in formats))
     # A long body fills the pipeline by itself, and each copy of it costs registers and compiling.
     is_long = cost is Cost.COMPOUND
+    # AVX2 has half the registers of AVX-512, for which stages have not been timed.
+    in_stages = vector_bytes() == 32 and cost is not Cost.SLIGHT
     if set(formats) == {BFLOAT16}:
         # A processor passes a NaN's payload on, or makes an empty one. So where every NaN comes
         # from bfloat16 data, narrowing needs no guard, which is a fifth of a piecewise loop.
@@ -130,7 +150,7 @@ def emit_elements(
             return [*map(narrow_bfloat16_unguarded, compute(*stored))]
 
         simd = Simd(width, 1 if is_long else 2, unrolls=not is_long)
-        emit_pairs(count, arrays[:outs], arrays[outs:], unguarded, simd)
+        emit_pairs(count, arrays[:outs], arrays[outs:], unguarded, simd, in_stages)
         return
 
     def element(*stored: Value) -> list[Value]:
@@ -140,8 +160,8 @@ def emit_elements(
     streams = cost is Cost.SLIGHT and not formats[0].is_16_bit
     interleave = CACHE_LINE // vector_bytes() if streams else 2 if is_long else 4
     # A smooth function is one long chain of steps, and needs as many elements at once with AVX2.
-    interleave *= 2 if vector_bytes() == 32 and cost is not Cost.SLIGHT else 1
-    emit_map(count, arrays[:outs], arrays[outs:], element, Simd(width, interleave, not is_long))
+    simd = Simd(width, interleave * (2 if in_stages else 1), not is_long)
+    emit_map(count, arrays[:outs], arrays[outs:], element, simd, in_stages)
 
 
 def _looks_tiny(rule: NearZero, inputs: _Reader, lead: int, count: Value, start: Value) -> Value:

@@ -51,7 +51,7 @@ class _LookingAhead(_ExpressionCall):
 
     def forward(self, *arrays: object) -> Like:
         self._loss = graph if _is_loss(graph := self.operation.graph_for(arrays)) else None
-        due = self._loss and _due_gradients(graph, self._watched)
+        due = _due_gradients(graph, self._watched) if self._loss else None
         self._watched, self._precomputed = (), {}
         if due is None:
             return run(self.operation, *arrays)

@@ -160,11 +160,13 @@ def test_loops_are_vectorised_call_no_library_and_keep_their_precision(dtype, tm
         # A masked load of the data, in AVX-512, waits for its condition.
         assert not re.search(r"v(mov|mul)\w+\s+\S*\(%\w+,.*%zmm\d+ \{%k", assembly), name
         assert re.search(r"store <\d+ x (float|double|i32|i64)>", kernel), name
+        assert not re.search(r"vmovup.\s+%[yz]mm\d+, -?\d*\(%rsp\)", assembly), "an unaligned spill"
         assert "vector.memcheck" not in kernel, name
         called = set(re.findall(r"call [^@\n]*@\"?([\w.]+)", kernel))
         maths = r"fma|fabs|sqrt|copysign|is\.fpclass|[su]m(in|ax)"
-        allowed = rf"llvm\.({maths}|assume|lifetime|masked|experimental|x86\.sse\.stmxcsr)"
-        foreign = [each for each in called if not re.match(allowed, each) and name not in each]
+        allowed = rf"llvm\.({maths}|assume|lifetime|masked|experimental|prefetch|x86\.sse\.stmxcsr)"
+        defined = set(re.findall(r"define [^@\n]*@\"?([\w.]+)", kernel))
+        foreign = [each for each in called - defined if not re.match(allowed, each)]
         assert foreign == [], name
         assert dtype == "float64" or "double" not in kernel, name
 
