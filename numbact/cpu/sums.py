@@ -25,6 +25,8 @@ from numbact.maths.primitives import add_in_any_order, compensated, two_sum
 # So many terms are formed at a time, and so many float64 ones are added plainly.
 _CHUNK, _PLAIN_RUN = 1024, 256
 SPARE = CACHE_LINE // 8
+# A core prefetches past the end of its copy of the totals, and would take another core's lines.
+_GAP = 256
 SHORTEST_PIECE, _MOST_PIECES = 1 << 12, 32
 # All copies of a sum's totals together may have 1/64 as many places as there are terms, or 2048.
 _TERMS_PER_PLACE, _FEW_PLACES = 64, 2048
@@ -67,6 +69,7 @@ class Combining(NamedTuple, Generic[Word]):
 
     copies: Word
     places: Word
+    pitch: Word
 
 
 def pieces_of(
@@ -101,9 +104,9 @@ def pieces_of(
     return best, copies
 
 
-def rows_of(terms: Format) -> int:
-    """The totals, and for float64 terms their rounding errors."""
-    return 2 if terms is FLOAT64 else 1
+def pitch_of(terms: Format, places: int) -> int:
+    """The elements of one copy: the totals, for float64 terms their rounding errors, and a gap."""
+    return (2 if terms is FLOAT64 else 1) * places + min(places, _GAP)
 
 
 def _aligned(totals: Value) -> Value:
@@ -197,7 +200,7 @@ def combining_loop(terms: Format, fmt: Format) -> int:
         totals, places = Pointer(_aligned(pointers[1]), _total_type(terms)), own.places
         for copy in each(1, own.copies):
             for place in each(first, end, simd=Simd()):
-                other = totals + copy * rows_of(terms) * places + place
+                other = totals + copy * own.pitch + place
                 _accumulate(terms, totals + place, places, other[0])
                 if terms is FLOAT64:
                     totals[places + place] += other[places]

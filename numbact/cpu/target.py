@@ -131,19 +131,19 @@ class HostTarget(Target):
         pieces, copies = sums.pieces_of(shape, order, [v.shape for v in (*inputs, *results)])
         totals, records = list[View](), list[int]()
         for own, out in zip(terms, results, strict=True):
-            count, rows = copies[out.shape], sums.rows_of(own)
-            totals.append(self.empty((count * rows * out.size + sums.SPARE,), FLOAT64.dtype))
+            count, pitch = copies[out.shape], sums.pitch_of(own, out.size)
+            totals.append(self.empty((count * pitch + sums.SPARE,), FLOAT64.dtype))
             self.map(COPY, FLOAT64, [0.0], totals[-1:])
             places = View(0, out.shape, dense_strides(out.shape, 8), FLOAT64.dtype)
             axes = stored_axes(arena, axes_of(places, shape, order))
-            step = 8 * rows * out.size * (count > 1)
+            step = 8 * pitch * (count > 1)
             records += sums.Sum(sums.adder(own), own.dtype.itemsize, step, out.size, *axes)
         views = [*outs, *totals, *inputs]
         summing = sums.Summing(*loop, len(views), len(outs), len(results))
         loop = Loop(sums.summing_loop(), arena.words([*summing, *pieces, *records]))
         self.launch(loop, views, pieces.number, 1, math.prod(shape) // pieces.number)
         for own, out, total in zip(terms, results, totals, strict=True):
-            constants = arena.words(sums.Combining(copies[out.shape], out.size))
+            constants = arena.words(sums.Combining(copies[out.shape], out.size, sums.pitch_of(own, out.size)))
             loop = Loop(sums.combining_loop(own, own_format(out.dtype)), constants)
             self.launch(loop, [out, total], out.size, sums.SHORTEST_PIECE)
 
