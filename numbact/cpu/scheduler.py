@@ -173,7 +173,7 @@ def worker_loop() -> pool.Task:
 
 def recruit(most: int) -> int:
     """How many threads are to share a loop that could use `most`. This wakes the workers."""
-    threads = min(get_num_threads(), most)
+    threads = allowed if (allowed := get_num_threads()) < most else most  # quicker than `min`
     if (awake := QUEUE[AWAKE]) < threads - 1:
         pool.wake(worker_loop(), threads - 1, awake)
     return threads

@@ -34,32 +34,34 @@ def rule_for(kind: type[Kind]) -> Callable[[CallRule[Kind]], CallRule[Kind]]:
     def register(rule: CallRule[Kind]) -> CallRule[Kind]:
         @implements(*_with_subclasses(kind))
         def record(call: Call) -> Like:
-            operation: Like = call.operation
-            operands: list[Like] = [*call.operands]
-            is_watched, constants = False, []
+            operation: Like
+            operands: list[Like]
+            operation, (*operands,), options, outs = call
+            constants = []
             for position, value in enumerate(operands):
                 if isinstance(value, Traced):
                     if value._labels is not None:
                         return follow_call(record, call)
-                    if value._view is not None or not value._trace.is_live:
-                        value = operands[position] = current(value)
+                    if value._view is None and value._trace.is_live:
+                        continue
+                    operands[position] = value = current(value)
                     if isinstance(value, Traced):
-                        is_watched = True
                         continue
                 elif type(value) not in USUAL_TYPES:
                     if labels_of(value) is not None:
                         return follow_call(record, call)
                     operands[position] = _released(value)
                 constants.append(position)
-            if call.has_out or not is_watched:
-                outs = tuple(map(_released, call.outs))
+            is_watched = len(constants) < len(operands)
+            if not is_watched or (outs and call.has_out):
+                outs = tuple(map(_released, outs))
                 if is_watched or any(isinstance(each, Traced) for each in outs):
                     raise TypeError(f"the tape cannot differentiate {operation.name} with out=")
-                return execute(Call(operation, (*operands,), call.options, outs))
+                return execute(Call(operation, (*operands,), options, outs))
             # As arrays, lists are read now, and the tape can tell whether anything else changes.
             for position in constants:
                 operands[position] = _as_operand(operation.operands[position], operands[position])
-            return rule(operation, operands, call.options)
+            return rule(operation, operands, options)
 
         return rule
 
