@@ -9,8 +9,10 @@ import math
 from functools import partial
 from operator import attrgetter
 
+from numbact.codegen.symbolic import is_device_code
 from numbact.core.row_program import (
     Formula,
+    InHalves,
     Pass,
     PerRow,
     Reduction,
@@ -22,11 +24,13 @@ from numbact.core.row_program import (
 )
 from numbact.core.rows import Variant
 from numbact.maths.exponential import (
+    NO_LO,
     coarsened,
-    exact_scaled_exp_difference,
-    narrow_scaled_exp_difference,
+    device_exp_below_zero,
+    exact_difference,
+    exp_of_reduced,
+    reduced_below_zero,
     scaled_exp_below_zero,
-    scaled_exp_difference,
 )
 from numbact.maths.logarithm import normal_log
 from numbact.maths.primitives import (
@@ -79,20 +83,34 @@ def _tempered(at: Scope) -> tuple[Value, Value]:
 
 
 def exp_formulas(variant: Variant, *, is_exact: bool = True, sign: int = 1) -> dict[str, Formula]:
-    difference = narrow_scaled_exp_difference if variant.is_16_bit else scaled_exp_difference
+    is_tempered = "temperature" in variant.given
+    # The difference of two 16-bit numbers is nearly always exact as it is.
+    is_exact = is_exact and not variant.is_16_bit and not is_tempered
+
+    def exponent(at: Scope) -> tuple[Value, Value]:
+        if is_exact:
+            return exact_difference(at.logit, at.coarse_max, at.rest_of_max)
+        return _tempered(at) if is_tempered else (at.shifted, NO_LO)
+
+    def exp(at: Scope) -> Value:
+        if not is_device_code():
+            return exp_of_reduced(at.exp_remainder, at.exp_power)
+        if variant.is_16_bit and not is_tempered:
+            return device_exp_below_zero(at.shifted)
+        return scaled_exp_below_zero(*exponent(at))
+
     formulas: dict[str, Formula] = {
         "logit": lambda at: at.x if sign > 0 else -at.x,
         "g": lambda at: at.grad if sign > 0 else -at.grad,
-        "shifted": lambda at: at.logit - at.max_x,
-        "exp": lambda at: difference(at.logit, at.max_x),
+        "shifted": lambda at: _tempered(at)[0] if is_tempered else at.logit - at.max_x,
+        "exp_remainder": lambda at: reduced_below_zero(*exponent(at))[0],
+        "exp_power": lambda at: reduced_below_zero(*exponent(at))[1],
+        "exp": InHalves(exp, ("exp_remainder", "exp_power")),
         "is_max": lambda at: at.exp == constant(at.exp, SCALE),
     }
-    if "temperature" in variant.given:
-        formulas["shifted"] = lambda at: _tempered(at)[0]
-        formulas["exp"] = lambda at: scaled_exp_below_zero(*_tempered(at))
-    elif is_exact and not variant.is_16_bit:
+    if is_exact:
         formulas["coarse_max"] = PerRow(lambda at: coarsened(at.max_x))
-        formulas["exp"] = lambda at: exact_scaled_exp_difference(at.logit, at.max_x, at.coarse_max)
+        formulas["rest_of_max"] = PerRow(lambda at: at.max_x - coarsened(at.max_x))
     return formulas
 
 

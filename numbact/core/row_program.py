@@ -66,6 +66,17 @@ class PerRow:
         return self.formula(at)
 
 
+@dataclass(frozen=True)
+class InHalves:
+    """A costly formula, which reads these others. A target may compute those in an earlier loop."""
+
+    formula: Formula
+    first_half: tuple[str, ...]
+
+    def __call__(self, at: Scope) -> Value:
+        return self.formula(at)
+
+
 class Reduction(NamedTuple):
     term: Formula
     join: Callable[[Value, Value], Value]

@@ -143,7 +143,9 @@ class HostTarget(Target):
         loop = Loop(sums.summing_loop(), arena.words([*summing, *pieces, *records]))
         self.launch(loop, views, pieces.number, 1, math.prod(shape) // pieces.number)
         for own, out, total in zip(terms, results, totals, strict=True):
-            constants = arena.words(sums.Combining(copies[out.shape], out.size, sums.pitch_of(own, out.size)))
+            constants = arena.words(
+                sums.Combining(copies[out.shape], out.size, sums.pitch_of(own, out.size))
+            )
             loop = Loop(sums.combining_loop(own, own_format(out.dtype)), constants)
             self.launch(loop, [out, total], out.size, sums.SHORTEST_PIECE)
 

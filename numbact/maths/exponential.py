@@ -6,7 +6,6 @@ They differ in when 2ⁿ is applied: a factor must come first, or it multiplies 
 
 from collections.abc import Callable
 
-from numbact.codegen.processor import is_slow_over_subnormals
 from numbact.codegen.symbolic import is_device_code
 from numbact.maths.coefficients import EXP_POLYNOMIAL, LN2, LN2_LO, LOG2_E, LOG2_E_LO
 from numbact.maths.low_precision import approximate, is_low_precision, may_approximate
@@ -95,7 +94,7 @@ def scaled_exp(z: Value, lo: Value = NO_LO, *, sign: int = 1, factor: Value | No
     shifted, r = _reduce(z, lo, constant(z, _SCALED_ROUNDER), sign)
     power = low_bits_as_exponent(shifted)
     power = power if factor is None else mul(factor, power)
-    return fma(power, _growth(r), power)
+    return exp_of_reduced(r, power)
 
 
 def scaled_decay(a: Value) -> Value:
@@ -104,19 +103,27 @@ def scaled_decay(a: Value) -> Value:
     return scaled_exp(a if may_approximate() else at_most(a, constant(a, DECAY_CUTOFF)), sign=-1)
 
 
+def reduced_below_zero(z: Value, lo: Value) -> tuple[Value, Value]:
+    """The first half of `scaled_exp_below_zero` on a CPU: (r, the scaled power of two).
+
+    Past the cutoff both are 0, so that the second half meets no subnormal number.
+    """
+    shifted, r = _reduce(z, lo, constant(z, _SCALED_ROUNDER))
+    is_beyond = z < -constant(z, DECAY_CUTOFF)
+    return select(is_beyond, ZERO, r), select(is_beyond, ZERO, low_bits_as_exponent(shifted))
+
+
+def exp_of_reduced(r: Value, power: Value) -> Value:
+    return fma(power, _growth(r), power)
+
+
 def scaled_exp_below_zero(z: Value, lo: Value) -> Value:
     """exp(z + lo), scaled, for any z ≤ 0."""
     if may_approximate():
         return scaled_exp(z)
-    cutoff = -constant(z, DECAY_CUTOFF)
-    # The bound only keeps the side that is not taken from being subnormal.
-    is_bounded = not is_device_code() and is_slow_over_subnormals()
-    return select(z < cutoff, ZERO, scaled_exp(at_least(z, cutoff) if is_bounded else z, lo))
-
-
-def scaled_exp_difference(x: Value, row_max: Value) -> Value:
-    """exp(x − row_max), scaled, for any x ≤ row_max. The difference is rounded."""
-    return scaled_exp_below_zero(x - row_max, NO_LO)
+    if is_device_code():  # it is as fast over subnormals, and so needs one choice only
+        return select(z < -constant(z, DECAY_CUTOFF), ZERO, scaled_exp(z, lo))
+    return exp_of_reduced(*reduced_below_zero(z, lo))
 
 
 def coarsened(row_max: Value) -> Value:
@@ -129,20 +136,18 @@ def coarsened(row_max: Value) -> Value:
     return select(abs(row_max) < large, (row_max + mul(large, 3)) - mul(large, 3), row_max)
 
 
-def exact_scaled_exp_difference(x: Value, row_max: Value, coarse: Value) -> Value:
-    """`scaled_exp_difference` without its rounding. `coarse` is the maximum, `coarsened`."""
+def exact_difference(x: Value, coarse: Value, rest: Value) -> tuple[Value, Value]:
+    """x − (coarse + rest) as hi + lo, for an x within the cutoff of a `coarsened` maximum."""
     z, lost = ordered_sum(-coarse, x)
-    return scaled_exp_below_zero(z, lost - (row_max - coarse))
+    return z, lost - rest
 
 
-def narrow_scaled_exp_difference(x: Value, row_max: Value) -> Value:
-    """The same for 16-bit numbers, whose difference is nearly always exact as it is.
+def device_exp_below_zero(z: Value) -> Value:
+    """`scaled_exp_below_zero` with a GPU's instruction in the polynomial's place, for 16-bit data.
 
-    A GPU's instruction takes the polynomial's place. That costs 2 ULP, and is exact at 0.
+    That costs 2 ULP, and is exact at 0.
     """
-    if not is_device_code():
-        return scaled_exp_difference(x, row_max)
-    z, rounder = x - row_max, constant(x, _SCALED_ROUNDER)
+    rounder = constant(z, _SCALED_ROUNDER)
     shifted = fma(z, constant(z, LOG2_E), rounder)
     fraction = fma(z, constant(z, LOG2_E_LO), fma(z, constant(z, LOG2_E), rounder - shifted))
     result = mul(approximate("ex2", fraction), low_bits_as_exponent(shifted))

@@ -35,8 +35,8 @@ def rule_for(kind: type[Kind]) -> Callable[[CallRule[Kind]], CallRule[Kind]]:
         @implements(*_with_subclasses(kind))
         def record(call: Call) -> Like:
             operation: Like
-            operands: list[Like]
-            operation, (*operands,), options, outs = call
+            operation, given, options, outs = call
+            operands: list[Like] = [*given]
             constants = []
             for position, value in enumerate(operands):
                 if isinstance(value, Traced):

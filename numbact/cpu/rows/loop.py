@@ -20,6 +20,7 @@ from numbact.codegen.memory import (
     offset_of,
     size_of,
 )
+from numbact.codegen.processor import vector_bytes
 from numbact.codegen.symbolic import Value, minimum, select, type_of
 from numbact.core.dtypes import Format
 from numbact.core.row_program import Extent, Pass, Port, RowProgram
@@ -29,6 +30,7 @@ from numbact.cpu.rows.sweeps import Sweeper
 from numbact.cpu.rows.tiles import Form, Place, Tile, native_lanes
 
 ALL_PHASES = -1
+_NEAR = 3072  # bytes ahead, along a line
 
 
 class Layout(NamedTuple, Generic[Word]):
@@ -114,7 +116,8 @@ class _Tasks:
 
     def run(self, task: Value) -> None:
         layout = self.layout
-        part, segment = (task, None) if self.form.is_whole else divided(task, layout.segments)
+        # Neighbouring tasks go to one thread, and one segment's groups may adjoin in memory.
+        segment, part = (None, task) if self.form.is_whole else divided(task, layout.groups)
         for port in self.chosen(Extent.COLUMN, results=True):
             for entry in each(0, layout.length, simd=Simd()):
                 self.column_sums(port, part).at(0, entry)[0] = 0
@@ -237,7 +240,13 @@ class _Tasks:
             if span := results if port.is_result else operands:
                 # A copy in scratch is as long as a dense original, so one offset serves both.
                 own = places[port.name]
-                places[port.name] = own._replace(ahead=self.corner(port, span) - own.address)
+                ahead = self.corner(port, span) - own.address
+                if self.form.is_wide and vector_bytes() < 64:
+                    # A Zen prefetches into its L1 cache, where a whole tile has no room.
+                    is_dense = own.pitch == tile.rows * own.fmt.storage.itemsize
+                    is_direct = self.routes[port].read(Route).transfer == 0
+                    ahead = select(is_direct, select(is_dense, _NEAR, own.pitch), ahead)
+                places[port.name] = own._replace(ahead=ahead)
         return tile._replace(places=places)
 
     def fetched(self, span: _Span, *extents: Extent) -> dict[str, Place]:

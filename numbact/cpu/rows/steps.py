@@ -9,7 +9,7 @@ from numbact.codegen.memory import Pointer, on_stack, prefetch
 from numbact.codegen.processor import vector_bytes
 from numbact.codegen.symbolic import I32, Value, type_of
 from numbact.core.dtypes import Format
-from numbact.core.row_program import RUN, Extent, Formula, Port, Scope
+from numbact.core.row_program import RUN, Extent, Formula, InHalves, Port, Scope
 from numbact.cpu.casts import narrow, widen
 from numbact.cpu.rows import tiles
 from numbact.cpu.rows.statistics import Statistics
@@ -73,12 +73,16 @@ class Steps:
         positions = partial(tiles.steps_of_run, tile, self._form, *run)
         return self._steps(tile, positions, lambda *_: known, buffer, costly, stored)
 
-    def staged(self, costly: Sequence[str]) -> list[str]:
-        """Those that get a loop of their own, which is faster with only 16 registers.
+    def staged(self, costly: Sequence[str], stored: Sequence[str] = ()) -> list[str]:
+        """The formulas that get a loop of their own, which is faster with only 16 registers.
 
-        A run must then be short.
+        A run must then be short. Along a line, two loops of equal length are faster still.
         """
-        return [name for name in costly if name not in self.readable and vector_bytes() < 64]
+        names: list[str] = []
+        for name in (name for name in costly if name not in self.readable and vector_bytes() < 64):
+            own, may_halve = self._formulas[name], self._form.is_wide and name not in stored
+            names += own.first_half if may_halve and isinstance(own, InHalves) else [name]
+        return names
 
     def store(self, place: Place, step: Step, value: Value) -> None:
         element = self._element(place, step.row, step.entry)
@@ -94,7 +98,7 @@ class Steps:
         stored: Sequence[str],
     ) -> Iterator[Step]:
         """Of a run or a line. `buffer` gives room for a formula's value at each of them."""
-        staged = self.staged(costly)
+        staged = self.staged(costly, stored)
         buffers = {name: buffer() for name in staged if name not in stored}
         tile = tile._replace(places={**tile.places, **buffers})
         for row, entry, mask in positions() if staged else ():

@@ -95,7 +95,9 @@ def tiling(
     if not (
         is_whole := tile_rows * length * size <= (_LARGEST_ACROSS if is_across else _LARGEST_ALONG)
     ):
-        tile_rows = min(MOST_ROWS, inner.length) if is_across else 1
+        # Groups of about one size share the work evenly.
+        even = rounded_up(math.ceil(inner.length / math.ceil(inner.length / MOST_ROWS)), lanes)
+        tile_rows = min(even, inner.length) if is_across else 1
         tile_entries = rounded_up(_SMALL_TILE // (tile_rows * size), RUN if is_across else lanes)
 
     groups, per_task, segments = _count(outer) * -(-inner.length // tile_rows), 1, 1
