@@ -9,7 +9,7 @@ import numpy as np
 from numbact.autograd.accumulation import Accumulator, Overwrite, Owned, Sparse
 from numbact.autograd.checksums import changed, checksummer
 from numbact.autograd.graph import Kernel, Node, gradient_formats
-from numbact.autograd.kernels import LARGE, are_large
+from numbact.autograd.kernels import surveyor
 from numbact.autograd.rules import cast
 from numbact.autograd.summation import sum_to
 from numbact.autograd.trace import Traced, current, plain, snapshot
@@ -79,7 +79,7 @@ def backward_pass(
                 gradient = cast(gradient, node.fmt.compute)
             if type(rule.pullback) is Overwrite and not is_owned:
                 gradient = gradient.copy()
-            if rule.for_large and gradient.size >= LARGE and are_large((gradient, y, *operands)):
+            if rule.for_large and surveyor()(gradient, y, *operands):
                 parts = rule.for_large(gradient, y, operands, positions, (*map(_SHAPE, parents),))
             else:
                 parts = rule.pullback(gradient, y, operands, positions)

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from numbact.autograd.kernels import are_large, fused
+from numbact.autograd.kernels import fused, surveyor
 from numbact.autograd.rules import linear, widened
 from numbact.autograd.trace import apply
 from numbact.autograd.types import Index, Value
@@ -23,7 +23,7 @@ def _adding() -> Callable[..., Value]:
 
 
 def _added(a: Value, b: Value) -> Value:
-    return _adding()(a, b) if are_large((a, b)) else a + b
+    return _adding()(a, b) if surveyor()(a, b) else a + b
 
 
 @lru_cache(256)
@@ -54,7 +54,7 @@ class PairwiseSum:
 
 def _accurate_sum(array: Array, axes: Shape) -> Array:
     """NumPy's own sum is pairwise only along the axis that is innermost in memory."""
-    if are_large((array,)):
+    if surveyor()(array):
         return _summing(axes)(array)
     if array.dtype.itemsize < 8:
         wide: Array = array.sum(axes, np.float64, keepdims=True)

@@ -35,7 +35,10 @@ def narrow_bfloat16_unguarded(value: Value) -> Value:
 
 
 def _needs_no_rounding(node: ir.Value, depth: int = 4) -> bool:
-    """Whether it is a choice among zeros and widened bfloat16 numbers, as relu's results are."""
+    """Whether it is a choice among zeros and widened bfloat16 numbers, as relu's results are.
+
+    The limit on depth bounds the time that this takes over a long fused chain of choices.
+    """
     match node:
         case ir.SelectInstr(operands=[_, *choices]) if depth:
             return all(_needs_no_rounding(each, depth - 1) for each in choices)

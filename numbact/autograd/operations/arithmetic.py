@@ -6,19 +6,18 @@ from functools import cache, lru_cache, partial
 import numpy as np
 
 from numbact.autograd.graph import Rule
-from numbact.autograd.kernels import LARGE, fused, is_plain_number
+from numbact.autograd.kernels import DENSE, fused, surveyor
 from numbact.autograd.operations.derivatives import DERIVATIVES, LINEAR, unchanged, where_gradient
 from numbact.autograd.rules import as_operands, each, frozen, linear
 from numbact.autograd.summation import broadcast_axes
 from numbact.autograd.trace import apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Value
-from numbact.core.dtypes import FLOAT32, FLOAT64, Shape
+from numbact.core.dtypes import Shape
 from numbact.cpu.numpy_loops import operation_of
 from numbact.dispatch import run
 
 # Their results are correctly rounded, so a kernel gives NumPy's bits.
 _EXACT = np.add, np.subtract, np.multiply, np.divide
-_WIDE = FLOAT32.dtype, FLOAT64.dtype
 
 
 def _forward_of(ufunc: np.ufunc) -> Callable[..., Like]:
@@ -34,25 +33,11 @@ def _forward_of(ufunc: np.ufunc) -> Callable[..., Like]:
         return lambda x: run(operation, x, None)
 
     def forward(*operands: Like) -> Like:
-        for operand in operands:
-            if type(operand) is np.ndarray and operand.size >= LARGE:
-                return (kernel() if _are_usual(operands) else ufunc)(*operands)
-        return ufunc(*operands)
+        # NumPy chooses the layout of other results in ways of its own, which views depend on.
+        return (kernel() if surveyor()(*operands) == DENSE else ufunc)(*operands)
 
     forward.__name__ = ufunc.__name__
     return forward
-
-
-def _are_usual(operands: Sequence[Like]) -> bool:
-    """NumPy chooses the layout of other results in ways of its own, which views depend on."""
-    for operand in operands:
-        if type(operand) is np.ndarray or isinstance(operand, np.generic):
-            flags = operand.flags
-            if not (flags.c_contiguous and flags.aligned and operand.dtype in _WIDE):
-                return False
-        elif not is_plain_number(operand):
-            return False
-    return True
 
 
 def _with_kernels(ufunc: np.ufunc) -> Rule:
