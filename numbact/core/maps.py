@@ -15,6 +15,7 @@ from numbact.core.operands import Shaped, along_axis, check_broadcast, checked_a
 from numbact.core.operation import GRAD, Change, Operand, Operation, Options, X
 from numbact.core.parameters import requirements
 from numbact.core.views import Input, View
+from numbact.maths.conversions import is_zero
 from numbact.maths.low_precision import low_precision
 from numbact.maths.near_zero import NearZero
 
@@ -87,7 +88,7 @@ class Map(Operation):
         """A backward for the tape: it gives 0 where grad is 0, even if the slope is inf or NaN."""
 
         def compute(grad: Value, *values: Value) -> Sequence[Value]:
-            return [select(grad == 0, 0, each) for each in self.compute(grad, *values)]
+            return [select(is_zero(grad), 0, each) for each in self.compute(grad, *values)]
 
         if self.spares_zeros:
             return self

@@ -51,6 +51,16 @@ def widen_float16_natively(stored: Value) -> Value:
     return stored.view(ir.HalfType()).to(F32)
 
 
+def is_zero(value: Value) -> Value:
+    """If it has just been widened from float16, its bits tell sooner than a comparison does."""
+    match value.ir:
+        case ir.CastInstr(opname="fpext", operands=[ir.CastInstr(opname="bitcast") as half]) if (
+            half.operands[0].type == I16
+        ):
+            return Value(half.operands[0]) & 0x7FFF == 0
+    return value == 0
+
+
 def narrow_float16_natively(value: Value) -> Value:
     return value.to(ir.HalfType()).view(I16)
 
