@@ -9,7 +9,7 @@ lock is needed, and a fork finds none held. The block's first word has its size 
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -139,15 +139,24 @@ def handler() -> int:
 
 
 @contextmanager
-def allocating_with(own: Value, default: Value, set_handler: Value, size: Value) -> Iterator[None]:
-    """For a new array of that size. A handler that the user has set stays in charge."""
+def allocating_with(
+    own: Value, default: Value, set_handler: Value
+) -> Iterator[Callable[[Value], None]]:
+    """Gives a function to call with each new array's size, before that array is made.
+
+    A handler that the user has set stays in charge.
+    """
     before = Local(0)
-    with when((own != 0) & (size >= LEAST_BYTES)):
-        before.set(call_address(set_handler, own))
-        with when(before.get() != default):
+
+    def prepare(size: Value) -> None:
+        is_large = (own != 0) & (size >= LEAST_BYTES)
+        with when(is_large & (before.get() == 0)):
+            before.set(call_address(set_handler, own))
+        with when(~is_large | (before.get() != default)):
             _restore(set_handler, before.get())
             before.set(0)
-    yield
+
+    yield prepare
     _restore(set_handler, before.get())
 
 

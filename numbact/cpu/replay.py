@@ -3,6 +3,7 @@
 In Python these steps would cost more than a thousand elements do.
 """
 
+from collections.abc import Callable
 from typing import Generic, NamedTuple
 
 from numbact.codegen import internals
@@ -123,13 +124,14 @@ def _run(
     for slot in each(0, count):
         objects[slot], addresses[slot] = arguments[slot], key.addresses[slot]
     status.set(OK)
-    for _ in as_long_as(lambda: (filled.get() < slots) & (status.get() == OK)):
-        record = Pointer(program.allocations) + (filled.get() - count) * size_of(Allocation)
-        array = _allocate(context, known, record.read(Allocation), key)
-        status.set(select(array == 0, RAISED, OK))
-        with when(array != 0):
-            objects[filled.get()], addresses[filled.get()] = array, ArrayObject(array).data
-            filled.add(1)
+    with allocating_with(context.handler, context.default_handler, context.set_handler) as prepare:
+        for _ in as_long_as(lambda: (filled.get() < slots) & (status.get() == OK)):
+            record = Pointer(program.allocations) + (filled.get() - count) * size_of(Allocation)
+            array = _allocate(context, known, record.read(Allocation), key, prepare)
+            status.set(select(array == 0, RAISED, OK))
+            with when(array != 0):
+                objects[filled.get()], addresses[filled.get()] = array, ArrayObject(array).data
+                filled.add(1)
 
     # An array can be two operands, as its halves or as an input and a result.
     pointers = on_stack(2 * slots)
@@ -151,7 +153,11 @@ def _run(
 
 
 def _allocate(
-    context: Context[Value], known: Known[Value], planned: Allocation[Value], key: Key
+    context: Context[Value],
+    known: Known[Value],
+    planned: Allocation[Value],
+    key: Key,
+    prepare: Callable[[Value], None],
 ) -> Value:
     order, shape, strides = key.flat_order.get(), Local(planned.shape), Local(planned.strides)
     with when(order != 0):
@@ -163,10 +169,8 @@ def _allocate(
     size = Local(planned.itemsize)
     for axis in each(0, planned.rank):
         size.set(size.get() * Pointer(shape.get())[axis])
-    with allocating_with(context.handler, context.default_handler, context.set_handler, size.get()):
-        return call_address(
-            context.new_from_descr, known.array_type, dtype, *layout, 0, is_fortran, 0
-        )
+    prepare(size.get())
+    return call_address(context.new_from_descr, known.array_type, dtype, *layout, 0, is_fortran, 0)
 
 
 def _launch(
