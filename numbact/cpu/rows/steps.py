@@ -104,8 +104,9 @@ class Steps:
         for row, entry, mask in positions() if staged else ():
             step = self._step(tile, row, entry, mask, known(row, mask))
             for name in staged:
-                # A store under a mask is slow, and a buffer has room for whole vectors.
-                own = step._replace(mask=None) if name in buffers else step
+                # A store under a mask is slow, and all but a result has room for whole vectors.
+                is_result = name not in buffers and self._form.stores_in_result
+                own = step if is_result else step._replace(mask=None)
                 self.store(tile.places[name], own, getattr(step.at, name))
         for row, entry, mask in positions():
             yield (step := self._step(tile, row, entry, mask, known(row, mask), staged))
