@@ -1,5 +1,7 @@
 """Fused functions on the tape, and in gradcheck."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 
@@ -135,3 +137,27 @@ def test_a_mask_is_read_when_it_is_used():
         return first + f(x, mask).sum()
 
     assert numbact.grad(total)(W).tolist() == [0, 0, 1, 0, 0]
+
+
+def test_one_function_has_the_right_gradient_as_its_broadcasting_changes():
+    """Calls whose arrays all have one shape share a plan, which must serve no other call."""
+    product = fuse(lambda a, b: a * b)
+    shapes = [(1, 5), (3, 5), (3, 1), (1, 1)]
+    for first, second in [*zip(shapes, shapes, strict=True), *permutations(shapes, 2)] * 2:
+        a, b = normal(first, np.float64), normal(second, np.float64, 1)
+        y, pullback = numbact.vjp(product, a, b)
+        g = normal(y.shape, np.float64, 2)
+        for got, own, other in zip(pullback(g), (a, b), (b, a), strict=True):
+            axes = tuple(axis for axis in range(2) if own.shape[axis] == 1)
+            expected = (g * other).sum(axes, keepdims=True)
+            np.testing.assert_allclose(got, expected, rtol=1e-13, strict=True)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, (0, 2)])
+def test_the_gradient_of_a_partial_sum_is_differentiated_by_its_seed(axis):
+    x, weights = normal((2, 3, 4), np.float64), normal((2, 3, 4), np.float64, 1)
+    y, pullback = numbact.vjp(fuse(lambda x: (x * x).sum(axis)), x)
+    g = normal(y.shape, np.float64, 2)
+    np.testing.assert_allclose(pullback(g)[0], 2 * x * np.expand_dims(g, axis), strict=True)
+    got = numbact.grad(lambda g: (pullback(g)[0] * weights).sum())(g)
+    np.testing.assert_allclose(got, (2 * x * weights).sum(axis), rtol=1e-13, strict=True)
