@@ -3,10 +3,11 @@
 A vector may be wider than the processor's. LLVM then splits it, which interleaves the parts.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 
+from numbact.codegen.control import each, when
 from numbact.codegen.memory import Pointer
 from numbact.codegen.symbolic import (
     I32,
@@ -32,6 +33,15 @@ def lane_numbers(lanes: int) -> Value:
 def first_lanes(count: Value, lanes: int) -> Value:
     """A mask that has the first `count` lanes, or all."""
     return lane_numbers(lanes) < minimum(count, lanes).to(I32)
+
+
+def covering(count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+    """Loops over (start, mask). Only a last, short vector has one, as masked stores are slow."""
+    full = count & -lanes
+    for start in each(0, full, lanes):
+        yield start, None
+    with when(full < count):
+        yield full, first_lanes(count - full, lanes)
 
 
 def load(place: Pointer, lanes: int, mask: Value | None = None) -> Value:

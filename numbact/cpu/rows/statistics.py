@@ -34,10 +34,13 @@ class Statistics:
         loaded = {name: vectors.load(own + row, lanes, mask) for name, own in self._arrays.items()}
         return {**self._numbers, **loaded}
 
+    def _at_rows(self, row: Value, mask: Mask) -> Scope:
+        return Scope(self._formulas, self.of_rows(row, self._lanes, mask).get)
+
     def _vectors(self, rows: Value) -> Iterator[tuple[Value, Value, Scope]]:
         for row in each(0, rows, self._lanes):
             mask = vectors.first_lanes(rows - row, self._lanes)
-            yield row, mask, Scope(self._formulas, self.of_rows(row, self._lanes, mask).get)
+            yield row, mask, self._at_rows(row, mask)
 
     def _put(self, row: Value, values: Mapping[str, Value]) -> None:
         for name, value in values.items():
@@ -54,7 +57,8 @@ class Statistics:
                 self._put(row, {name: widen(stored, place.fmt)})
 
     def write(self, rows: Value, places: Mapping[str, Place]) -> None:
-        for row, mask, at in self._vectors(rows):
+        for row, mask in vectors.covering(rows, self._lanes):
+            at = self._at_rows(row, mask)
             for name, place in places.items():
                 stored = narrow(getattr(at, name), place.fmt)
                 vectors.store(place.at(0, row), stored, self._lanes, mask)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from numbact.codegen import vectors
-from numbact.codegen.control import Local, each, when
+from numbact.codegen.control import Local, each
 from numbact.codegen.memory import Pointer
 from numbact.codegen.processor import vector_bytes
 from numbact.codegen.symbolic import Value, as_value, maximum, minimum, select, type_of
@@ -101,8 +101,5 @@ def lines(tile: Tile, has_tails: bool) -> Iterator[Value]:
 
 
 def steps_of_line(tile: Tile, form: Form, entry: Value) -> Iterator[Position]:
-    full = tile.rows & -form.lanes
-    for row in each(0, full, form.lanes):
-        yield row, entry, None
-    with when(full < tile.rows):
-        yield full, entry, vectors.first_lanes(tile.rows - full, form.lanes)
+    for row, mask in vectors.covering(tile.rows, form.lanes):
+        yield row, entry, mask
