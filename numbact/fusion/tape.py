@@ -109,7 +109,7 @@ def _due_gradients(
                 return None
             positions.append(position)
             nodes.append(each._node)
-    if seed != earlier or trace is None or not trace.may_look_ahead:
+    if seed != earlier or trace is None:
         return None
     trace.may_look_ahead = False  # more would hold a gradient for each step of a long loop
     return seed, tuple(positions), gradient_formats(nodes)

@@ -159,7 +159,7 @@ def exp(z: Value, lo: Value = NO_LO) -> Value:
     z, is_low = at_most(at_least(z, -constant(z, DECAY_CUTOFF)), constant(z, _OVERFLOW)), z < ZERO
     rounder = select(is_low, constant(z, _SCALED_ROUNDER), constant(z, _ROUNDER) - ONE)
     shifted, r = _reduce(z, lo, rounder)
-    size = fma(power := low_bits_as_exponent(shifted), _growth(r), power)
+    size = exp_of_reduced(r, low_bits_as_exponent(shifted))
     return select(is_low, unscale_tail(size), size + size)
 
 
@@ -210,7 +210,7 @@ def far_decay(z: Value) -> tuple[Value, Callable[[Value], Value]]:
     def finish(product: Value) -> Value:
         return select(kept > shifted, scaled_down(product, least), product)
 
-    return fma(power := low_bits_as_exponent(kept), _growth(r), power), finish
+    return exp_of_reduced(r, low_bits_as_exponent(kept)), finish
 
 
 def far_expm1(z: Value) -> tuple[Value, Value]:
