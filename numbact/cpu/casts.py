@@ -23,8 +23,15 @@ def widen(stored: Value, fmt: Format) -> Value:
     return conversions.widen_bfloat16(stored) if fmt is BFLOAT16 else stored
 
 
-def narrow(value: Value, fmt: Format) -> Value:
+def narrow(value: Value, fmt: Format, *, needs_guard: bool = True) -> Value:
+    """A guard keeps a NaN from being rounded to a bfloat16 number, and is a fifth of a short loop.
+
+    A processor passes a NaN's payload on, or makes an empty one. So where every NaN comes from
+    bfloat16 data, none is needed.
+    """
     value = value.to(type_of(fmt.compute))
+    if fmt is BFLOAT16 and not needs_guard:
+        return conversions.narrow_bfloat16_unguarded(value)
     if fmt is FLOAT16 and _converts_float16():
         return conversions.narrow_float16_natively(value)
     if fmt is FLOAT16:

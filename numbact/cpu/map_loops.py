@@ -17,7 +17,6 @@ from numbact.cpu.casts import narrow, widen
 from numbact.cpu.float_mode import blocks
 from numbact.cpu.loop import BAD_PARAMETER, OK, compile_loop
 from numbact.cpu.staged_loops import emit_in_stages
-from numbact.maths.conversions import narrow_bfloat16_unguarded
 from numbact.maths.near_zero import NearZero, is_tiny
 
 # For each input, the format of its array, or None for a number among the loop's constants.
@@ -143,18 +142,15 @@ def emit_elements(
     is_long = cost is Cost.COMPOUND
     # AVX2 has half the registers of AVX-512, for which stages have not been timed.
     in_stages = vector_bytes() == 32 and cost is not Cost.SLIGHT
-    if set(formats) == {BFLOAT16}:
-        # A processor passes a NaN's payload on, or makes an empty one. So where every NaN comes
-        # from bfloat16 data, narrowing needs no guard, which is a fifth of a piecewise loop.
-        def unguarded(*stored: Value) -> list[Value]:
-            return [*map(narrow_bfloat16_unguarded, compute(*stored))]
-
-        simd = Simd(width, 1 if is_long else 2, unrolls=not is_long)
-        emit_pairs(count, arrays[:outs], arrays[outs:], unguarded, simd, in_stages)
-        return
+    is_all_bfloat16 = set(formats) == {BFLOAT16}
 
     def element(*stored: Value) -> list[Value]:
-        return [*map(narrow, compute(*stored), formats)]
+        return [*map(partial(narrow, needs_guard=not is_all_bfloat16), compute(*stored), formats)]
+
+    if is_all_bfloat16:
+        simd = Simd(width, 1 if is_long else 2, unrolls=not is_long)
+        emit_pairs(count, arrays[:outs], arrays[outs:], element, simd, in_stages)
+        return
 
     # Where memory is the limit, a cache line to a step streams a tenth faster.
     streams = cost is Cost.SLIGHT and not formats[0].is_16_bit

@@ -1,5 +1,7 @@
 """Between float32 and the bits of the 16-bit types. Rounding is to even."""
 
+import math
+
 from llvmlite import ir
 
 from numbact.codegen.symbolic import F32, I16, I32, Value, builder, select
@@ -32,6 +34,11 @@ def narrow_bfloat16_unguarded(value: Value) -> Value:
     """Right unless `value` is a NaN with payload in its lower half."""
     bits = value.view(I32)
     return (bits >> 16 if _needs_no_rounding(value.ir) else _shift_rounding(bits, 16)).to(I16)
+
+
+def without_payload(value: Value) -> Value:
+    """A NaN becomes one that needs no guard. Any other value stays."""
+    return select(value != value, math.nan, value) if value.is_float else value
 
 
 def _needs_no_rounding(node: ir.Value, depth: int = 4) -> bool:

@@ -1,5 +1,7 @@
 """NaN, infinities, flat pieces and floating-point flags, for every function."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -125,6 +127,30 @@ def test_a_wide_grad_is_not_rounded_to_16_bits_first(label, dtype):
         expected = before_rounding(label, dtype, x.astype(np.float32), grad).astype(dtype)
         assert_same_bits(call(label, x, grad), expected)
         assert_same_bits(call(label, x, grad.astype(np.float64)), expected)
+
+
+# Each takes x, of 20 by 20, and the operand that has the NaN.
+ROW_OPERANDS = {
+    "softmax's x": lambda x, own: numbact.softmax(own),
+    "layer_norm's x": lambda x, own: numbact.layer_norm(own),
+    "softmax's grad": lambda x, own: numbact.softmax_backward(own, x),
+    "log_softmax's grad": lambda x, own: numbact.log_softmax_backward(own, x, 0),
+    "logsumexp's grad": lambda x, own: numbact.logsumexp_backward(own, x),
+    "cross_entropy's grad": lambda x, own: numbact.cross_entropy_backward(
+        own, x, np.arange(20), reduction="none"
+    ),
+    "layer_norm's weight": lambda x, own: numbact.layer_norm(x, own),
+    "layer_norm's bias": lambda x, own: numbact.layer_norm(x, None, own),
+    "rms_norm's grad": lambda x, own: numbact.rms_norm_backward(own, x)[0],
+}
+
+
+@pytest.mark.parametrize("dtype", [numbact.bfloat16, np.float32])
+@pytest.mark.parametrize("operand", ROW_OPERANDS)
+def test_no_nan_is_rounded_to_a_number_in_a_bfloat16_row(operand, dtype):
+    x = normal(400, numbact.bfloat16).reshape(20, 20)
+    for nan, shape in product(nans(dtype), [(), 20]):
+        assert_all(ROW_OPERANDS[operand](x, np.full(shape, nan)), np.nan)
 
 
 @each_dtype

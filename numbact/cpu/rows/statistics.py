@@ -10,13 +10,18 @@ from numbact.core.dtypes import Format
 from numbact.core.row_program import RowProgram, Scope
 from numbact.cpu.casts import narrow, widen
 from numbact.cpu.rows.tiles import MOST_ROWS, Mask, Place, native_lanes
+from numbact.maths.conversions import without_payload
 
 
 class Statistics:
-    """An array for each statistic, with a value for each row of a group."""
+    """An array for each statistic, with a value for each row of a group.
+
+    It drops the payloads of the NaNs that it is given, so that bfloat16 results need no guard.
+    """
 
     def __init__(self, program: RowProgram, real: Format, numbers: Mapping[str, Value]) -> None:
-        self._formulas, self._numbers, self._lanes = program.formulas, numbers, native_lanes(real)
+        self._formulas, self._lanes = program.formulas, native_lanes(real)
+        self._numbers = {name: without_payload(each) for name, each in numbers.items()}
         self._arrays: dict[str, Pointer] = {}
 
     def array(self, name: str, kind: Type) -> Pointer:
@@ -54,7 +59,7 @@ class Statistics:
         for row, mask, _ in self._vectors(rows):
             for name, place in places.items():
                 stored = vectors.load(place.at(0, row), self._lanes, mask)
-                self._put(row, {name: widen(stored, place.fmt)})
+                self._put(row, {name: without_payload(widen(stored, place.fmt))})
 
     def write(self, rows: Value, places: Mapping[str, Place]) -> None:
         for row, mask in vectors.covering(rows, self._lanes):

@@ -8,7 +8,7 @@ from numbact.codegen import vectors
 from numbact.codegen.memory import Pointer, on_stack, prefetch
 from numbact.codegen.processor import vector_bytes
 from numbact.codegen.symbolic import I32, Value, type_of
-from numbact.core.dtypes import Format
+from numbact.core.dtypes import BFLOAT16, BOOLEAN, Format
 from numbact.core.row_program import RUN, Extent, Formula, InHalves, Port, Scope
 from numbact.cpu.casts import narrow, widen
 from numbact.cpu.rows import tiles
@@ -41,6 +41,8 @@ class Steps:
         self.results = [p for p in ports if p.is_result and p.extent is not Extent.ROW]
         # What a tile's places hold: the operands, and then the formulas that have been stored.
         self.readable = {p.name: p.extent for p in ports if p.fmt and not p.is_result}
+        data = {p.fmt for p in ports if p.name in self.readable and p.extent is not Extent.ROW}
+        self._needs_guard = not data <= {BFLOAT16, BOOLEAN}
 
     def by_lines(
         self, tile: Tile, has_tails: bool, costly: Sequence[str], stored: Sequence[str] = ()
@@ -85,8 +87,9 @@ class Steps:
         return names
 
     def store(self, place: Place, step: Step, value: Value) -> None:
+        stored = narrow(value, place.fmt, needs_guard=self._needs_guard)
         element = self._element(place, step.row, step.entry)
-        vectors.store(element, narrow(value, place.fmt), self._form.lanes, step.mask)
+        vectors.store(element, stored, self._form.lanes, step.mask)
 
     def _steps(
         self,
