@@ -20,7 +20,9 @@ from numbact.core.rows import Variant
 from numbact.dispatch import run
 from numbact.maths.primitives import NAN, ONE, ZERO, Value, at_least, constant, select, two_sum
 
-_START = {"tau": -1, "tau_lo": 0, "last_count": math.inf}
+_START = {"tau": -1, "tau_lo": 0, "base": -1, "last_count": math.inf}
+# A number that is added to this and taken away again is left a multiple of ⅛.
+_ROUNDER = (2.0**20, 2.0**49)
 
 
 def _start(at: Scope) -> Statistics:
@@ -28,10 +30,16 @@ def _start(at: Scope) -> Statistics:
 
 
 def _raised(at: Scope) -> Statistics:
-    """τ is tau + tau_lo, because many entries may lie above it by less than one ULP of it."""
+    """τ is tau + tau_lo, because many entries may lie above it by less than one ULP of it.
+
+    The total is measured from `base`, which is within ⅛/count of τ and has few digits. So where
+    the entries have few digits too, nothing is rounded, and one that equals τ gives exactly 0.
+    """
     has_shrunk, is_open = at.count < at.last_count, at.last_count >= ZERO
-    tau, tau_lo = two_sum(at.tau, at.tau_lo + (at.total - ONE) / at.count)
+    tau, tau_lo = two_sum(at.base, (at.total - ONE) / at.count)
+    rounder = constant(tau, _ROUNDER) / at.count
     return {
+        "base": (tau + rounder) - rounder,
         "tau": select(is_open, tau, at.tau),
         "tau_lo": select(is_open, tau_lo, at.tau_lo),
         "last_count": select(has_shrunk, at.count, -ONE),  # −1 marks a row that is finished
@@ -56,14 +64,15 @@ _FIND_TAU = (
         saves=("max_x",),
     ),
     Pass(
-        {"total": sum_of(lambda at: _in_support(at, at.excess)), "count": _COUNT},
+        {"total": sum_of(lambda at: _in_support(at, at.shifted - at.base)), "count": _COUNT},
         _raised,
         saves=("tau", "tau_lo"),
         repeats=True,
     ),
 )
 _FORMULAS: dict[str, Formula] = {
-    "excess": lambda at: ((at.x - at.max_x) - at.tau) - at.tau_lo,
+    "shifted": lambda at: at.x - at.max_x,
+    "excess": lambda at: (at.shifted - at.tau) - at.tau_lo,
     "y": lambda at: at_least(at.excess, ZERO),
     "dx": lambda at: _in_support(at, at.grad - at.mean_g),
 }

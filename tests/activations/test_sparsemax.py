@@ -35,6 +35,18 @@ def test_special_rows_of_sparsemax():
     assert_all(numbact.sparsemax(np.full(3, -INF, np.float32)), NAN)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, numbact.bfloat16])
+def test_an_entry_on_the_threshold_of_sparsemax_gets_0(dtype):
+    """In eighths, τ times the size of the support is a whole number."""
+    eighths = np.random.default_rng(0).integers(9, size=(150, 7))
+    totals = np.sort(eighths)[:, ::-1].cumsum(1)
+    margins = (eighths[..., None] * np.arange(1, 8) - (totals[:, None] - 8)).min(-1)
+    assert (margins == 0).sum() > 20
+    x, grad = (eighths / 8).astype(dtype), normal(eighths.shape, dtype)
+    np.testing.assert_array_equal(numbact.sparsemax(x) != 0, margins > 0)
+    assert_all(numbact.sparsemax_backward(grad, x)[margins <= 0], 0)
+
+
 def test_sparsemax_keeps_the_mass_of_a_long_flat_row():
     x = np.float32([0.99, *[0] * 128_000])
     np.testing.assert_allclose(numbact.sparsemax(x).sum(dtype=float), 1, 1e-6)
