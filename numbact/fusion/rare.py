@@ -8,7 +8,7 @@ import numpy as np
 from numbact.codegen.symbolic import F64, I32, Value, call_symbol, is_device_code, select, tracer
 from numbact.maths import elementary
 from numbact.maths.power import power
-from numbact.maths.primitives import at_least, at_most, mul, nearest_integer
+from numbact.maths.primitives import at_least, at_most, mul, nearest_integer, with_sign_of
 
 Scalar = Callable[..., Value]
 
@@ -29,7 +29,7 @@ def _floor(x: Value) -> Value:
 
 def _remainder(a: Value, b: Value) -> Value:
     rest = _in_float64("fmod")(a, b).to(a.type)
-    return select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    return with_sign_of(abs(select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)), b)
 
 
 def _logaddexp(scale: float) -> Scalar:

@@ -23,8 +23,13 @@ def exp(x: Value) -> Value:
     return exponential.exp(x)
 
 
+def _keeping_zero(x: Value, y: Value) -> Value:
+    """The sign of a zero decides that of a later quotient by it."""
+    return select(x == ZERO, x, y)
+
+
 def expm1(x: Value) -> Value:
-    return times_square(*far_expm1(x))
+    return _keeping_zero(x, times_square(*far_expm1(x, rounds_p=False)))
 
 
 def log(x: Value) -> Value:
@@ -32,7 +37,7 @@ def log(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    return any_log(ONE + x, x)
+    return _keeping_zero(x, any_log(ONE + x, x))
 
 
 def tanh(x: Value) -> Value:
@@ -42,4 +47,4 @@ def tanh(x: Value) -> Value:
     near = fma(-square, mul(a, polynomial(square, TANHSHRINK_POLYNOMIAL)), a)
     growth = exponential.expm1(at_most(mul(TWO, abs(x)), constant(x, SATURATION)))
     size = select(a < ONE, near, ONE - TWO / (growth + TWO))
-    return select(x < ZERO, -size, select(x == ZERO, x, size))
+    return select(x < ZERO, -size, _keeping_zero(x, size))

@@ -75,11 +75,16 @@ def _growth(r: Value) -> Value:
     return fma(polynomial(r, EXP_POLYNOMIAL, square), square, r)
 
 
-def _exact_growth(r: Value) -> Value:
-    """p with all its digits, where r may be so tiny that r² underflows."""
+def _bend(r: Value) -> Value:
+    """p/r − 1."""
     square = square_floored(r)
     even, odd = (polynomial(square, [own[first::2] for own in EXP_POLYNOMIAL]) for first in (0, 1))
-    return fma(fma(even, r, mul(odd, square)), r, r)
+    return fma(even, r, mul(odd, square))
+
+
+def _exact_growth(r: Value) -> Value:
+    """p with all its digits, where r may be so tiny that r² underflows."""
+    return fma(_bend(r), r, r)
 
 
 def scaled_exp(z: Value, lo: Value = NO_LO, *, sign: int = 1, factor: Value | None = None) -> Value:
@@ -213,14 +218,19 @@ def far_decay(z: Value) -> tuple[Value, Callable[[Value], Value]]:
     return exp_of_reduced(r, low_bits_as_exponent(kept)), finish
 
 
-def far_expm1(z: Value) -> tuple[Value, Value]:
-    """(base, root), where exp(z) − 1 = base·root², for any z. The root is 1 unless z is large."""
+def far_expm1(z: Value, *, rounds_p: bool = True) -> tuple[Value, Value]:
+    """(base, root), where exp(z) − 1 = base·root², for any z. The root is 1 unless z is large.
+
+    Rounding p saves a step, but costs 1 ULP just above log(2)/2, where 1 + 2p cancels.
+    """
     z = at_most(at_least(z, -constant(z, SATURATION)), constant(z, _FAR_CUTOFF))
     shifted, r = _reduce(z, NO_LO, rounder := constant(z, _ROUNDER))
     excess = at_least(shifted - (rounder + constant(z, _NEAR_GROWTH)), ZERO)
     half_excess = fma(excess, HALF, rounder)
     power = low_bits_as_exponent(fma(half_excess - rounder, -TWO, shifted))
-    return fma(power, _exact_growth(r), power - ONE), low_bits_as_exponent(half_excess)
+    base = fma(power, _exact_growth(r) if rounds_p else r, power - ONE)
+    base = base if rounds_p else fma(mul(power, _bend(r)), r, base)
+    return base, low_bits_as_exponent(half_excess)
 
 
 def times_square(base: Value, root: Value) -> Value:

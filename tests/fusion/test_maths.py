@@ -34,7 +34,8 @@ def points(dtype, count=1500):
     # The floats next to multiples of π/2 are the hardest for sin and cos.
     multiples = np.rint(2 ** rng.uniform(0, 40, count)) * (np.pi / 2)
     hardest = [6381956970095103 * 2.0**797] if dtype == np.float64 else [16367173 * 2.0**72]
-    parts = [bits[np.isfinite(bits)], *usual, multiples, hardest]
+    cancelling = [0.3546111611355931, *rng.uniform(0.346, 0.38, count // 3)]  # for expm1
+    parts = [bits[np.isfinite(bits)], *usual, multiples, hardest, cancelling]
     return np.concatenate([np.asarray(each, dtype) for each in parts])
 
 
@@ -50,12 +51,14 @@ def test_within_2_ulp(name, dtype, target_of):
 
 
 @each_wide
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "power", "remainder", "ceil", "trunc"])
 def test_special_values_are_numpys(name, dtype):
-    x = np.array(SPECIAL, dtype)
+    ufunc = getattr(np, name)
+    operands = np.array([*itertools.product(SPECIAL, repeat=ufunc.nin)], dtype).T
     with np.errstate(all="ignore"):
-        got, expected = numbact.fuse(lambda x: getattr(np, name)(x))(x), getattr(np, name)(x)
+        got, expected = numbact.fuse(lambda *own: ufunc(*own))(*operands), ufunc(*operands)
     np.testing.assert_allclose(got, expected, 4 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
 
 
 @each_wide
@@ -76,15 +79,6 @@ def test_powers_within_2_ulp(dtype, target_of):
     got = target_of(numbact.fuse(lambda x, y: x**y))(x, y)
     with mp.workprec(120):
         assert worst_error(got, map(mp.power, x.tolist(), y.tolist())) <= 2
-
-
-@each_wide
-def test_special_powers_are_those_of_c(dtype):
-    x, y = np.array([*itertools.product(SPECIAL, repeat=2)], dtype).T
-    with np.errstate(all="ignore"):
-        got, expected = numbact.fuse(lambda x, y: x**y)(x, y), x**y
-    np.testing.assert_allclose(got, expected, 4 * np.finfo(dtype).eps)
-    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
 
 
 @each_wide
