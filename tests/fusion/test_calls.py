@@ -118,6 +118,18 @@ def test_other_functions_inside(target_of):
     assert_as_unfused(lambda x: (x,), X)
 
 
+def test_an_update_in_place_keeps_its_shape():
+    @fuse
+    def f(x, step):
+        y = 2 * x
+        y += step
+        return y
+
+    assert_same_bits(f(X, X[0]), 2 * X + X[0])
+    with pytest.raises(ValueError, match=r"`x \+= y` must broadcast to x's shape"):
+        f(X[:1], X)
+
+
 def test_layout_and_empty_sums():
     assert scaled(np.asfortranarray(X), X[0]).flags.f_contiguous
     total, mean = fuse(lambda x, w: ((x * w).sum(0) + 1, x.mean()))(X[:0], X[0])
