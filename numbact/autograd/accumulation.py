@@ -12,7 +12,7 @@ from typing import cast as typed
 
 import numpy as np
 
-from numbact.autograd.graph import Pullback, Rule
+from numbact.autograd.graph import Node, Pullback, Rule
 from numbact.autograd.rules import cast, linear
 from numbact.autograd.summation import MAX_SEQUENTIAL_TERMS, PairwiseSum, sum_at
 from numbact.autograd.trace import apply, plain
@@ -24,6 +24,8 @@ from numbact.core.operands import namespace
 _DENSE_SHARE = 1 / 8
 # Parts are merged once they hold twice the array's elements and this many more, to bound memory.
 _SPARE_ELEMENTS = 4096
+# To pass a sparse part on takes as long as to add so many elements.
+_COST_OF_A_PART = 16_384
 
 
 class Sparse(NamedTuple):
@@ -158,6 +160,26 @@ class Accumulator:
         positions = np.concatenate([numbers[index] for index, _ in parts], axis=None)
         values = np.concatenate([values for _, values in parts], axis=None)
         self._add_dense(scatter(values, (positions,), (size,)).reshape(self._shape))
+
+    def passed_on(self, node: Node, aranges: dict[int, Array]) -> list[tuple[Node, Sparse]]:
+        """A few sparse gradients of a selection as those of its operand. Otherwise it is empty.
+
+        So `x[k][i]` and `x.T[i]` cost as much as a row, and not as the view between. `aranges`
+        keeps the flat positions for each size from one call to the next.
+        """
+        if self._dense is not None or self._owned is not None or node.step is None:
+            return []
+        cost = self._sparse_size / _DENSE_SHARE + _COST_OF_A_PART * len(self._sparse)
+        rule, _, _, *parents = node.step
+        if cost >= math.prod(self._shape) or not isinstance(rule, Rule) or not rule.selection:
+            return []
+        if namespace(plain(self._sparse[0].values)) is not np:
+            return []
+        (parent,) = parents
+        if (size := math.prod(shape := parent.shape)) not in aranges:
+            aranges[size] = np.arange(size)
+        origins = rule.selection(aranges[size].reshape(shape)).reshape(self._shape)
+        return [(parent, Sparse(np.unravel_index(origins[at], shape), g)) for at, g in self._sparse]
 
     def total(self) -> Value | Owned:
         if self._owned is not None and self._dense is None:

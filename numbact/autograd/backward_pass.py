@@ -14,6 +14,7 @@ from numbact.autograd.rules import cast
 from numbact.autograd.summation import sum_to
 from numbact.autograd.trace import Traced, current, plain, snapshot
 from numbact.autograd.types import Like, Value
+from numbact.core.dtypes import Array
 from numbact.core.operands import namespace
 
 _ARRAY, _NODE, _SHAPE = np.ndarray, attrgetter("_node"), attrgetter("shape")
@@ -34,6 +35,7 @@ def backward_pass(
     heap: list[tuple[int, Node, Like]] = []
     sums: dict[Node, Accumulator] = {}
     given: dict[int, Value] = {}  # the gradients of a kernel's results
+    aranges: dict[int, Array] = {}
     edges: Iterable[tuple[Node, Like]] = seeds
     while True:
         for node, part in edges:
@@ -56,7 +58,11 @@ def backward_pass(
         _, node, gradient = heappop(heap)
         is_owned, edges = False, ()
         if type(gradient) is not _ARRAY:
-            gradient = sums.pop(node).total() if type(gradient) is Accumulator else gradient
+            if type(gradient) is Accumulator:
+                del sums[node]
+                if node not in found and (edges := gradient.passed_on(node, aranges)):
+                    continue
+                gradient = gradient.total()
             if is_owned := type(gradient) is Owned:
                 gradient = gradient.value
         if node in found:

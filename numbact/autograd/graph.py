@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Final, Literal
 
 from numbact.autograd.types import Gradients, Like, Value
-from numbact.core.dtypes import FLOAT32, FLOAT64, DType, Format, Shape, format_for, is_float
+from numbact.core.dtypes import FLOAT32, FLOAT64, Array, DType, Format, Shape, format_for, is_float
 
 # (the gradient of the result, the result, the operands, positions) -> a gradient for each position.
 # A gradient may still have the result's shape, and None stands for zero.
@@ -16,6 +16,9 @@ Pullback = Callable[[Value, Value, Sequence[Value], Sequence[int]], Gradients]
 # The same as one kernel, for large arrays on the host. It also takes the shapes of the watched
 # operands, and sums to those as it goes.
 LargePullback = Callable[[Value, Value, Sequence[Value], Sequence[int], Sequence[Shape]], Gradients]
+
+# Of an operation that only selects among one operand's elements: those, in the result's order.
+Selection = Callable[[Array], Array]
 
 # From the positions of the watched operands to those of the values that a pullback reads.
 Reads = Callable[[Sequence[int]], Iterable[int]]
@@ -36,15 +39,17 @@ _FORMAT, _WIDE = attrgetter("fmt"), {FLOAT32, FLOAT64}
 class Rule:
     """How to differentiate an operation. Values that it does not read are passed as None."""
 
-    __slots__ = ("for_large", "pullback", "reads")
+    __slots__ = ("for_large", "pullback", "reads", "selection")
 
     def __init__(
         self,
         pullback: Pullback,
         reads: Reads | Literal["operands"] | None = "operands",
         for_large: LargePullback | None = None,
+        selection: Selection | None = None,
     ) -> None:
         self.pullback, self.reads, self.for_large = pullback, reads, for_large
+        self.selection = selection
 
 
 class Kernel:

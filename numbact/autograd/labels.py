@@ -63,7 +63,7 @@ def follow(
 
     What one of numbact's own functions refuses off the tape is refused on it too.
     """
-    result = on_tape(*mapped(_unlabelled, operands))
+    result = on_tape(*mapped(unlabelled, operands))
     is_pair = isinstance(result, tuple)
     parts = result if is_pair else (result,)
     if not any(isinstance(each, Traced) for each in parts):  # a comparison, say
@@ -72,7 +72,7 @@ def follow(
     # At the values alone the two could agree by chance, as they do for weights of 0.
     for change in (_scattered,) if is_sum else (_unchanged, _moved):
         with np.errstate(all="ignore"):
-            got = on_tape(*_changed(operands, change, lambda _, array: _unlabelled(array)))
+            got = on_tape(*_changed(operands, change, lambda _, array: unlabelled(array)))
             try:
                 expected = off_tape(*_changed(operands, change, _as_off_tape))
             except ValueError as error:  # how both libraries say that labels do not fit
@@ -127,7 +127,7 @@ def _agree(got: Tree, expected: Tree, rtol: float) -> bool:
     return got.shape == expected.shape and np.allclose(got, expected, rtol, atol, equal_nan=True)
 
 
-def _unlabelled(value: Tree) -> Tree:
+def unlabelled(value: Tree) -> Tree:
     if labels_of(value) is None:
         return value
     if not isinstance(value, Traced):

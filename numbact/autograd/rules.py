@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numbact.autograd.graph import RESULT, Rule
+from numbact.autograd.graph import RESULT, Rule, Selection
 from numbact.autograd.trace import Traced, apply
 from numbact.autograd.trees import leaves
 from numbact.autograd.types import Gradients, Like, Operand, Value
@@ -55,9 +55,9 @@ def each(*rules: Callable[..., Value | None], is_elementwise: bool = True) -> Ru
     return Rule(pullback, lambda positions: together if positions[1:] else places[positions[0]])
 
 
-def linear(transpose: Callable[[Value, int], Like]) -> Rule:
+def linear(transpose: Callable[[Value, int], Like], selection: Selection | None = None) -> Rule:
     """A rule that needs only the gradient and the operand's position."""
-    return Rule(lambda g, y, operands, positions: [transpose(g, n) for n in positions], None)
+    return Rule(lambda g, y, _, wanted: [transpose(g, n) for n in wanted], None, None, selection)
 
 
 PASS_THROUGH = linear(lambda g, _: g)  # the backward pass gives every gradient its shape and dtype

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from numbact.autograd.constants import operate
-from numbact.autograd.labels import align_weight
+from numbact.autograd.labels import align_weight, unlabelled
 from numbact.autograd.operations import creation
 from numbact.autograd.operations.special import register_special_functions
 from numbact.autograd.trace import Traced, current, plain
@@ -70,6 +70,11 @@ def _unsupported(name: str) -> str:
             f"the tape cannot differentiate {name}, which `plain += watched` calls too: write "
             "y = y + x, or make y with like= a watched value, as in np.zeros(shape, like=x)"
         )
+    if name == "copyto":
+        return (
+            "the tape cannot differentiate copyto, which np.full_like of a plain array calls too: "
+            "write a[...] = x, or np.full(shape, x, like=x)"
+        )
     return (
         f"the tape cannot differentiate {name}: give it a backward with numbact.primitive, "
         "or use .value to take the array off the tape"
@@ -96,6 +101,20 @@ class Variable(Traced):
         """The plain array. No gradient flows through it."""
         array: Array = plain(self)
         return array
+
+    @property
+    def values(self) -> Value:
+        """Of what would be a pandas or xarray object. It is still watched."""
+        if self._labels is None:
+            raise AttributeError("this value has no pandas or xarray labels; .value is the plain array")
+        array: Value = unlabelled(self)
+        return array
+
+    @property
+    def to_numpy(self) -> Callable[[], Value]:
+        """A property, so that `hasattr` denies it to a value without labels."""
+        array = self.values
+        return lambda: array
 
     @property
     def shape(self) -> Shape:
@@ -142,8 +161,8 @@ class Variable(Traced):
     ravel, swapaxes, squeeze, repeat = map(_method, (np.ravel, np.swapaxes, np.squeeze, np.repeat))
     take, diagonal, round = map(_method, (np.take, np.diagonal, np.round))
     searchsorted, argpartition = map(_method, (np.searchsorted, np.argpartition))
-    conj = conjugate = _operator(np.conjugate)
     T, mT, real = property(np.transpose), property(np.matrix_transpose), property(np.real)
+    conj = conjugate = lambda self: self  # unlike the ufunc, NumPy's methods do not copy
 
     def __pow__(self, exponent: object) -> Value:
         # NumPy's arrays take a square here too.

@@ -82,12 +82,19 @@ def test_what_cannot_be_assigned_says_what_to_write():
 
     with pytest.raises(TypeError, match=r"np\.zeros\(shape, like=x\)"):
         numbact.vjp(into_plain, X[0])
+    with pytest.raises(TypeError, match=r"np\.full\(shape, x, like=x\)"):
+        numbact.vjp(lambda x: np.full_like(X, x), 1.0)
     with pytest.raises(ValueError, match="read-only"):
         numbact.vjp(lambda x: np.diagonal(x).fill(0), X)
 
 
 def read_rows(x):
     return sum((row * row).sum() for row in x)
+
+
+def read_rows_of_views(x):
+    rows = [x[None].reshape(1, 2, 50, -1)[0][1][t] * x.T[:, t] for t in range(50)]
+    return sum((row * row).sum() for row in rows)
 
 
 def write_rows(x):
@@ -100,7 +107,7 @@ def write_rows(x):
 
 
 @pytest.mark.parametrize("order", [1, 2])
-@pytest.mark.parametrize("f", [read_rows, write_rows])
+@pytest.mark.parametrize("f", [read_rows, read_rows_of_views, write_rows])
 def test_a_loop_over_rows_makes_few_whole_arrays(f, order, monkeypatch):
     """Each step of the loop has an index, so the peak of memory is read and reset there."""
     x, wholes, real = np.ones((100, 1000)), [], accumulation.Sparse.__new__
@@ -121,6 +128,26 @@ def test_a_loop_over_rows_makes_few_whole_arrays(f, order, monkeypatch):
     np.testing.assert_array_equal(got, expected)
     assert len(wholes) >= 100
     assert sum(wholes) <= 6
+
+
+def test_a_few_entries_of_large_views_have_the_gradient_of_the_same_entries():
+    x = np.random.default_rng(0).normal(size=(3, 200, 300))
+    numbers = np.arange(x.size).reshape(x.shape)
+
+    def chosen(x):
+        views = x[1][-2], x.T[::-1][5, [3, 3, 7]], x.reshape(600, -1, order="F")[:, 2], x.ravel()[9]
+        return np.concatenate([*views, x[[2, 2]][1][4], x[None, 0].mT[0][7][8]], axis=None)
+
+    counts = np.bincount(chosen(numbers), minlength=x.size).reshape(x.shape)
+    np.testing.assert_array_equal(numbact.elementwise_grad(chosen)(x), counts)
+    np.testing.assert_allclose(numbact.hvp(lambda x: (chosen(x) ** 2).sum())(x, x), 2 * counts * x)
+    with numbact.Tape() as tape:
+        plane = (whole := tape.watch(x))[1]
+        y = plane[2, 3]
+    assert [np.argwhere(g).tolist() for g in tape.gradient(y, [plane, whole])] == [
+        [[2, 3]],
+        [[1, 2, 3]],
+    ]
 
 
 def test_many_small_gradients_add_up_accurately():

@@ -1,6 +1,9 @@
 """Every operation: its value against NumPy's, and its first two derivatives by gradcheck."""
 
 import ast
+import re
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -64,6 +67,41 @@ def test_two_derivatives(sample):
         return np.sin(np.concatenate([np.ravel(y) for y in parts(f(*moved))]) / 8) @ weights
 
     assert numbact.gradcheck(along, (np.array([1e-3]),), order=2)
+
+
+# Their results are laid out, or alias their operands, in ways that the samples do not show.
+LAYOUTS = """a.conj(); np.take(t, 1, 1); a.astype(a.dtype, "F", copy=False); np.array(a, like=a)
+    np.array(a, order="F", like=a); np.ascontiguousarray(a, like=a); np.meshgrid(u, w, sparse=True)
+    np.full((2, 3), c, order="F", like=a); np.broadcast_arrays(a, b)"""
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_results_have_numpys_layout_and_aliases(order):
+    """The layout decides whether a write to `y.ravel()` reaches y."""
+
+    def written(f, *arguments):
+        own = [each.copy(order) for each in arguments]
+        results = [y for y in parts(f(*own)) if np.ndim(y)]
+        for y in results:
+            with suppress(ValueError):  # it is read-only
+                y.ravel()[-1:] = 9
+        return *own, *results
+
+    for sample in ALL + [each.strip() for each in re.split("[;\n]", LAYOUTS)]:
+        if sample == "np.broadcast_arrays(a, u)":  # NumPy warns of a write, and the tape refuses
+            continue
+        f, arguments = function_and_arguments(sample)
+        got, _ = numbact.vjp(partial(written, f), *arguments)
+        for own, expected in zip(got, written(f, *arguments), strict=True):
+            np.testing.assert_array_equal(own, expected, sample)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_empty_operands():
+    assert numbact.grad(lambda x: np.hstack([[], x]) @ np.append(x, []))(1.0) == 2
+    assert np.isnan(numbact.vjp(lambda x: np.median(x, 1), np.ones((2, 0)))[0]).all()
+    matrices = np.ones((2, 0, 0))
+    assert numbact.hvp(lambda x: np.linalg.det(x).sum())(matrices, matrices).shape == (2, 0, 0)
 
 
 def test_every_operation_has_a_sample():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from numbact.autograd.graph import Node
-from numbact.autograd.rules import as_array
+from numbact.autograd.rules import as_array, with_value
 from numbact.autograd.trace import Traced, current, plain
 from numbact.autograd.trees import leaves, map_leaves
 from numbact.autograd.types import Like
@@ -46,7 +46,7 @@ def created(
             raise TypeError(f"the tape cannot differentiate {function.__name__} by its arguments")
         if plain(source) is not source and np.may_share_memory(array, plain(source)):
             return source if array is plain(source) else np.reshape(source, array.shape)
-        return np.broadcast_to(as_array(source), array.shape).astype(array.dtype)
+        return with_value(as_array(source), array)
     if not isinstance(like, Traced):
         return array
     result = type(like)(array, like._trace, Node(array))

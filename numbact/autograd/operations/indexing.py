@@ -54,12 +54,12 @@ def frozen_index(index: Index | IndexPart | ArrayLike) -> Index:
 
 @implements(operator.getitem)
 def gather(a: Value, index: Index | IndexPart | ArrayLike) -> Value:
-    parts = frozen_index(index)
+    forward = operator.itemgetter(parts := frozen_index(index))
     for part in parts:
         if part is not None and part is not _ALL and part is not ...:
             pullback: Like = _AtIndex(parts)
-            return apply_view(operator.itemgetter(parts), Rule(pullback, None), a)
-    return apply_view(operator.itemgetter(parts), _without_new_axes(a.shape), a)
+            return apply_view(forward, Rule(pullback, None, None, forward), a)
+    return apply_view(forward, _without_new_axes(a.shape), a)
 
 
 class _AtIndex(NamedTuple):
@@ -71,4 +71,4 @@ class _AtIndex(NamedTuple):
 
 @lru_cache(256)
 def _without_new_axes(shape: Shape) -> Rule:
-    return linear(lambda g, _: g.reshape(shape))
+    return linear(lambda g, _: g.reshape(shape), np.ravel)

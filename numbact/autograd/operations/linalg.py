@@ -65,6 +65,8 @@ def inv(a: Like) -> Value:
 def _cofactors(y: Like, a: Like) -> Like:
     """The determinant's gradient. Near a singular matrix, the inverse's derivatives cancel."""
     limit = np.finfo(a.dtype).eps ** -0.25 if a is not plain(a) and a.shape[-1] <= 32 else None
+    if not a.size:
+        return a
     if (y != 0).all() and (limit is None or not (np.linalg.cond(plain(a), 1) > limit).any()):
         return y[..., None, None] * np.linalg.inv(a).mT
     size = a.shape[-1]

@@ -4,9 +4,10 @@ import numpy as np
 
 from numbact.activations.clamps import clamp
 from numbact.autograd.operations.composition import composed
-from numbact.autograd.rules import as_array, cast, refuse
-from numbact.autograd.trace import Traced, implements, plain
+from numbact.autograd.rules import as_array, cast, refuse, with_value
+from numbact.autograd.trace import implements, plain
 from numbact.autograd.types import Like
+from numbact.core.dtypes import is_float
 
 
 @composed(np.clip)
@@ -28,9 +29,7 @@ def nan_to_num(x: Like, copy: bool = True, *arguments: Like, **options: Like) ->
 @implements(np.full_like)
 def full_like(a: Like, fill_value: Like, *arguments: Like, **options: Like) -> Like:
     result = np.full_like(plain(a), plain(fill_value), *arguments, **options)
-    if not isinstance(fill_value, Traced):
-        return result
-    return np.broadcast_to(as_array(fill_value), result.shape).astype(result.dtype)
+    return with_value(as_array(fill_value), result) if is_float(result.dtype) else result
 
 
 @composed(np.sinc)

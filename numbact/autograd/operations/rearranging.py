@@ -17,6 +17,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numbact.autograd.accumulation import scatter
 from numbact.autograd.graph import Rule
+from numbact.autograd.operations.composition import composed
 from numbact.autograd.rules import as_array, refuse, signature
 from numbact.autograd.trace import Traced, apply, implements, plain
 from numbact.autograd.trees import leaves, with_leaves
@@ -39,6 +40,7 @@ _FUNCTIONS: dict[Function, tuple[str, ...]] = {
     np.choose: ("choices",),
     np.select: ("choicelist", "default"),
 }
+_PAD_MODES = "constant", "edge", "wrap", "reflect", "symmetric"
 _READ_ONLY = np.diag, np.diagonal, np.linalg.diagonal, np.lib.stride_tricks.sliding_window_view
 
 
@@ -64,7 +66,8 @@ def _rearranged(function: Function, names: Sequence[str], *given: Like, **named:
             for start, end, shape in zip(edges, edges[1:], shapes, strict=False)
         ]
         positions = forward(*numbers, **({"dtype": None} if "dtype" in options else {}))
-        flat = scatter(g, (positions,), (edges[-1],))
+        # An empty list among the operands makes the positions floats.
+        flat = scatter(g, (positions.astype(np.intp, copy=False),), (edges[-1],))
         return [flat[edges[n] : edges[n + 1]].reshape(shapes[n]) for n in watched]
 
     rule = Rule(pullback, None)
@@ -79,8 +82,11 @@ for _function, _names in _FUNCTIONS.items():
 
 @implements(np.pad)
 def pad(array: Value, pad_width: Like, mode: Like = "constant", **options: Like) -> Value:
-    is_copied = mode in ("edge", "wrap", "reflect", "symmetric") and "odd" not in options.values()
-    refuse("pad", mode=None if is_copied or mode == "constant" else mode)
+    if mode not in _PAD_MODES or options.get("reflect_type", "even") != "even":
+        raise TypeError(
+            f"the tape differentiates pad with mode={', '.join(map(repr, _PAD_MODES))}, "
+            "and with even reflections only"
+        )
     width = copy.deepcopy(pad_width)
 
     def pad(array: Like, mode: Like = mode) -> Like:
@@ -107,19 +113,20 @@ def take(
     axis = normalize_axis_index(axis or 0, a.ndim)
     if mode != "raise" or np.asarray(indices).dtype.kind not in "iu":
         indices = np.take(np.arange(a.shape[axis]), indices, mode=mode)
-    return a[*[slice(None)] * axis, np.asarray(indices)]
+    taken = a[*[slice(None)] * axis, np.asarray(indices)]
+    return taken if plain(taken).flags.c_contiguous else taken.copy()
 
 
-@implements(np.sort)
-def sort(a: Like, axis: int | None = -1, *arguments: Like, **options: Like) -> Like:
-    return np.take_along_axis(a, np.argsort(a, axis, *arguments, **options), axis)
+@composed(np.sort)
+def _sort(a: Like, axis: int | None = -1, **options: Like) -> Like:
+    return np.take_along_axis(a, np.argsort(a, axis, **options), axis)
 
 
-@implements(np.partition)
-def partition(a: Like, kth: Like, axis: int | None = -1, **options: Like) -> Like:
+@composed(np.partition)
+def _partition(a: Like, kth: Like, axis: int | None = -1, **options: Like) -> Like:
     """`np.argpartition` gives another order, so elements are matched by their ranks."""
     ranks = np.argsort(np.argsort(np.partition(plain(a), kth, axis, **options), axis), axis)
-    return np.take_along_axis(sort(a, axis), ranks, axis)
+    return np.take_along_axis(_sort(a, axis), ranks, axis)
 
 
 @implements(np.fill_diagonal)
@@ -149,13 +156,19 @@ _splitting(np.dsplit, lambda _: 2)
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*arrays: Like, subok: bool = False) -> tuple[Value, ...]:
     shape = np.broadcast_shapes(*map(np.shape, arrays))
-    return tuple(np.broadcast_to(each, shape) for each in arrays)
+    return tuple(
+        as_array(each) if shape and np.shape(each) == shape else np.broadcast_to(each, shape)
+        for each in arrays
+    )
 
 
 @implements(np.meshgrid)
-def meshgrid(*vectors: Like, **options: Like) -> tuple[Value, ...]:
-    grids = np.meshgrid(*(np.arange(np.size(each)) for each in vectors), **options)
-    return tuple(as_array(each).ravel()[grid] for each, grid in zip(vectors, grids, strict=True))
+def meshgrid(*xi: Like, copy: bool = True, sparse: bool = False, **options: Like) -> Like:
+    vectors = [*map(as_array, xi)]
+    models = np.meshgrid(*map(plain, vectors), sparse=True, **options)
+    lines = [each.reshape(model.shape) for each, model in zip(vectors, models, strict=True)]
+    grids = lines if sparse else np.broadcast_arrays(*lines)
+    return tuple(each.copy() if copy else each for each in grids)
 
 
 if hasattr(np, "unstack"):  # from NumPy 2.1

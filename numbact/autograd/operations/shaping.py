@@ -29,16 +29,22 @@ def astype(x: Value, dtype: DTypeLike, *, copy: bool = True, order: Order = "K")
 
     if not is_float(np.dtype(dtype)) and np.dtype(dtype).kind in "iub":
         return astype(plain(x))
-    return x if not copy and x.dtype == dtype else apply(astype, PASS_THROUGH, x)
+    if not copy and x.dtype == dtype and (order == "K" or _is_in_order(plain(x), order)):
+        return x
+    return apply(astype, PASS_THROUGH, x)
+
+
+def _is_in_order(array: Array, order: Order) -> bool:
+    is_c, is_f = array.flags.c_contiguous, array.flags.f_contiguous
+    return (is_c and order != "F") or (is_f and order != "C")
 
 
 def _reshaping(name: str, a: Value, order: Order, forward: Callable[[Array], Array]) -> Value:
     # "A" and "K" follow the memory layout, which a gradient does not share.
     refuse(name, order=None if order in ("C", "F") else order)
     shape = a.shape
-    return apply_view(
-        forward, linear(lambda g, _: g.reshape(shape, order="F" if order == "F" else "C")), a
-    )
+    rule = linear(lambda g, _: g.reshape(shape, order="F" if order == "F" else "C"), forward)
+    return apply_view(forward, rule, a)
 
 
 @implements(np.reshape)
@@ -61,8 +67,9 @@ def ravel(a: Value, order: Order = "C") -> Value:
 @implements(np.transpose)
 def transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
     order = normalize_axis_tuple(range(a.ndim)[::-1] if axes is None else axes, a.ndim)
-    rule = linear(lambda g, _: g.transpose([order.index(axis) for axis in range(g.ndim)]))
-    return apply_view(lambda x: x.transpose(order), rule, a)
+    forward = operator.methodcaller("transpose", order)
+    rule = linear(lambda g, _: g.transpose([order.index(axis) for axis in range(g.ndim)]), forward)
+    return apply_view(forward, rule, a)
 
 
 @implements(np.swapaxes)

@@ -124,6 +124,7 @@ def _quantiles(scale: float, skips_nan: bool) -> Formula:
             weights=options.get("weights"),
         )
         rows = np.sort(_as_rows(as_array(a), axis))  # with any NaN last
+        rows = rows if rows.shape[-1] else rows.sum(-1, keepdims=True)  # NumPy gives NaN
         missing = np.isnan(rows).sum(-1, keepdims=True)
         last = np.maximum(rows.shape[-1] - 1 - missing * skips_nan, 0)
         place = last * (np.ravel(q) / scale)
