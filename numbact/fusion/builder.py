@@ -113,6 +113,13 @@ def uncast(symbol: Symbol) -> Node:
     return symbol._graph.nodes[inputs[0]] if op is Op.CAST and not rounds else symbol._node
 
 
+def require_broadcast(name: str, value: Symbol, x: Symbol) -> None:
+    """That `value` broadcasts to x's shape. Its lengths are checked at each call."""
+    if value.ndim > x.ndim:
+        raise ValueError(f"{name} must broadcast to x's {x.ndim} axes; got {value.ndim}")
+    x._graph.bounded.append((name, value._number, x._number))
+
+
 def refuse_summed(name: str, operands: Sequence[object]) -> None:
     if any(isinstance(each, Symbol) and each._is_summed for each in operands):
         raise refusal(

@@ -21,6 +21,7 @@ from numbact.fusion.builder import (
     format_of,
     node,
     refuse_summed,
+    require_broadcast,
     uncast,
 )
 from numbact.fusion.expression import UsersFunction
@@ -34,7 +35,10 @@ from numbact.fusion.symbols import Symbol
 def _call(call: Call) -> object:
     operation = call.operation
     if isinstance(operation, UsersFunction):
-        return operation.call_plainly(call.operands)
+        returned = operation.call_plainly(call.operands)
+        if type(returned) is tuple:
+            return tuple(map(operation.fresh, returned))
+        return operation.fresh(returned)
     if isinstance(operation, ElementLossOp) and operation.is_backward:
         raise refusal(f"{operation.name}_backward", "call it outside, or differentiate the loss")
     if not isinstance(operation, Map | Aligned | ElementLossOp):
@@ -52,11 +56,6 @@ def _call(call: Call) -> object:
 
 def _loss(operation: ElementLossOp, call: Call) -> object:
     (terms,) = applied(Call(operation.map, call.operands, (), ()))
-    # A column of logits against a row of targets would give the mean over all pairs.
-    x, *others = terms._node.inputs
-    terms._graph.bounded += [
-        (name, n, x) for name, n in zip([*call.named()][1:], others, strict=True)
-    ]
     if call.options[-1] == NONE:
         return terms
     total = cast(terms, terms._fmt.computing).sum()
@@ -79,6 +78,10 @@ def applied(call: Call, *, is_gradient: bool = False) -> tuple[Symbol, ...]:
     ]
     if not is_gradient:
         _note_parameters(call, inputs, fmt)
+        # A column of logits against a row of targets would give the mean over all pairs.
+        for operand, symbol in zip(operation.operands, inputs, strict=True):
+            if operand.role not in (Role.DATA, Role.GRAD):
+                require_broadcast(operand.name, symbol, inputs[operation.lead])
     count = operation.outs + len(operation.summed)
     results = [node(operation, inputs, fmt, number) for number in range(count)]
     for number, position in () if is_gradient else operation.owners.items():

@@ -126,6 +126,11 @@ class UsersFunction(Expression):
             )
 
     def _result(self, value: object) -> Result:
+        own = self.fresh(value)
+        return Result(own._number, own._rank, own._dropped)
+
+    def fresh(self, value: object) -> Symbol:
+        """What the function has returned, as the new array that its caller gets."""
         if not isinstance(value, Symbol | float | int) and not hasattr(value, "dtype"):
             raise TypeError(
                 f"{self.name} must return an array or a plain tuple of arrays, to be fused; "
@@ -134,8 +139,7 @@ class UsersFunction(Expression):
         is_whole = value._weak is int if isinstance(value, Symbol) else type(value) is int
         symbol = cast(value, INTEGER if is_whole else format_of(checked(value)))
         # A node of its own makes a copy, as an argument needs, and refuses another call's value.
-        own = symbol if symbol._node.op is Op.SUM else node(Op.BROADCAST, [symbol], symbol._fmt)
-        return Result(own._number, own._rank, own._dropped)
+        return symbol if symbol._node.op is Op.SUM else node(Op.BROADCAST, [symbol], symbol._fmt)
 
 
 def _as_given(operand: object) -> object:

@@ -24,6 +24,7 @@ from numbact.fusion.builder import (
     format_of,
     node,
     refuse_summed,
+    require_broadcast,
     sample,
 )
 from numbact.fusion.graph import Axes, Check, Op
@@ -173,7 +174,7 @@ def _update(target: Symbol, result: Symbol) -> Symbol:
         raise refusal("an update in place of an argument", "write x = x + y in place of x += y")
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise refusal(f"an update of {target.dtype} by {result.dtype}", "NumPy refuses it too")
-    target._graph.bounded.append(("y of `x += y`", result._number, target._number))
+    require_broadcast("y of `x += y`", result, target)
     vars(target).update(vars(cast(result, target._fmt)))
     return target
 

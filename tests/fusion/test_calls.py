@@ -128,6 +128,24 @@ def test_an_update_in_place_keeps_its_shape():
     assert_same_bits(f(X, X[0]), 2 * X + X[0])
     with pytest.raises(ValueError, match=r"`x \+= y` must broadcast to x's shape"):
         f(X[:1], X)
+    with pytest.raises(ValueError, match="must broadcast to x's 1 axes; got 2"):
+        f(X[0], X[:1])
+
+
+def test_a_parameter_may_not_enlarge_x():
+    with pytest.raises(ValueError, match=r"^negative_slope must broadcast to x's shape"):
+        fuse(lambda x, slope: numbact.leaky_relu(x, slope).mean())(X[:, :1], X[0])
+
+
+def test_an_inner_fused_function_gives_fresh_arrays():
+    twice, scaled = fuse(lambda x: (x, x)), fuse(lambda x, scale: x * scale)
+
+    def f(x, rate):
+        first, second = twice(x)
+        first += 1
+        return first * second, x * scaled(rate, 2.0)
+
+    assert_as_unfused(f, X.astype(np.float32), 0.1)
 
 
 def test_layout_and_empty_sums():
