@@ -152,7 +152,7 @@ def _binary_array_code(
     """In terms of |x|, so that neither the slope nor the derivative by the target cancels."""
     yes = target if pos_weight is None else pos_weight * target
     size = np.where(x < 0, -x, x)
-    loss = _times(np.where(x < 0, yes, 1 - target), size)
+    loss = _times(np.where(x < 0, yes, 1 - target) * np.where(np.isnan(x), x, 1), size)
     loss = loss - logsigmoid(size) * (1 if pos_weight is None else (1 - target) + yes)
     return loss if weight is None else _times(weight, loss)
 

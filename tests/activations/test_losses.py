@@ -193,5 +193,6 @@ def test_the_gradient_of_a_target_and_one_that_would_enlarge_the_logits(wrap):
     )
     x = np.float32([1e-9, -1e-6, 30])
     assert_all(numbact.grad(loss, 1)(x, np.full(3, 0.5, np.float32)), -x)
+    assert_all(numbact.grad(loss, 1)(x * np.nan, np.float32([0, 0.5, 1])), np.nan)
     with pytest.raises(ValueError, match=r"^target must broadcast to x's shape \(3, 1\)"):
         loss(x[:, None], x)
