@@ -52,7 +52,7 @@ SAMPLES = {
         a.take([[4], [1]], 1, mode="wrap"); np.take_along_axis(a, np.array([[2, 2], [0, 1]]), 1)
         np.compress([True, False, True], a, 1); np.choose([0, 1, 1], [u, v]); np.delete(a, 1, 1)
         np.select([u > 1.5, u > 1], [u, v], c); np.insert(a, 1, u, 0); np.diag(u, 1); np.diag(m)
-        (np.fill_diagonal(y := m * 2, c), y)[1]
+        (np.fill_diagonal(y := m * 2, c), y)[1]; np.extract([1, 0, 1], u)
         np.diagflat(a); np.diagonal(t, 1, 1, 2); np.tril(s, -1); np.triu(a); np.sort(a, 0)
         np.sort(a, axis=None); np.partition(t, 2); np.lib.stride_tricks.sliding_window_view(w, 2)
     """),

@@ -121,6 +121,22 @@ def _add_in_place(a: Value, index: Index, values: Value) -> Value:
     return apply(added, linear(lambda g, n: copy_at(g, index) if n else g), a, values)
 
 
+class Positions:
+    """The flat positions in arrays of any shape. They share memory, so most cost nothing."""
+
+    _all = np.arange(0)
+
+    def of(self, shape: Shape) -> Array:
+        if (size := math.prod(shape)) > len(self._all):
+            self._all = np.arange(max(size, 2 * len(self._all)))
+        return self._all[:size].reshape(shape)
+
+
+def _unravelled(flat: Array, shape: Shape) -> Index:
+    # NumPy 2.4's unravel_index is wrong for over 8,192 positions whose last axis has length 1.
+    return tuple(each.reshape(flat.shape)[()] for each in np.unravel_index(flat.ravel(), shape))
+
+
 class Accumulator:
     __slots__ = ("_dense", "_dtype", "_owned", "_shape", "_sparse", "_sparse_size")
 
@@ -161,11 +177,10 @@ class Accumulator:
         values = np.concatenate([values for _, values in parts], axis=None)
         self._add_dense(scatter(values, (positions,), (size,)).reshape(self._shape))
 
-    def passed_on(self, node: Node, aranges: dict[int, Array]) -> list[tuple[Node, Sparse]]:
+    def passed_on(self, node: Node, positions: Positions) -> list[tuple[Node, Sparse]]:
         """A few sparse gradients of a selection as those of its operand. Otherwise it is empty.
 
-        So `x[k][i]` and `x.T[i]` cost as much as a row, and not as the view between. `aranges`
-        keeps the flat positions for each size from one call to the next.
+        So `x[k][i]` and `x.T[i]` cost as much as a row, and not as the view between.
         """
         if self._dense is not None or self._owned is not None or node.step is None:
             return []
@@ -176,10 +191,8 @@ class Accumulator:
         if namespace(plain(self._sparse[0].values)) is not np:
             return []
         (parent,) = parents
-        if (size := math.prod(shape := parent.shape)) not in aranges:
-            aranges[size] = np.arange(size)
-        origins = rule.selection(aranges[size].reshape(shape)).reshape(self._shape)
-        return [(parent, Sparse(np.unravel_index(origins[at], shape), g)) for at, g in self._sparse]
+        origins = rule.selection(positions.of(shape := parent.shape)).reshape(self._shape)
+        return [(parent, Sparse(_unravelled(origins[at], shape), g)) for at, g in self._sparse]
 
     def total(self) -> Value | Owned:
         if self._owned is not None and self._dense is None:

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from numbact.autograd.accumulation import Accumulator, Overwrite, Owned, Sparse
+from numbact.autograd.accumulation import Accumulator, Overwrite, Owned, Positions, Sparse
 from numbact.autograd.checksums import changed, checksummer
 from numbact.autograd.graph import Kernel, Node, gradient_formats
 from numbact.autograd.kernels import surveyor
@@ -14,7 +14,6 @@ from numbact.autograd.rules import cast
 from numbact.autograd.summation import sum_to
 from numbact.autograd.trace import Traced, current, plain, snapshot
 from numbact.autograd.types import Like, Value
-from numbact.core.dtypes import Array
 from numbact.core.operands import namespace
 
 _ARRAY, _NODE, _SHAPE = np.ndarray, attrgetter("_node"), attrgetter("shape")
@@ -35,7 +34,7 @@ def backward_pass(
     heap: list[tuple[int, Node, Like]] = []
     sums: dict[Node, Accumulator] = {}
     given: dict[int, Value] = {}  # the gradients of a kernel's results
-    aranges: dict[int, Array] = {}
+    flat = Positions()
     edges: Iterable[tuple[Node, Like]] = seeds
     while True:
         for node, part in edges:
@@ -60,7 +59,7 @@ def backward_pass(
         if type(gradient) is not _ARRAY:
             if type(gradient) is Accumulator:
                 del sums[node]
-                if node not in found and (edges := gradient.passed_on(node, aranges)):
+                if node not in found and (edges := gradient.passed_on(node, flat)):
                     continue
                 gradient = gradient.total()
             if is_owned := type(gradient) is Owned:

@@ -18,6 +18,12 @@ from numbact.core.dtypes import format_for, is_float
 from numbact.core.operands import namespace
 
 
+def _irregular(like: Like) -> Like:
+    """A gradient that cancels to 0 nowhere, as its product with an infinite slope would be 0."""
+    numbers = np.random.default_rng(0).uniform(1, 2, like.shape)
+    return namespace(like).asarray(numbers.astype(like.dtype))
+
+
 def _pushforward(y: Tree, pullback: Callable[..., Tree]) -> Callable[[list[Like]], list[Like]]:
     """From a tangent, or None, for each leaf of the arguments, to one for each leaf of y."""
     parts = leaves(y)
@@ -27,8 +33,7 @@ def _pushforward(y: Tree, pullback: Callable[..., Tree]) -> Callable[[list[Like]
         seeds = dict(zip(floats, given, strict=True))
         return dict(enumerate(leaves(pullback(with_leaves(y, map(seeds.get, range(len(parts))))))))
 
-    # Not 0, whose products with infinite slopes would be set to 0.
-    _, transposed = vjp(gradients, *(np.ones_like(plain(parts[n])) for n in floats))
+    _, transposed = vjp(gradients, *(_irregular(plain(parts[n])) for n in floats))
 
     def push(tangents: list[Like]) -> list[Like]:
         changes = dict(zip(floats, transposed(dict(enumerate(tangents))), strict=True))

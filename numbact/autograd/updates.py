@@ -77,9 +77,12 @@ def set_item(target: "Variable", index: Like, values: Like) -> None:
     values = snapshot(as_operand(values))
     if isinstance(values, Traced):
         values = _as_assigned(as_array(values), target, index)
-    if view.origin is not None:
-        index = tuple(positions[index] for positions in view.index())
-    _assign(view.storage, index, values)
+    if view.origin is None:
+        _assign(view.storage, index, values)
+    elif positions := view.index():
+        _assign(view.storage, tuple(each[index] for each in positions), values)
+    else:  # without axes, the storage has no index that selects nothing
+        _write(view, assign(view.read(), index, values))
 
 
 def _as_assigned(values: Value, target: "Variable", index: Index) -> Value:

@@ -106,15 +106,15 @@ class Variable(Traced):
     def values(self) -> Value:
         """Of what would be a pandas or xarray object. It is still watched."""
         if self._labels is None:
-            raise AttributeError("this value has no pandas or xarray labels; .value is the plain array")
+            raise AttributeError("this value has no labels; .value is the plain array")
         array: Value = unlabelled(self)
         return array
 
     @property
-    def to_numpy(self) -> Callable[[], Value]:
+    def to_numpy(self) -> Callable[..., Value]:
         """A property, so that `hasattr` denies it to a value without labels."""
         array = self.values
-        return lambda: array
+        return lambda dtype=None, copy=False: array.astype(dtype or array.dtype, copy=copy)
 
     @property
     def shape(self) -> Shape:
@@ -187,7 +187,10 @@ class Variable(Traced):
     def transpose(self, *axes: ShapeLike | None) -> Value:
         return _operate(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None))
 
-    def astype(self, dtype: DTypeLike, order: Order = "K", *, copy: bool = True) -> Value:
+    def astype(
+        self, dtype: DTypeLike, order: Order = "K", casting: Like = "unsafe", *, copy: bool = True
+    ) -> Value:
+        np.empty(0, self.dtype).astype(dtype, casting=casting)  # for NumPy's error
         options = {"copy": copy, "order": order}
         return _operate("astype", (self, dtype), options, lambda x, to, **_: x.astype(to))
 

@@ -38,7 +38,7 @@ class Storage:
 class View:
     """How to compute a value from a storage: an operation on a parent view, or the whole array."""
 
-    __slots__ = ("is_writable", "layout", "origin", "storage", "value", "version")
+    __slots__ = ("_index", "is_writable", "layout", "origin", "storage", "value", "version")
 
     def __init__(self, storage: Storage, layout: Array, origin: "Origin | None" = None) -> None:
         self.storage, self.origin, self.is_writable = storage, origin, True
@@ -46,6 +46,7 @@ class View:
         self.layout = layout
         self.value: Value  # set by `cache`, and valid while `version` is the storage's
         self.version = -1
+        self._index: tuple[Array, ...] | None = None
 
     def cache(self, value: Value) -> None:
         self.value, self.version = value, self.storage.version
@@ -71,6 +72,11 @@ class View:
 
     def index(self) -> tuple[Array, ...]:
         """Where its elements are in the storage, as an array of positions for each axis."""
+        if self._index is None:  # behind a reshape it is as large as the view
+            self._index = self._traced_back()
+        return self._index
+
+    def _traced_back(self) -> tuple[Array, ...]:
         view, steps = self, []
         while view.origin is not None:
             view, forward, _ = view.origin

@@ -150,6 +150,37 @@ def test_a_few_entries_of_large_views_have_the_gradient_of_the_same_entries():
     ]
 
 
+def test_a_long_column_of_a_view():
+    gradient = numbact.grad(lambda x: x.reshape(10_000, 30)[:, :1].sum())(np.zeros(300_000))
+    np.testing.assert_array_equal(gradient, np.arange(300_000) % 30 == 0)
+
+
+@pytest.mark.parametrize(("x", "expected"), [(3.0, (3, 1)), (-3.0, (0, 0))])
+def test_a_mask_on_a_view_of_an_array_without_axes(x, expected):
+    def f(x):
+        y = np.atleast_1d(x)
+        y[y < 0] = 0
+        return x.sum()
+
+    assert numbact.value_and_grad(f)(np.array(x)) == expected
+
+
+def test_loops_through_views_take_linear_memory():
+    def f(x):
+        rows = np.zeros(x.size, like=x).reshape(x.shape)
+        for t in range(len(x)):
+            rows[t] = x[t:].T[:, 0] + np.flip(x)[t]
+        return rows.sum()
+
+    gradient, x = numbact.grad(f), np.ones((200, 1000))
+    np.testing.assert_array_equal(gradient(x), 2 * x)
+    tracemalloc.start()
+    gradient(x)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 30 * x.nbytes
+
+
 def test_many_small_gradients_add_up_accurately():
     def f(x):
         return sum(x[n % 2] * np.float32(0.1) for n in range(3000))

@@ -162,7 +162,7 @@ def test_a_masked_array_cannot_be_watched():
 def test_the_values_of_a_labelled_result_stay_watched():
     def f(x):
         own, other = pd.Series([1.0, 2, 3]) * x, pd.Series([1.0, 10, 100], [2, 1, 0])
-        return (own.values * other).sum() + own.to_numpy()[0]
+        return (own.values * other).sum() + own.to_numpy(float)[0]
 
     assert numbact.grad(f)(np.ones(3)).tolist() == [2, 20, 300]
     with pytest.raises(AttributeError, match=r"\.value is the plain array"):

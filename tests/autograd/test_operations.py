@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from functools import partial
 
+import mpmath as mp
 import numpy as np
 import pytest
 from scipy import special
@@ -145,6 +146,43 @@ def test_second_derivatives_at_special_matrices():
     assert abs(top).tolist() == [[0, 0, 0], [0, 0, 0], [0.5, 0, 0]]
 
 
+def test_first_derivatives_at_special_values():
+    for order in ("nuc", 2):
+        assert not numbact.grad(partial(np.linalg.norm, ord=order))(np.zeros((2, 2))).any()
+    corner = numbact.grad(lambda a: np.linalg.svd(a, False)[0][0, 0] ** 2)
+    for scale in np.float32([1, 1e20, 1e-21]):
+        got = corner(np.float32([[2, 0], [1, 0], [1, 0]]) * scale) * scale
+        np.testing.assert_allclose(got, np.outer([2, -2, -2], [1, 0]) / 9, atol=1e-6)
+    factors = np.array([1e200, 1e-200] * 2)
+    np.testing.assert_allclose(numbact.grad(np.prod)(factors), 1 / factors)
+    with pytest.warns(RuntimeWarning, match="All-NaN"):
+        assert not numbact.grad(np.nanmedian)(np.full(3, np.nan)).any()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_slopes_whose_usual_formulas_cancel(dtype):
+    x, rtol = np.array([0.5, 3, 4.25, 16.5, 1e3, 1e7, 1e15], dtype), 200 * np.finfo(dtype).eps
+    with mp.workprec(300):
+        points = [*map(mp.mpf, x.tolist())]
+        of_erfcx = [float(2 * z * mp.exp(z * z) * mp.erfc(z) - 2 / mp.sqrt(mp.pi)) for z in points]
+        of_betaln = [float(mp.digamma(z) - mp.digamma(z + 2.5)) for z in points]
+    np.testing.assert_allclose(numbact.elementwise_grad(special.erfcx)(x), of_erfcx, rtol)
+    np.testing.assert_allclose(numbact.elementwise_grad(special.betaln)(x, 2.5), of_betaln, rtol)
+    np.testing.assert_allclose(numbact.elementwise_grad(special.betaln, 1)(2.5, x), of_betaln, rtol)
+
+
+def test_filled_arrays_keep_their_gradient_or_raise():
+    for f in (
+        lambda x: np.array(dtype=float, object=x, like=x),
+        lambda x: np.full(2, x[None], like=x),
+        lambda x: np.full_like(x, x[None]),
+    ):
+        assert numbact.elementwise_grad(f)(np.ones(2)).tolist() == [1, 1]
+    for f in (lambda x: np.full_like(x, x, complex), lambda x: np.array(x, complex, like=x)):
+        with pytest.raises(TypeError, match="real floats only"):
+            numbact.vjp(f, np.ones(2))
+
+
 def test_results_that_are_views_or_the_argument_itself():
     def f(x):
         a = x * 1
@@ -163,6 +201,8 @@ def test_arguments_by_position_dtypes_and_lists_of_watched_values():
     x, half = np.random.default_rng(0).normal(size=(3, 400)), np.float16([100, 200, 300])
     for f, argument in [
         (lambda x: np.partition(x, 200), x),
+        (lambda x: np.partition(x, 200), x.astype(np.float16)),
+        (lambda x: x.astype(np.float32, casting="same_kind"), x),
         (lambda x: np.prod(x, 0, None, None, True) + np.median(x, 0, None, False, True), x),
         (lambda x: np.concatenate([x[0], [x[1, 0], 1]], dtype=np.float32), x),
         (lambda x: np.convolve(x[0], [x[1, 0], 1], 1), x),

@@ -119,3 +119,8 @@ def test_flatten_and_the_kinds_of_tree():
     )
     with pytest.raises(ValueError, match=r"shape \(7,\)"):
         unflatten(X)
+
+
+def test_a_column_keeps_an_infinite_slope_between_differences():
+    column = numbact.jacobian(lambda t: np.diff(np.sqrt(t + np.array([4.0, 0, 9]))))(0.0)
+    assert_array_equal(column, [np.inf, -np.inf])

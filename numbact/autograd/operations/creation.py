@@ -26,6 +26,13 @@ FUNCTIONS = (
 )
 
 
+def filled(array: Like, source: Like) -> Like:
+    """NumPy's `array`, with the gradient of the `source` that was broadcast into it."""
+    source = as_array(source)
+    spare = max(source.ndim - array.ndim, 0)  # NumPy drops axes of length 1 in front
+    return with_value(source.reshape(source.shape[spare:]) if spare else source, array)
+
+
 def created(
     like: Like,
     function: Callable[..., Like],
@@ -35,19 +42,19 @@ def created(
     like, given = current(like), (tuple(arguments), dict(keywords))
     on_its_device = getattr(namespace(plain(like)), function.__name__)
     array = on_its_device(*map_leaves(plain, given[0]), **map_leaves(plain, given[1]))
-    if not is_float(array.dtype):
+    if array.dtype.kind in "iub":
         return array
     if any(isinstance(current(each), Traced) for each in leaves(given)):
         if function is np.full:
             source: Like = (*given[0][1:], given[1].get("fill_value"))[0]
         elif function in _CONVERSIONS:
-            source = (*given[0], *given[1].values())[0]
+            source = (*given[0], given[1].get("object", given[1].get("a")))[0]
         else:
             raise TypeError(f"the tape cannot differentiate {function.__name__} by its arguments")
         if plain(source) is not source and np.may_share_memory(array, plain(source)):
             return source if array is plain(source) else np.reshape(source, array.shape)
-        return with_value(as_array(source), array)
-    if not isinstance(like, Traced):
+        return filled(array, source)
+    if not isinstance(like, Traced) or not is_float(array.dtype):
         return array
     result = type(like)(array, like._trace, Node(array))
     result._is_argument = function in _CONVERSIONS  # it may be the caller's own array

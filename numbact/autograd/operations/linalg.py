@@ -64,9 +64,9 @@ def inv(a: Like) -> Value:
 
 def _cofactors(y: Like, a: Like) -> Like:
     """The determinant's gradient. Near a singular matrix, the inverse's derivatives cancel."""
-    limit = np.finfo(a.dtype).eps ** -0.25 if a is not plain(a) and a.shape[-1] <= 32 else None
     if not a.size:
         return a
+    limit = np.finfo(a.dtype).eps ** -0.25 if a is not plain(a) and a.shape[-1] <= 32 else None
     if (y != 0).all() and (limit is None or not (np.linalg.cond(plain(a), 1) > limit).any()):
         return y[..., None, None] * np.linalg.inv(a).mT
     size = a.shape[-1]
@@ -152,10 +152,14 @@ def _singular_values(values: Like, a: Like) -> Value:
 def _of_left_vectors(g: Like, left: Like, values: Like, right: Like) -> Like:
     """The gradient of a = left·diag(values)·right, from that of `left`."""
     inner = left.mT @ g
-    turned = _over_gaps(inner - inner.mT, values**2, g) * values[..., None, :]
+    # Scaled by a constant, so that no square overflows or underflows.
+    scale = np.where((largest := plain(values)[..., :1]) > 0, largest, 1)
+    turned = _over_gaps(inner - inner.mT, (values / scale) ** 2, g)
+    turned = turned * (values / scale / scale)[..., None, :]
     if left.shape[-2] == left.shape[-1]:
         return left @ turned @ right
-    return (left @ turned + (g - left @ inner) / values[..., None, :]) @ right
+    divisors = np.where((values == 0) & ~(g != 0).any(-2), 1, values)  # an unused vector gives 0
+    return (left @ turned + (g - left @ inner) / divisors[..., None, :]) @ right
 
 
 @implements(np.linalg.svd)
@@ -220,6 +224,7 @@ def _norm(x: Like, ord: Like = None, axis: Like = None, keepdims: bool = False) 
     if ord in (None, "fro", "f") or len(axes) == 1:
         return _vector_norm(x, 2 if ord is None or isinstance(ord, str) else ord, axes)
     x = np.moveaxis(x, axes, (-2, -1))
+    x = np.where((x != 0).any((-2, -1), keepdims=True), x, 0)
     if ord == "nuc":
         return np.linalg.svdvals(x).sum(-1)
     sizes = np.linalg.svdvals(x) if abs(ord) == 2 else abs(x).sum(-2 if abs(ord) == 1 else -1)

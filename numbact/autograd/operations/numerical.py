@@ -4,10 +4,10 @@ import numpy as np
 
 from numbact.activations.clamps import clamp
 from numbact.autograd.operations.composition import composed
-from numbact.autograd.rules import as_array, cast, refuse, with_value
+from numbact.autograd.operations.creation import filled
+from numbact.autograd.rules import as_array, cast, refuse
 from numbact.autograd.trace import implements, plain
 from numbact.autograd.types import Like
-from numbact.core.dtypes import is_float
 
 
 @composed(np.clip)
@@ -29,7 +29,7 @@ def nan_to_num(x: Like, copy: bool = True, *arguments: Like, **options: Like) ->
 @implements(np.full_like)
 def full_like(a: Like, fill_value: Like, *arguments: Like, **options: Like) -> Like:
     result = np.full_like(plain(a), plain(fill_value), *arguments, **options)
-    return with_value(as_array(fill_value), result) if is_float(result.dtype) else result
+    return result if result.dtype.kind in "iub" else filled(result, fill_value)
 
 
 @composed(np.sinc)

@@ -18,7 +18,7 @@ FUNCTIONS: tuple[Callable[..., object], ...] = (
     *(np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition, np.spacing),
     *(np.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero, np.searchsorted, np.digitize),
     *(np.zeros_like, np.ones_like, np.empty_like, np.result_type, np.linalg.matrix_rank),
-    *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
+    *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, np.iscomplex),
 )
 
 

@@ -17,8 +17,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numbact.autograd.accumulation import scatter
 from numbact.autograd.graph import Rule
-from numbact.autograd.operations.composition import composed
-from numbact.autograd.rules import as_array, refuse, signature
+from numbact.autograd.rules import as_array, refuse, signature, with_value
 from numbact.autograd.trace import Traced, apply, implements, plain
 from numbact.autograd.trees import leaves, with_leaves
 from numbact.autograd.types import Gradients, Like, Value
@@ -37,11 +36,14 @@ _FUNCTIONS: dict[Function, tuple[str, ...]] = {
     np.append: ("arr", "values"),
     np.insert: ("arr", "values"),
     np.compress: ("a",),
+    np.extract: ("arr",),
     np.choose: ("choices",),
     np.select: ("choicelist", "default"),
 }
 _PAD_MODES = "constant", "edge", "wrap", "reflect", "symmetric"
 _READ_ONLY = np.diag, np.diagonal, np.linalg.diagonal, np.lib.stride_tricks.sliding_window_view
+# They always give views, and so add no zeros.
+_VIEWS = np.flip, np.fliplr, np.flipud, np.rot90, *_READ_ONLY[1:]
 
 
 def _rearranged(function: Function, names: Sequence[str], *given: Like, **named: Like) -> Value:
@@ -70,7 +72,7 @@ def _rearranged(function: Function, names: Sequence[str], *given: Like, **named:
         flat = scatter(g, (positions.astype(np.intp, copy=False),), (edges[-1],))
         return [flat[edges[n] : edges[n + 1]].reshape(shapes[n]) for n in watched]
 
-    rule = Rule(pullback, None)
+    rule = Rule(pullback, None, None, forward if function in _VIEWS else None)
     if parts[1:]:
         return apply(forward, rule, *parts)
     return apply_view(forward, rule, parts[0], writable=function not in _READ_ONLY)
@@ -117,16 +119,18 @@ def take(
     return taken if plain(taken).flags.c_contiguous else taken.copy()
 
 
-@composed(np.sort)
-def _sort(a: Like, axis: int | None = -1, **options: Like) -> Like:
-    return np.take_along_axis(a, np.argsort(a, axis, **options), axis)
+@implements(np.sort)
+def sort(a: Like, axis: int | None = -1, *arguments: Like, **options: Like) -> Like:
+    chosen = np.take_along_axis(a, np.argsort(a, axis, *arguments, **options), axis)
+    return with_value(chosen, np.sort(plain(a), axis, *arguments, **options))  # for its layout
 
 
-@composed(np.partition)
-def _partition(a: Like, kth: Like, axis: int | None = -1, **options: Like) -> Like:
+@implements(np.partition)
+def partition(a: Like, kth: Like, axis: int | None = -1, **options: Like) -> Like:
     """`np.argpartition` gives another order, so elements are matched by their ranks."""
-    ranks = np.argsort(np.argsort(np.partition(plain(a), kth, axis, **options), axis), axis)
-    return np.take_along_axis(_sort(a, axis), ranks, axis)
+    exact = np.partition(plain(a), kth, axis, **options)
+    ranks = np.argsort(np.argsort(exact, axis), axis)
+    return with_value(np.take_along_axis(sort(a, axis), ranks, axis), exact)
 
 
 @implements(np.fill_diagonal)

@@ -33,11 +33,11 @@ def _without_nan(a: Like, filler: float) -> Like:
 
 @composed(np.prod)
 def _prod(a: Like, axis: Like = None, dtype: Like = None, **options: Like) -> Like:
-    """Pairs are multiplied in turn, so a 0 among the factors needs no special case."""
+    """Neighbours are multiplied in turn, so a 0 among the factors needs no special case."""
     rows = _as_rows(np.where(options.get("where", True), a, 1), axis)
     while (length := rows.shape[-1]) != 1:
         rest = rows[..., length // 2 * 2 :] if length else np.ones((*rows.shape[:-1], 1), a.dtype)
-        pairs = rows[..., : length // 2] * rows[..., length // 2 : length // 2 * 2]
+        pairs = rows[..., : length // 2 * 2 : 2] * rows[..., 1::2]
         rows = np.concatenate([pairs, rest], -1) if rest.size or not length else pairs
     return rows * options.get("initial", 1)
 
@@ -131,9 +131,9 @@ def _quantiles(scale: float, skips_nan: bool) -> Formula:
         below = np.floor(place).astype(int)
         low, high = (np.take_along_axis(rows, n, -1) for n in (below, np.minimum(below + 1, last)))
         result = low * (1 - (place - below)) + high * (place - below)
-        return np.moveaxis(
-            result if skips_nan else result * np.where(missing > 0, np.nan, 1), -1, 0
-        )
+        if skips_nan:
+            return np.moveaxis(np.where(missing == rows.shape[-1], 0, result), -1, 0)
+        return np.moveaxis(result * np.where(missing > 0, np.nan, 1), -1, 0)
 
     return formula
 
