@@ -60,6 +60,7 @@ def argument(position: int, fmt: Format, rank: int) -> Symbol:
 
 def constant(value: float, fmt: Format) -> Symbol:
     """A node for a number, which is rounded to the compute type."""
+    value = bool(value) if fmt.dtype == bool else value
     number = converted(np.array(value, np.float64), fmt.compute) if fmt.is_float else value
     return node(Op.CONSTANT, [], fmt, repr(float(number) if fmt.is_float else int(number)))
 

@@ -216,6 +216,8 @@ def _clip(a: object, a_min: object = None, a_max: object = None, **options: obje
         bounds = low, None if type(high) is int and high >= limits.max else high
     x, low, high = (each if each is None else _promoted(each, fmt) for each in (a, *bounds))
     if fmt.is_float:
+        for bound in (low, high):  # unlike clamp's, these may enlarge x
+            x = _filled(bound, x, fmt) if bound is not None and bound.ndim else x
         return run(CATALOGUE["clamp"].forward, x, low, high, None)
     for ufunc, bound in ((np.maximum, low), (np.minimum, high)):
         x = x if x is None or bound is None else node(ufunc, [x, bound], fmt)

@@ -137,6 +137,24 @@ def test_a_parameter_may_not_enlarge_x():
         fuse(lambda x, slope: numbact.leaky_relu(x, slope).mean())(X[:, :1], X[0])
 
 
+def test_clip_broadcasts_all_its_operands():
+    def f(x, low):
+        return np.clip(x, low, None) + np.clip(0.0, low, low + 1)
+
+    assert_as_unfused(f, X[:, :1], X[0])
+    got, expected = (numbact.elementwise_grad(own, (0, 1))(X[:, :1], X[0]) for own in (fuse(f), f))
+    for a, b in zip(got, expected, strict=True):
+        assert_same_bits(a, b)
+
+
+@pytest.mark.parametrize("number", [0.25, 256, np.nan, 0.0])
+def test_a_constant_is_true_unless_it_is_0(number):
+    assert_as_unfused(
+        lambda x: (np.where(number, x, 0), np.logical_and(number, x), np.full_like(x > 0, number)),
+        X,
+    )
+
+
 def test_an_inner_fused_function_gives_fresh_arrays():
     twice, scaled = fuse(lambda x: (x, x)), fuse(lambda x, scale: x * scale)
 
