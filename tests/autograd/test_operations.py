@@ -153,8 +153,10 @@ def test_first_derivatives_at_special_values():
     for scale in np.float32([1, 1e20, 1e-21]):
         got = corner(np.float32([[2, 0], [1, 0], [1, 0]]) * scale) * scale
         np.testing.assert_allclose(got, np.outer([2, -2, -2], [1, 0]) / 9, atol=1e-6)
-    factors = np.array([1e200, 1e-200] * 2)
-    np.testing.assert_allclose(numbact.grad(np.prod)(factors), 1 / factors)
+    for factors in np.array([1e200, 1e-200] * 2), np.repeat([0.5, 2, 2, 0.5], 900):
+        np.testing.assert_allclose(numbact.grad(np.prod)(factors), 1 / factors)
+    of_negative_order = numbact.grad(np.linalg.norm)(np.array([1, 2, 1e4]), -100)
+    np.testing.assert_allclose(of_negative_order, [1, 2.0**-101, 0])
     with pytest.warns(RuntimeWarning, match="All-NaN"):
         assert not numbact.grad(np.nanmedian)(np.full(3, np.nan)).any()
 
@@ -178,6 +180,7 @@ def test_filled_arrays_keep_their_gradient_or_raise():
         lambda x: np.full_like(x, x[None]),
     ):
         assert numbact.elementwise_grad(f)(np.ones(2)).tolist() == [1, 1]
+    assert np.isnan(numbact.vjp(lambda x: np.full_like(x, None), np.ones(2))[0]).all()
     for f in (lambda x: np.full_like(x, x, complex), lambda x: np.array(x, complex, like=x)):
         with pytest.raises(TypeError, match="real floats only"):
             numbact.vjp(f, np.ones(2))

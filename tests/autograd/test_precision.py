@@ -80,3 +80,12 @@ def test_an_extreme_that_is_nan_has_a_nan_gradient(extreme):
 def test_a_nan_in_one_row_leaves_the_others_alone():
     got = grad(lambda x: x.max(1).sum())(np.array([[1, np.nan], [3, 2]]))
     assert_array_equal(got, [[np.nan, np.nan], [1, 0]])
+
+
+def test_formulas_compute_in_the_results_precision():
+    of_knots = grad(np.interp, 2)(np.int16(20_000), np.int16([-20_000, 30_000]), np.ones(2))
+    assert_allclose(of_knots, [0.2, 0.8], 1e-15)
+    assert grad(lambda x: 0.1 * np.interp(x, [0, 1], [1.7e9, 1.7e9 + 0.5]))(0.3) == 0.05
+    weights = np.float32([0.1, 0.2, 0.7])
+    assert_allclose(grad(np.average)(np.ones(3), weights=weights).sum(), 1, 1e-15)
+    assert_allclose(grad(lambda x: x.cumsum().mean())(np.ones(ROWS, np.float32))[0], 1, 1e-6)

@@ -28,7 +28,8 @@ FUNCTIONS = (
 
 def filled(array: Like, source: Like) -> Like:
     """NumPy's `array`, with the gradient of the `source` that was broadcast into it."""
-    source = as_array(source)
+    if plain(source := as_array(source)) is source:
+        return array
     spare = max(source.ndim - array.ndim, 0)  # NumPy drops axes of length 1 in front
     return with_value(source.reshape(source.shape[spare:]) if spare else source, array)
 

@@ -209,7 +209,8 @@ def _vector_norm(x: Like, ord: Like, axis: Like) -> Like:
             else sizes.sum(axis)
         )
     # Scaled by a constant, so that no power overflows or underflows.
-    scale = np.max(abs(plain(x)), axis, keepdims=True, initial=0)
+    extreme, initial = (np.max, 0) if ord > 0 else (np.min, np.inf)
+    scale = extreme(abs(plain(x)), axis, keepdims=True, initial=initial)
     scale = np.where((scale > 0) & np.isfinite(scale), scale, 1)
     x, scale = x / scale, np.squeeze(scale, axis)
     if ord == 2:

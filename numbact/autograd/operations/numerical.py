@@ -55,7 +55,7 @@ def _interp(
     x: Like, xp: Like, fp: Like, left: Like = None, right: Like = None, period: Like = None
 ) -> Like:
     """At a knot it has the slope of the piece to the right, if there is one."""
-    x, xp, fp = map(as_array, (x, xp, fp))
+    x, xp, fp = (cast(as_array(each), np.float64) for each in (x, xp, fp))
     if period is not None:
         x, xp = x % abs(period), xp % abs(period)
         xp, fp = xp[order := np.argsort(xp)], fp[order]
@@ -65,7 +65,7 @@ def _interp(
     low = np.maximum(high - 1, 0)
     width = xp[high] - xp[low]
     share = np.where(width == 0, 1, (x - xp[low]) / width)
-    inside = fp[low] * (1 - share) + fp[high] * share
+    inside = fp[low] + (fp[high] - fp[low]) * share
     inside = np.where(x > xp[-1], fp[-1] if right is None else right, inside)
     return np.where(x < xp[0], fp[0] if left is None else left, inside)
 

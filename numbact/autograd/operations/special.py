@@ -59,7 +59,7 @@ def _betaln_slope(a: Like, b: Like) -> Like:
     """By a. The two digammas cancel for a large a, so there their logarithms are joined."""
     digamma = sys.modules["scipy.special"].digamma
     near = digamma(a) - digamma(a + b)
-    if not np.any(is_far := (a > _DIGAMMA_FAR) & (b > 0)):
+    if not np.any(is_far := (a > _DIGAMMA_FAR) & (a + b > _DIGAMMA_FAR) & (b < math.inf)):
         return near
     far = _digamma_less_log(a) - _digamma_less_log(a + b) - np.log1p(b / a)
     return np.where(is_far, far, near)

@@ -33,11 +33,15 @@ def _without_nan(a: Like, filler: float) -> Like:
 
 @composed(np.prod)
 def _prod(a: Like, axis: Like = None, dtype: Like = None, **options: Like) -> Like:
-    """Neighbours are multiplied in turn, so a 0 among the factors needs no special case."""
+    """Pairs are multiplied in turn, so a 0 among the factors needs no special case.
+
+    Sorted by size, small factors meet large ones, and no partial product overflows needlessly.
+    """
     rows = _as_rows(np.where(options.get("where", True), a, 1), axis)
+    rows = np.take_along_axis(rows, np.argsort(abs(plain(rows))), -1)
     while (length := rows.shape[-1]) != 1:
         rest = rows[..., length // 2 * 2 :] if length else np.ones((*rows.shape[:-1], 1), a.dtype)
-        pairs = rows[..., : length // 2 * 2 : 2] * rows[..., 1::2]
+        pairs = rows[..., : length // 2] * rows[..., length // 2 : length // 2 * 2]
         rows = np.concatenate([pairs, rest], -1) if rest.size or not length else pairs
     return rows * options.get("initial", 1)
 
@@ -48,7 +52,8 @@ def cumsum(a: Like, axis: int | None = None, dtype: Like = None, out: object = N
     a = a.ravel() if axis is None else a
     a, along = a if dtype is None else cast(a, dtype), normalize_axis_index(axis or 0, a.ndim)
     reverse = *[slice(None)] * along, slice(None, None, -1)
-    rule = linear(lambda g, _: np.cumsum(g[reverse], along)[reverse])
+    # In float32 the error of a running total would grow with the length.
+    rule = linear(lambda g, _: np.cumsum(g[reverse], along, np.float64)[reverse])
     return cast(apply(lambda x: np.cumsum(x, along), rule, widened(a)), a.dtype)
 
 
@@ -130,7 +135,7 @@ def _quantiles(scale: float, skips_nan: bool) -> Formula:
         place = last * (np.ravel(q) / scale)
         below = np.floor(place).astype(int)
         low, high = (np.take_along_axis(rows, n, -1) for n in (below, np.minimum(below + 1, last)))
-        result = low * (1 - (place - below)) + high * (place - below)
+        result = low + (high - low) * (place - below)
         if skips_nan:
             return np.moveaxis(np.where(missing == rows.shape[-1], 0, result), -1, 0)
         return np.moveaxis(result * np.where(missing > 0, np.nan, 1), -1, 0)
@@ -152,6 +157,7 @@ def _average(
 ) -> Like:
     a = as_array(a)
     weights = np.ones(a.shape, a.dtype) if weights is None else as_array(weights)
+    weights = cast(weights, np.result_type(a.dtype, weights.dtype))
     if weights.shape != a.shape:  # they run along the axes, in that order
         axes = normalize_axis_tuple(axis, a.ndim)
         lengths = [length if n in axes else 1 for n, length in enumerate(a.shape)]
@@ -179,8 +185,8 @@ def _cov(
 
     rows = variables(m, True)
     rows = rows if y is None else np.concatenate([rows, variables(y, False)])
-    ones = np.ones(rows.shape[1], plain(rows).dtype)
-    often, trust = (ones if each is None else as_array(each) for each in (fweights, aweights))
+    ones = np.ones(rows.shape[1])
+    often, trust = (ones if each is None else ones * each for each in (fweights, aweights))
     weights = often * trust
     total, ddof = weights.sum(), (not bias) if ddof is None else ddof
     centred = rows - (rows @ weights / total)[:, None]
