@@ -152,7 +152,8 @@ def _binary_array_code(
     """In terms of |x|, so that neither the slope nor the derivative by the target cancels."""
     yes = target if pos_weight is None else pos_weight * target
     size = np.where(x < 0, -x, x)
-    loss = _times(np.where(x < 0, yes, 1 - target) * np.where(np.isnan(x), x, 1), size)
+    share = np.where(x < 0, yes, 1 - target)
+    loss = _times(share * np.where(np.isnan(x), x, 1), size)  # a share of 0 must not hide a NaN
     loss = loss - logsigmoid(size) * (1 if pos_weight is None else (1 - target) + yes)
     return loss if weight is None else _times(weight, loss)
 
