@@ -3,7 +3,7 @@
 A vector may be wider than the processor's. LLVM then splits it, which interleaves the parts.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from llvmlite import ir
 
@@ -21,13 +21,15 @@ from numbact.codegen.symbolic import (
     vector_of,
 )
 
+Join = Callable[[Value, Value], Value]
 
-def _numbers(start: int, stop: int) -> ir.Constant:
-    return vector_of(I32, stop - start)([*range(start, stop)])
+
+def _numbers(numbers: Iterable[int]) -> ir.Constant:
+    return vector_of(I32, len(own := [*numbers]))(own)
 
 
 def lane_numbers(lanes: int) -> Value:
-    return Value(_numbers(0, lanes))
+    return Value(_numbers(range(lanes)))
 
 
 def first_lanes(count: Value, lanes: int) -> Value:
@@ -62,12 +64,25 @@ def store(place: Pointer, value: Value, lanes: int, mask: Value | None = None) -
         call_symbol(f"llvm.masked.store.{mangled(value)}.p0", VOID, value, Value(pointer), mask)
 
 
-def folded(value: Value, join: Callable[[Value, Value], Value]) -> Value:
-    """All lanes joined into one number, pairwise. Their count is a power of two."""
-    while (half := value.lanes // 2) > 0:
-        low, high = (
-            Value(builder().shuffle_vector(value.ir, value.ir, _numbers(start, start + half)))
-            for start in (0, half)
-        )
-        value = join(low, high)
-    return Value(builder().extract_element(value.ir, I32(0)))
+def _shuffled(value: Value, lanes: Iterable[int]) -> Value:
+    return Value(builder().shuffle_vector(value.ir, value.ir, _numbers(lanes)))
+
+
+def padded(value: Value, lanes: int) -> Value:
+    """With zeros after it, up to so many lanes."""
+    chosen = _numbers(min(lane, value.lanes) for lane in range(lanes))
+    return Value(builder().shuffle_vector(value.ir, value.ir.type(None), chosen))
+
+
+def halved(value: Value, join: Join, lanes: int, groups: int = 1) -> Value:
+    """The halves of each group of lanes joined, until so many are left. All are powers of two."""
+    while value.lanes > lanes:
+        half = value.lanes // groups // 2
+        low = [lane for lane in range(value.lanes) if not lane & half]
+        value = join(_shuffled(value, low), _shuffled(value, (lane + half for lane in low)))
+    return value
+
+
+def folded(value: Value, join: Join) -> Value:
+    """All lanes joined into one number, pairwise."""
+    return Value(builder().extract_element(halved(value, join, 1).ir, I32(0)))

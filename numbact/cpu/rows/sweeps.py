@@ -19,6 +19,7 @@ from numbact.core.row_program import (
     carried,
 )
 from numbact.cpu.rows import tiles
+from numbact.cpu.rows.folding import Folder
 from numbact.cpu.rows.statistics import Statistics
 from numbact.cpu.rows.steps import Step, Steps
 from numbact.cpu.rows.tiles import Form, Mask, Tile
@@ -36,6 +37,7 @@ class Sweeper:
         numbers: Mapping[str, Value],
     ) -> None:
         self._program, self._form, self._kind = program, form, type_of(real.dtype)
+        self._native_lanes = tiles.native_lanes(real)
         self.statistics = Statistics(program, real, numbers)
         self._steps = Steps(program.formulas, ports, real, form, self.statistics)
 
@@ -54,9 +56,9 @@ class Sweeper:
         do_while(once)
 
     def _prepare(self, costly: Sequence[str], rows: Value) -> None:
-        """Along a run LLVM computes a formula for each row once, but along a line it cannot."""
+        """The formulas that are the same for a whole row, for a vector of rows at a time."""
         per_row = {n: own for n, own in self._program.formulas.items() if isinstance(own, PerRow)}
-        if costly and per_row and self._form.is_wide:
+        if costly and per_row:
             self.statistics.update(rows, lambda at: {n: own(at) for n, own in per_row.items()})
 
     def _identities(self, own: Pass) -> dict[str, Value]:
@@ -85,32 +87,47 @@ class Sweeper:
         self._steps.readable |= dict.fromkeys(stored, Extent.ENTRY)
 
     def _sweep_by_runs(self, own: Pass, tile: Tile, stored: list[str]) -> None:
-        """The reductions are in registers until their rows end."""
-        lanes = self._form.lanes
+        """The reductions are in registers until their rows end.
 
-        def started(value: float) -> Local:
+        Along a row a total is one of the processor's vectors, which leaves more for the runs.
+        """
+        is_across, lanes, *_ = self._form
+        width = lanes if is_across else self._native_lanes
+        folder = None if is_across else Folder(own.reductions, self._kind, width, self.merge)
+
+        def started(value: float, lanes: int) -> Local:
             return Local(as_value(value, self._kind).splat(lanes))
 
-        runs = {name: started(each.identity) for name, each in own.reductions.items()}
-        totals = {name: started(0) for name, each in own.reductions.items() if each.is_sum}
+        def ended(name: str, reduction: Reduction) -> Value:
+            part = vectors.halved(runs[name].get(), reduction.join, width)
+            runs[name].set(reduction.identity)
+            if name in totals:
+                part += totals[name].get()
+                totals[name].set(0)
+            return part
+
+        runs = {name: started(each.identity, lanes) for name, each in own.reductions.items()}
+        totals = {name: started(0, width) for name, each in own.reductions.items() if each.is_sum}
         for row, start, stop in tiles.runs(tile, self._form, own.has_tails, is_short=True):
             for step in self._steps.of_run(tile, (row, start, stop), own.costly, stored):
                 for name, reduction in own.reductions.items():
                     runs[name].set(reduction.step(runs[name].get(), step.at, step.takes_part))
             with when(stop < tile.entries):
                 for name, total in totals.items():
-                    rounded, lost = carried(total.get(), runs[name].get())
+                    rounded, lost = carried(
+                        total.get(), vectors.halved(runs[name].get(), add, width)
+                    )
                     total.set(rounded)
-                    runs[name].set(lost)
+                    runs[name].set(vectors.padded(lost, lanes))
             with when(stop >= tile.entries):
-                for name, reduction in own.reductions.items():
-                    part = runs[name].get()
-                    runs[name].set(reduction.identity)
-                    if name in totals:
-                        part += totals[name].get()
-                        totals[name].set(0)
-                    part = part if self._form.is_across else vectors.folded(part, reduction.join)
-                    self.merge(name, reduction, row, part)
+                parts = {name: ended(name, each) for name, each in own.reductions.items()}
+                if folder:
+                    folder.add(row, parts)
+                else:
+                    for name, reduction in own.reductions.items():
+                        self.merge(name, reduction, row, parts[name])
+        if folder:
+            folder.finish(tile.rows)
 
     def _sweep_by_lines(self, own: Pass, tile: Tile, stored: list[str]) -> None:
         """The reductions stay in the statistics, so that memory is read in its own order."""
