@@ -27,3 +27,9 @@ def is_slow_over_subnormals() -> bool:
 @cache
 def vector_bytes() -> int:
     return 64 if has_features("avx512f", "avx512bw") else 32 if has_features("avx") else 16
+
+
+def has_four_wide_units() -> bool:
+    """A Zen 5 starts four 512-bit operations in a cycle, where a Zen 4 or Intel's start two."""
+    name = (description() or ("", "", ""))[1]
+    return vector_bytes() == 64 and name.startswith("znver") and name >= "znver5"

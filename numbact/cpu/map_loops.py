@@ -8,8 +8,8 @@ from functools import cache, partial
 from numbact.codegen import vectors
 from numbact.codegen.control import Local, Simd, each, rare_cases_deferred, when
 from numbact.codegen.memory import CACHE_LINE, Pointer
-from numbact.codegen.processor import vector_bytes
-from numbact.codegen.symbolic import I16, I32, Value, select, type_of
+from numbact.codegen.processor import has_four_wide_units, vector_bytes
+from numbact.codegen.symbolic import I16, I32, Integer, Value, select, type_of
 from numbact.core.dtypes import BFLOAT16, FLOAT16, FLOAT64, Format, Shape
 from numbact.core.maps import Cost, Map
 from numbact.core.operation import Operand, Role
@@ -30,6 +30,17 @@ _SAMPLE = 16  # the elements that `_looks_tiny` reads
 def full_width(itemsize: int) -> int:
     """On Intel's processors LLVM would keep to half of the 512 bits."""
     return 64 // max(4, itemsize) if vector_bytes() == 64 else 0
+
+
+def _parts(count: Value, simd: Simd) -> list[tuple[Integer, Value, Simd]]:
+    """(start, stop, hint) of each loop.
+
+    Steps of many vectors leave a long remainder, which LLVM would take in half vectors at best.
+    """
+    if not (simd.width and simd.interleave > 2 and has_four_wide_units()):
+        return [(0, count, simd)]
+    whole = count & -(simd.width * simd.interleave)
+    return [(0, whole, simd), (whole, count, Simd(simd.width))]
 
 
 def emit_map(
@@ -55,9 +66,10 @@ def emit_map(
     done = emit_in_stages(count, outs, inputs, with_conditions) if in_stages else None
     if done is None:
         is_wrong = Local(False)
-        for i in each(0, count, simd=simd):
-            for condition in (conditions := step(i, with_conditions)):
-                is_wrong.set(is_wrong.get() | condition)
+        for start, stop, own in _parts(count, simd):
+            for i in each(start, stop, simd=own):
+                for condition in (conditions := step(i, with_conditions)):
+                    is_wrong.set(is_wrong.get() | condition)
         if not conditions:
             return
         done = select(is_wrong.get(), 0, count)
@@ -140,7 +152,7 @@ def emit_elements(
     width = full_width(max(each.storage.itemsize for each in formats))
     # A long body fills the pipeline by itself, and each copy of it costs registers and compiling.
     is_long = cost is Cost.COMPOUND
-    # AVX2 has half the registers of AVX-512, for which stages have not been timed.
+    # AVX-512 has twice the registers, and on a Zen 5 stages are faster for only some formulas.
     in_stages = vector_bytes() == 32 and cost is not Cost.SLIGHT
     is_all_bfloat16 = set(formats) == {BFLOAT16}
 
@@ -148,7 +160,9 @@ def emit_elements(
         return [*map(partial(narrow, needs_guard=not is_all_bfloat16), compute(*stored), formats)]
 
     if is_all_bfloat16:
-        simd = Simd(width, 1 if is_long else 2, unrolls=not is_long)
+        # Rounding lengthens the chain of steps, and more vectors at once keep four units busy.
+        depth = 2 if has_four_wide_units() and cost is not Cost.SLIGHT else 1
+        simd = Simd(width, (1 if is_long else 2) * depth, unrolls=not is_long)
         emit_pairs(count, arrays[:outs], arrays[outs:], element, simd, in_stages)
         return
 
