@@ -172,6 +172,17 @@ def test_wide_columns_give_what_rows_do():
             np.testing.assert_allclose(own.T, wanted, 1e-13, 1e-13, err_msg=name)
 
 
+@each_pass
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [17, 100])
+def test_a_short_row_has_the_same_bits_alone_and_among_others(length, dtype, is_backward):
+    """Whole vectors of rows are folded together, and the rest one by one."""
+    x = normal((39, length), dtype)
+    grad = normal(x.shape, dtype, 1) if is_backward else None
+    alone = [call_row("softmax", x[n], grad[n] if is_backward else None) for n in range(len(x))]
+    assert_same_bits(call_row("softmax", x, grad), np.stack(alone))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 @pytest.mark.parametrize(("shape", "axis"), [((300, 301), 0), ((2000, 20), 0), ((2, 140_001), 1)])

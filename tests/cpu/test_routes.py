@@ -188,3 +188,21 @@ def test_a_processor_without_f16c_or_fma_gives_the_same_bits():
                 print(hashlib.sha256(np.where(np.isnan(wide), np.nan, wide)).hexdigest())
     """
     assert run_python(code, NUMBA_CPU_NAME="generic") == run_python(code)
+
+
+@pytest.mark.slow
+def test_the_loops_of_a_zen_5_give_the_same_bits():
+    code = """
+        import hashlib
+        from numbact.cpu import map_loops
+        map_loops.full_width, map_loops.has_four_wide_units = lambda _: 16, lambda: {}
+        fused = numbact.fuse(lambda x: numbact.gelu(x) + np.sin(x))
+        for dtype in (np.float32, numbact.bfloat16):
+            x = np.linspace(-9, 9, 300).astype(dtype)
+            for length in range(1, len(x)):
+                own = x[:length].copy()
+                results = [numbact.sigmoid(own, out=own), fused(x[:length])]
+                own[-1] = 1e30  # its sine is a rare case, which a second loop computes
+                print(hashlib.sha256(np.stack([*results, fused(own)]).tobytes()).hexdigest())
+    """
+    assert run_python(code.format(True)) == run_python(code.format(False))
