@@ -136,7 +136,7 @@ def main() -> None:
     parser.add_argument("-k", default="", help="only the expressions with this in their names")
     parser.add_argument("--dtype", nargs="+", default=["float32", "float64", "bfloat16"])
     parser.add_argument("--rows", nargs="+", type=int, default=[16, 2048])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--skip", nargs="+", default=[], choices=fusion_tables.PEERS)
     arguments = parser.parse_args()
     records.write(arguments.output, results(arguments), ["torch", "jax", "numexpr"])
