@@ -98,9 +98,10 @@ def test_loops_are_vectorised_and_share_their_exponentials(tmp_path, is_slow, co
     code = f"""
         import re
         from numbact.codegen.compiler import KERNELS
-        from numbact.cpu import float_mode
+        from numbact.cpu import float_mode, map_loops
 
         float_mode.is_slow_over_subnormals = lambda: {is_slow}
+        map_loops.has_four_wide_units = lambda: False  # its second loop has a scalar tail too
 
         def code_of(call):
             before = set(KERNELS)
