@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from numbact.autograd.graph import RESULT, Rule
 from numbact.autograd.operations.composition import by_formula
 from numbact.autograd.operations.derivatives import nan_where
-from numbact.autograd.rules import cast, refuse, widened
+from numbact.autograd.rules import cast, linear, refuse, widened
 from numbact.autograd.summation import spread
 from numbact.autograd.trace import apply, implements, plain
 from numbact.autograd.types import Gradients, Like, Value
@@ -24,8 +24,14 @@ Axis = int | Sequence[int] | None
 _BOUNDS: dict[object, np.ufunc] = {np.max: np.maximum, np.min: np.minimum}
 
 
-def _axes(shape: Shape, axis: Axis) -> tuple[Shape, Shape]:
+def _axes(x: Value, axis: Axis) -> tuple[Shape, Shape]:
     """The axes to reduce, and the shape that the result has with keepdims=True."""
+    # Only what is sure to be valid is cached, since 1.0 is equal to 1.
+    find = _cached_axes if axis is None or type(axis) is int else _axes_of
+    return find(x.shape, axis)
+
+
+def _axes_of(shape: Shape, axis: Axis) -> tuple[Shape, Shape]:
     if axis is None or (not shape and axis in (0, -1)):  # NumPy allows these for a scalar
         axes = tuple(range(len(shape)))
     else:
@@ -33,30 +39,24 @@ def _axes(shape: Shape, axis: Axis) -> tuple[Shape, Shape]:
     return axes, tuple(1 if each in axes else length for each, length in enumerate(shape))
 
 
-def _summation(
-    shape: Shape, axis: Axis, keepdims: bool, is_mean: bool
-) -> tuple[Callable[[Like], Like], Rule]:
-    axes, kept_shape = _axes(shape, axis)
+_cached_axes: Callable[[Shape, Axis], tuple[Shape, Shape]] = lru_cache(256)(_axes_of)
+
+
+@lru_cache(256)
+def _sum_rule(shape: Shape, kept_shape: Shape, count: int, is_mean: bool) -> Rule:
+    return linear(lambda g, _: spread((g / count if is_mean else g).reshape(kept_shape), shape))
+
+
+def _sum(x: Value, axis: Axis, keepdims: bool, *, is_mean: bool) -> Value:
+    shape, (axes, kept_shape) = x.shape, _axes(x, axis)
     count = math.prod(map(shape.__getitem__, axes))
 
     def forward(array: Like) -> Like:
         total = array.sum(axes, keepdims=keepdims)
         return total / count if is_mean else total
 
-    def pullback(g: Value, *_: object) -> Gradients:
-        return (spread((g / count if is_mean else g).reshape(kept_shape), shape),)
-
-    return forward, Rule(pullback, None)
-
-
-_cached_summation: Callable[..., tuple[Callable[[Like], Like], Rule]] = lru_cache(256)(_summation)
-
-
-def _sum(x: Value, axis: Axis, keepdims: bool, *, is_mean: bool) -> Value:
-    # Only what is sure to be valid is cached, since 1.0 is equal to 1.
-    is_plain = (axis is None or type(axis) is int) and type(keepdims) is bool
-    step = (_cached_summation if is_plain else _summation)(x.shape, axis, keepdims, is_mean)
-    return cast(apply(*step, widened(x)), x.dtype)
+    rule = _sum_rule(shape, kept_shape, count, is_mean)
+    return cast(apply(forward, rule, widened(x)), x.dtype)
 
 
 def _with_options(
@@ -123,7 +123,7 @@ def _extremum_rule(function: Callable[..., Array]) -> Callable[..., Value]:
         refuse(function.__name__, out=out)
         if rest:
             return _with_options(function, a, axis, keepdims, rest)
-        axes, kept_shape = _axes(a.shape, axis)
+        axes, kept_shape = _axes(a, axis)
 
         def share_among_ties(
             g: Value, y: Value, operands: Sequence[Value], _: Sequence[int]
