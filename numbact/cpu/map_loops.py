@@ -36,6 +36,7 @@ def _parts(count: Value, simd: Simd) -> list[tuple[Integer, Value, Simd]]:
     """(start, stop, hint) of each loop.
 
     Steps of many vectors leave a long remainder, which LLVM would take in half vectors at best.
+    A second loop for it takes longer to compile, and has been timed only on a Zen 5.
     """
     if not (simd.width and simd.interleave > 2 and has_four_wide_units()):
         return [(0, count, simd)]
@@ -160,7 +161,7 @@ def emit_elements(
         return [*map(partial(narrow, needs_guard=not is_all_bfloat16), compute(*stored), formats)]
 
     if is_all_bfloat16:
-        # Rounding lengthens the chain of steps, and more vectors at once keep four units busy.
+        # Rounding adds dependent steps, so a Zen 5 needs more vectors at once to stay busy.
         depth = 2 if has_four_wide_units() and cost is not Cost.SLIGHT else 1
         simd = Simd(width, (1 if is_long else 2) * depth, unrolls=not is_long)
         emit_pairs(count, arrays[:outs], arrays[outs:], element, simd, in_stages)

@@ -56,7 +56,7 @@ class Sweeper:
         do_while(once)
 
     def _prepare(self, costly: Sequence[str], rows: Value) -> None:
-        """The formulas that are the same for a whole row, for a vector of rows at a time."""
+        """Compute the `PerRow` formulas for many rows at once, so that no sweep repeats them."""
         per_row = {n: own for n, own in self._program.formulas.items() if isinstance(own, PerRow)}
         if costly and per_row:
             self.statistics.update(rows, lambda at: {n: own(at) for n, own in per_row.items()})
@@ -89,7 +89,8 @@ class Sweeper:
     def _sweep_by_runs(self, own: Pass, tile: Tile, stored: list[str]) -> None:
         """The reductions are in registers until their rows end.
 
-        Along a row a total is one of the processor's vectors, which leaves more for the runs.
+        Along a row, a run is folded to one register before it joins its total. Totals as wide as
+        the runs would spill to the stack.
         """
         is_across, lanes, *_ = self._form
         width = lanes if is_across else self._native_lanes
@@ -114,9 +115,8 @@ class Sweeper:
                     runs[name].set(reduction.step(runs[name].get(), step.at, step.takes_part))
             with when(stop < tile.entries):
                 for name, total in totals.items():
-                    rounded, lost = carried(
-                        total.get(), vectors.halved(runs[name].get(), add, width)
-                    )
+                    run = vectors.halved(runs[name].get(), add, width)
+                    rounded, lost = carried(total.get(), run)
                     total.set(rounded)
                     runs[name].set(vectors.padded(lost, lanes))
             with when(stop >= tile.entries):
